@@ -1,0 +1,1 @@
+"""The base station: a gRPC service that holds the model and runs the rounds."""

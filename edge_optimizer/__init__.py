@@ -1,0 +1,1 @@
+"""The ZeroMQ tuning service and its overhead exporter."""

@@ -1,0 +1,1 @@
+"""Compiled models: load, check, run and export them, with no torch."""

@@ -1,0 +1,47 @@
+"""Failures that the command line reports in one message, without a traceback."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+from pathlib import Path
+
+_EXTRA_MODULES = {"service": ("zmq", "prometheus_client"), "server": ("torch", "onnxscript")}
+
+
+class FedbeamError(Exception):
+    """The work failed for a reason that the message explains."""
+
+    exit_status = 1
+
+
+class InputError(FedbeamError, ValueError):
+    """A setting or a file is wrong, and the user can correct it."""
+
+    exit_status = 2
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that names the nearest choice; or nothing."""
+    nearest = difflib.get_close_matches(wrong, list(choices), n=1, cutoff=0.5)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def require_path(path: Path) -> Path:
+    """Return `path` if it exists. Otherwise refuse it, naming the nearest one that does."""
+    if path.exists():
+        return path
+    missing = next(part for part in (*reversed(path.parents), path) if not part.exists())
+    names = [entry.name for entry in missing.parent.glob("*")]
+    nearest = difflib.get_close_matches(missing.name, names, n=1)
+    hint = f" Did you mean '{missing.with_name(nearest[0])}'?" if nearest else ""
+    raise InputError(f"{path} does not exist.{hint}")
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Refuse to go on unless the packages of an optional extra are installed."""
+    missing = [name for name in _EXTRA_MODULES[extra] if importlib.util.find_spec(name) is None]
+    if missing:
+        raise FedbeamError(
+            f"{purpose} needs {' and '.join(missing)}. In fedbeam's source folder, run:\n"
+            f"  pip install -c constraints.txt '.[{extra}]'"
+        )

@@ -1,0 +1,1 @@
+"""The codec, a UE's step, aggregation, server optimizers and the round engine."""

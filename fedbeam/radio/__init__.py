@@ -1,0 +1,1 @@
+"""Antenna arrays, codebooks, channels and precoding."""

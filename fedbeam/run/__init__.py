@@ -1,0 +1,1 @@
+"""Whole runs: the launcher, the run folder and the results."""

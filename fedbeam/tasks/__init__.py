@@ -1,0 +1,1 @@
+"""What is learned: how rows become batches, and how predictions are scored."""

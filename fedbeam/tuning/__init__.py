@@ -1,0 +1,1 @@
+"""The four costs of training, and the tuners that lower them."""

@@ -1,0 +1,1 @@
+"""The protocols between agents, servers and optimizers."""

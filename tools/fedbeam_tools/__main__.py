@@ -1,0 +1,3 @@
+from fedbeam_tools.cli import main
+
+main(prog_name="fedbeam")

@@ -1,0 +1,33 @@
+"""The entry point of the `fedbeam` command."""
+
+import importlib
+import os
+
+import click
+
+# Each name is a module in `commands`, which defines the command under the same name.
+COMMANDS = ("train", "server", "agent", "optimizer", "data", "predict", "evaluate", "export")
+
+
+class _LazyGroup(click.Group):
+    """Imports only the command that is called."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            from fedbeam.errors import suggest
+
+            ctx.fail(f"No such command '{cmd_name}'.{suggest(cmd_name, COMMANDS)}")
+        module = importlib.import_module(f"fedbeam_tools.commands.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fedbeam")
+def main() -> None:
+    """Train mm-wave beam predictors by federated learning, and export them as ONNX."""
+    # Before numpy loads: a pool of BLAS threads costs start-up time and can change a sum's bits.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,0 +1,109 @@
+"""Turns a settings class and a function into a command: a flag for every setting."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+from pydantic.fields import FieldInfo
+
+from fedbeam.errors import FedbeamError
+from fedbeam.settings.base import Settings, choices, flag
+from fedbeam.settings.config import load_settings
+
+S = TypeVar("S", bound=Settings)
+Result = dict[str, Any]
+
+
+def command(
+    kind: type[S], show: Callable[[Result], None], positional: Sequence[str] = ()
+) -> Callable[[Callable[[S], Result]], click.Command]:
+    """Make a command of a function from settings to a result.
+
+    The result is printed by `show`, or as JSON with `--json`. Settings named in `positional`
+    are arguments; the rest are flags.
+    """
+
+    def decorate(work: Callable[[S], Result]) -> click.Command:
+        def run(config: Path | None, as_json: bool, **flags: Any) -> None:
+            logging.basicConfig(format="%(message)s", handlers=[_StderrHandler()])
+            for package in ("fedbeam", "bs_server", "ue_agent", "edge_optimizer"):
+                logging.getLogger(package).setLevel(logging.INFO)
+            given = {key: value for key, value in flags.items() if value is not None}
+            try:
+                result = work(load_settings(kind, config, given))
+            except (FedbeamError, OSError) as error:
+                click.echo(f"Error: {error}", err=True)
+                if as_json:
+                    click.echo(json.dumps({"error": str(error)}))
+                sys.exit(error.exit_status if isinstance(error, FedbeamError) else 1)
+            if as_json:
+                click.echo(json.dumps(result, allow_nan=False))
+            else:
+                show(result)
+
+        params: list[click.Parameter] = [
+            *(click.Argument([key], required=False, metavar=key.upper()) for key in positional),
+            *(_option(key, kind) for key in kind.model_fields if key not in positional),
+            click.Option(["--config"], type=Path, metavar="FILE", help="Read settings from TOML."),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
+        ]
+        return _SectionedCommand(work.__name__, callback=run, params=params, help=work.__doc__)
+
+    return decorate
+
+
+class _StderrHandler(logging.Handler):
+    """Looks `sys.stderr` up for each record, so that a progress bar can stay below the log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+class _Setting(click.Option):
+    section = ""
+
+
+class _SectionedCommand(click.Command):
+    """Lists flags under the title of the settings group that they belong to."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in reversed(self.get_params(ctx)):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                title = param.section if isinstance(param, _Setting) else "Options"
+                sections.setdefault(title, []).insert(0, record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def _option(key: str, kind: type[Settings]) -> click.Option:
+    field = kind.model_fields[key]
+    if field.annotation is bool:
+        names = [f"{flag(key)}/{flag('no_' + key)}" if field.default else flag(key)]
+        option = _Setting(names, is_flag=True, default=None, help=field.description)
+    else:
+        option = _Setting([flag(key)], metavar=_metavar(field), help=_help(field))
+    group = next(
+        base for base in reversed(kind.__mro__) if key in getattr(base, "model_fields", ())
+    )
+    option.section = (group.__doc__ or "Options").splitlines()[0]
+    return option
+
+
+def _metavar(field: FieldInfo) -> str:
+    takes_path = Path in (field.annotation, *get_args(field.annotation))
+    return "|".join([*choices(field.annotation), *["PATH"] * takes_path]) or "VALUE"
+
+
+def _help(field: FieldInfo) -> str:
+    if field.is_required():
+        return f"{field.description} Required."
+    if field.default is None:
+        return str(field.description)
+    parts = field.default if isinstance(field.default, tuple) else (field.default,)
+    return f"{field.description} Default: {','.join(map(str, parts))}."

@@ -1,0 +1,1 @@
+"""The process on a device: its data, its connection and its model."""
