@@ -1,0 +1,98 @@
+"""A compiled model, and its form as bytes: a zip file of ONNX graphs, JSON and plain arrays."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from fedbeam.bundle.manifest import Manifest
+from fedbeam.errors import InputError
+from fedbeam.ndarrays import Array, FloatArray
+from fedbeam.seeds import stream
+
+MAX_UNPACKED_BYTES = 512 << 20
+_FIRST_PARAMETERS = "first_parameters"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bundle:
+    """All that is needed to train and run a model without torch.
+
+    Attributes:
+        gradient_graph: layers, tables and a batch in; `loss` and the flat `gradient` out.
+        inference_graph: layers, tables and the model's input in; `beam` and `scores` out.
+        arrays: what cannot be computed from the manifest, such as a user's own codebook.
+    """
+
+    manifest: Manifest
+    gradient_graph: bytes
+    inference_graph: bytes
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+
+    def with_arrays(self, **arrays: Array) -> Self:
+        return replace(self, arrays={**self.arrays, **arrays})
+
+    def with_first_parameters(self, parameters: FloatArray) -> Self:
+        return self.with_arrays(**{_FIRST_PARAMETERS: parameters})
+
+    def first_parameters(self, seed: int) -> FloatArray:
+        """Return the untrained model for a seed.
+
+        A layer's first values are independent draws, so shuffling them gives another such draw,
+        and one compiled bundle serves every seed.
+        """
+        parameters = self.arrays[_FIRST_PARAMETERS].copy()
+        for name, values in self.layers(parameters).items():
+            stream(seed, "first parameters", name).shuffle(values.reshape(-1))
+        return parameters
+
+    def for_agents(self) -> Self:
+        """Leave out the first parameters: agents get the current ones with each round."""
+        kept = {name: array for name, array in self.arrays.items() if name != _FIRST_PARAMETERS}
+        return replace(self, arrays=kept)
+
+    def layers(self, parameters: FloatArray) -> dict[str, FloatArray]:
+        """Return views of the flat parameter vector, by layer."""
+        views, start = {}, 0
+        for layer in self.manifest.layers:
+            views[layer.name] = parameters[start : (start := start + layer.size)].reshape(layer.shape)
+        return views
+
+    def to_bytes(self) -> bytes:
+        """Pack the bundle. Equal bundles give equal bytes, so their hash names them."""
+        graphs = {
+            "manifest.json": self.manifest.model_dump_json().encode(),
+            "gradient.onnx": self.gradient_graph,
+            "inference.onnx": self.inference_graph,
+        }
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, content in graphs.items():
+                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
+            for name, array in sorted(self.arrays.items()):
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                    np.save(member, array, allow_pickle=False)
+        return packed.getvalue()
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> Self:
+        try:
+            with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                    raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB")
+                return cls(
+                    manifest=Manifest.model_validate_json(archive.read("manifest.json")),
+                    gradient_graph=archive.read("gradient.onnx"),
+                    inference_graph=archive.read("inference.onnx"),
+                    arrays={
+                        name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)))
+                        for name in archive.namelist()
+                        if name.endswith(".npy")
+                    },
+                )
+        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
+            raise InputError(f"The model bundle cannot be read: {error}") from None

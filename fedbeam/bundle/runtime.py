@@ -1,0 +1,53 @@
+"""Runs a bundle's graphs on onnxruntime."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnxruntime
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.ndarrays import Array, FloatArray
+
+
+def open_session(graph: bytes) -> onnxruntime.InferenceSession:
+    """Load a graph so that it gives the same bits in every process of a machine."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.log_severity_level = 4  # Failures are raised; there is no need to print them too.
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class Runtime:
+    """A bundle ready to run, with its constant inputs (`tables`), such as the codebook."""
+
+    def __init__(self, bundle: Bundle, tables: Mapping[str, Array]) -> None:
+        self.bundle = bundle
+        self._gradient = _Graph(bundle.gradient_graph, tables)
+        self._inference = _Graph(bundle.inference_graph, tables)
+
+    def gradient(
+        self, parameters: FloatArray, batch: Mapping[str, Array], rng: np.random.Generator
+    ) -> tuple[float, FloatArray]:
+        """Return the mean cross-entropy with `batch["target"]`, and its flat gradient."""
+        inputs = {**self.bundle.layers(parameters), **batch}
+        for mask in self.bundle.manifest.masks:
+            draws = rng.random((len(batch["target"]), *mask.shape), dtype=np.float32)
+            inputs[mask.name] = (draws >= mask.rate) / np.float32(1 - mask.rate)
+        loss, gradient = self._gradient.run(["loss", "gradient"], inputs)
+        return float(loss), gradient
+
+    def scores(self, parameters: FloatArray, inputs: Mapping[str, Array]) -> FloatArray:
+        """Return [batch, num_classes]; the higher, the better the class."""
+        return self._inference.run(["scores"], {**self.bundle.layers(parameters), **inputs})[0]
+
+
+class _Graph:
+    def __init__(self, graph: bytes, tables: Mapping[str, Array]) -> None:
+        self._session = open_session(graph)
+        self._input_names = [node.name for node in self._session.get_inputs()]
+        self._tables = tables
+
+    def run(self, outputs: list[str], inputs: Mapping[str, Array]) -> list[Array]:
+        offered = {**self._tables, **inputs}
+        return list(self._session.run(outputs, {name: offered[name] for name in self._input_names}))
