@@ -1,0 +1,77 @@
+"""What passes between a server and its tuner."""
+
+from dataclasses import dataclass, replace
+
+from fedbeam.errors import InputError
+from fedbeam.settings.tuning import MAX_KNOB
+from fedbeam.tuning.costs import MAX_COST, Costs
+
+_SUMMED = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_rounds")
+# A mean of float32 ratios can come out a hair over 1.
+_MAX_ACCURACY = 1 + 1e-6
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """K, E_c and E_b: the settings that may change from round to round."""
+
+    participants: int
+    local_steps: int
+    edge_rounds: int = 1
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not 1 <= value <= MAX_KNOB:
+                raise InputError(f"{name} must be from 1 to {MAX_KNOB}, got {value}")
+
+    def as_tuple(self) -> tuple[int, int, int]:
+        return self.participants, self.local_steps, self.edge_rounds
+
+    def clipped(self, lowest: "Knobs", highest: "Knobs") -> "Knobs":
+        rows = zip(self.as_tuple(), lowest.as_tuple(), highest.as_tuple(), strict=True)
+        return Knobs(*(min(max(value, low), high) for value, low, high in rows))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundReport:
+    """One round of a server: a global epoch at the cloud, an edge round at an edge.
+
+    Attributes:
+        accuracy: The validation score in [0, 1], or None if this round was not scored.
+        knobs: What the round really used, which may differ from the advice.
+        uplink_bytes: This round's alone, as are `downlink_bytes`, `num_late` and `num_rejected`.
+        data_bytes: What uploading all of the UEs' data once would take.
+        num_rounds: More than 1 if reports were merged. With 0 the report only carries traffic
+            from outside any round, and tuners pass over it.
+    """
+
+    accuracy: float | None
+    costs: Costs
+    knobs: Knobs
+    uplink_bytes: int = 0
+    downlink_bytes: int = 0
+    data_bytes: int = 0
+    round_s: float = 0.0
+    num_connected: int = 0
+    num_late: int = 0
+    num_rejected: int = 0
+    num_rounds: int = 1
+
+    def __post_init__(self) -> None:
+        if self.accuracy is not None and not 0 <= self.accuracy <= _MAX_ACCURACY:
+            raise InputError(f"accuracy must be from 0 to 1, got {self.accuracy}")
+        if not 0 <= self.round_s <= MAX_COST:
+            raise InputError(f"round_s must be finite and not negative, got {self.round_s}")
+        for name in (*_SUMMED, "data_bytes", "num_connected"):
+            if not 0 <= (value := getattr(self, name)) < 2**63:
+                raise InputError(f"{name} must be from 0 to 2^63, got {value}")
+
+    def merged(self, later: "RoundReport") -> "RoundReport":
+        """Return one report for both: sums of what adds up, and the latest of the rest."""
+        return replace(
+            later if later.num_rounds else self,
+            accuracy=self.accuracy if later.accuracy is None else later.accuracy,
+            costs=self.costs + later.costs,
+            round_s=self.round_s + later.round_s,
+            **{name: getattr(self, name) + getattr(later, name) for name in _SUMMED},
+        )
