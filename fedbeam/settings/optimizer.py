@@ -48,5 +48,5 @@ class OptimizerSettings(Settings):
     )
     max_runs: int = Field(1000, ge=1, description="Serve at most this many runs at once.")
     idle_expiry_s: float = Field(
-        600.0, gt=0, description="Forget a run, and its metrics, after this long without a word."
+        3600.0, gt=0, description="Forget a run, and its metrics, after this long without a word."
     )

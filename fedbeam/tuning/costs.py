@@ -32,8 +32,10 @@ class Costs:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not 0 <= value <= MAX_COST:
+            if not 0 <= float(value) <= MAX_COST:
                 raise InputError(f"{name} must be finite and not negative, got {value}")
+            # A NumPy float32 would round a local tuner's sums, but not a remote one's.
+            object.__setattr__(self, name, float(value))
 
     def __add__(self, other: "Costs") -> "Costs":
         return Costs(*(a + b for a, b in zip(self.as_tuple(), other.as_tuple(), strict=True)))
@@ -84,7 +86,7 @@ class CostModel:
         if self.is_measured:
             compute_s = max(ue.compute_s for ue in work)
             transfer_s = max(ue.transfer_s for ue in work)
-            return Costs(compute_s, transfer_s, float(num_samples), float(payload_bytes))
+            return Costs(compute_s, transfer_s, num_samples, payload_bytes)
         fading = self.links.fading(round_key, [ue.name for ue in work])
         return Costs(
             comp_time=max(self.links.compute_time(ue.name, ue.num_samples) for ue in work),
@@ -109,8 +111,9 @@ class CostModel:
         if self.is_measured:
             trans_time = max(edge.costs.trans_time + edge.transfer_s for edge in edges)
         else:
-            trans_time = max(edge.costs.trans_time for edge in edges)
-            trans_time += self.sync_s(sum(edge.payload_bytes for edge in edges))
+            radio_s = max(edge.costs.trans_time for edge in edges)
+            backhaul_s = self.backhaul_s(sum(edge.payload_bytes for edge in edges))
+            trans_time = radio_s + backhaul_s + self.settings.download_s
         return Costs(
             comp_time=max(edge.costs.comp_time for edge in edges),
             trans_time=trans_time,
@@ -118,6 +121,5 @@ class CostModel:
             trans_load=math.fsum(edge.costs.trans_load for edge in edges),
         )
 
-    def sync_s(self, backhaul_bytes: int) -> float:
-        """Return the modelled time for the edges' uploads, in turn, and the root's download."""
-        return 8 * backhaul_bytes / self.settings.backhaul_bps + self.settings.download_s
+    def backhaul_s(self, payload_bytes: int) -> float:
+        return 8 * payload_bytes / self.settings.backhaul_bps

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from fedbeam.errors import InputError
 from fedbeam.settings.tuning import MAX_KNOB
 from fedbeam.tuning.costs import MAX_COST, Costs
@@ -9,6 +11,12 @@ from fedbeam.tuning.costs import MAX_COST, Costs
 _SUMMED = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_rounds")
 # A mean of float32 ratios can come out a hair over 1.
 _MAX_ACCURACY = 1 + 1e-6
+MAX_NAME_LENGTH = 128
+
+
+def run_label(name: str) -> str:
+    """Return a run's name as it is shown in logs and metrics: short, printable and not empty."""
+    return "".join(char if char.isprintable() else "?" for char in name[:MAX_NAME_LENGTH]) or "run"
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Knobs:
         for name, value in vars(self).items():
             if not 1 <= value <= MAX_KNOB:
                 raise InputError(f"{name} must be from 1 to {MAX_KNOB}, got {value}")
+            object.__setattr__(self, name, int(value))
 
     def as_tuple(self) -> tuple[int, int, int]:
         return self.participants, self.local_steps, self.edge_rounds
@@ -58,6 +67,10 @@ class RoundReport:
     num_rounds: int = 1
 
     def __post_init__(self) -> None:
+        # NumPy's numbers do not go into JSON, and its float32 would round a tuner's arithmetic.
+        for name, value in vars(self).items():
+            if isinstance(value, np.generic):
+                object.__setattr__(self, name, value.item())
         if self.accuracy is not None and not 0 <= self.accuracy <= _MAX_ACCURACY:
             raise InputError(f"accuracy must be from 0 to 1, got {self.accuracy}")
         if not 0 <= self.round_s <= MAX_COST:

@@ -1,0 +1,128 @@
+"""All that a tuner is told about a run. Nothing here is about beams."""
+
+import math
+from dataclasses import dataclass, field
+from typing import get_args
+
+from fedbeam.errors import InputError
+from fedbeam.settings.tuning import (
+    MAX_KNOB,
+    Comparison,
+    TunerName,
+    TuningSettings,
+    check_preferences,
+    check_signs,
+)
+from fedbeam.tuning.costs import CostModel
+from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.pricing import Pricing, modelled_pricing
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunerConfig:
+    """With no `tuner`, the knobs stay at `start`.
+
+    Attributes:
+        preferences: The weights of the four costs.
+        measured_costs: Only for the metrics to say which kind they show.
+        target: The accuracy that the run stops at; `priced` judges progress by it.
+        pricing: For `priced`. The last four settings are for `fedtune`.
+    """
+
+    start: Knobs
+    tuner: TunerName | None = None
+    preferences: tuple[float, ...] = (0.25, 0.25, 0.25, 0.25)
+    lowest: Knobs = field(default=Knobs(1, 1, 1))
+    highest: Knobs = field(default=Knobs(MAX_KNOB, MAX_KNOB, MAX_KNOB))
+    tunes_edge_rounds: bool = False
+    measured_costs: bool = False
+    target: float = 1.0
+    pricing: Pricing = field(default=Pricing())
+    comparison: Comparison = "paper"
+    edge_signs: tuple[int, ...] = (-1, -1, -1, -1)
+    threshold: float = 0.01
+    penalty: float = 10.0
+
+    def __post_init__(self) -> None:
+        if self.tuner not in (None, *get_args(TunerName)):
+            raise InputError(f"tuner must be fedtune or priced, got {self.tuner!r:.40}")
+        if self.comparison not in get_args(Comparison):
+            raise InputError(f"comparison must be paper or reference, got {self.comparison!r:.40}")
+        if not self.allows(self.start):
+            raise InputError(f"start must lie from {self.lowest} to {self.highest}")
+        if not 0 < self.target <= 1:
+            raise InputError(f"target must be over 0 and at most 1, got {self.target}")
+        if not 1e-9 <= self.threshold < 1:
+            raise InputError(f"threshold must be from 1e-9 to under 1, got {self.threshold}")
+        if not 1 <= self.penalty < math.inf:
+            raise InputError(f"penalty must be finite and at least 1, got {self.penalty}")
+        self._check_rows()
+
+    def _check_rows(self) -> None:
+        for name, check in (("preferences", check_preferences), ("edge_signs", check_signs)):
+            try:
+                check(getattr(self, name))
+            except ValueError as error:
+                raise InputError(f"{name} {error}") from None
+
+    def allows(self, knobs: Knobs) -> bool:
+        rows = zip(self.lowest.as_tuple(), knobs.as_tuple(), self.highest.as_tuple(), strict=True)
+        return all(low <= value <= high for low, value, high in rows)
+
+
+def tuner_config(
+    settings: TuningSettings,
+    model: CostModel,
+    *,
+    start: Knobs,
+    num_ues: int,
+    num_edges: int,
+    batch_size: int,
+    payload_bytes: int,
+    target: float | None,
+    is_edge: bool = False,
+) -> TunerConfig:
+    """Return the config of one server's tuner; it has none if the mode tunes at another tier.
+
+    Args:
+        start: This server's own knobs: at an edge, its share of the participants.
+        num_ues: The UEs under this server, directly or not.
+        num_edges: The edges under this server: 0 in a flat run, and at an edge.
+        payload_bytes: The expected size of one upload.
+    """
+    is_local = settings.tune_mode == "local"
+    tunes_here = is_local if is_edge else not (is_local and num_edges)
+    tuner = settings.active_tuner if tunes_here else None
+    if not num_edges:
+        start = Knobs(start.participants, start.local_steps, 1)
+    num_ues = max(num_ues, start.participants)
+    pricing = Pricing()
+    if tuner == "priced":
+        pricing = modelled_pricing(
+            model,
+            num_ues=num_ues,
+            num_edges=num_edges,
+            batch_size=batch_size,
+            payload_bytes=payload_bytes,
+            is_edge=is_edge,
+        )
+    return TunerConfig(
+        start=start,
+        tuner=tuner,
+        preferences=settings.preferences,
+        # A bound never excludes the start.
+        lowest=Knobs(min(settings.min_tuned_participants, start.participants), 1, 1),
+        highest=Knobs(
+            num_ues,
+            max(settings.max_tuned_local_steps or MAX_KNOB, start.local_steps),
+            max(settings.max_tuned_edge_rounds or MAX_KNOB, start.edge_rounds),
+        ),
+        tunes_edge_rounds=num_edges > 0 and settings.tune_mode == "global",
+        measured_costs=model.is_measured,
+        target=target or 1.0,
+        pricing=pricing,
+        comparison=settings.fedtune_comparison,
+        edge_signs=settings.fedtune_edge_signs,
+        threshold=settings.fedtune_threshold,
+        penalty=settings.fedtune_penalty,
+    )

@@ -1,0 +1,24 @@
+"""Tuners' state as JSON, which keeps every float exactly and is checked when read back."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fedbeam.errors import InputError
+
+
+class State(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def dump(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def load(cls, saved: bytes) -> Self:
+        try:
+            return cls.model_validate_json(saved)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"]
+            raise InputError(
+                f"The tuner's saved state is damaged, or is another tuner's: {reason}."
+            ) from None

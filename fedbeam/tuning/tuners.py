@@ -1,0 +1,56 @@
+"""The tuners behind one interface."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.fedtune import FedTune
+from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.priced import Priced
+from fedbeam.tuning.state import State
+
+
+class Tuner(Protocol):
+    @property
+    def knobs(self) -> Knobs: ...
+
+    @property
+    def state(self) -> State: ...
+
+    def update(self, report: RoundReport) -> None: ...
+
+
+class _Fixed:
+    def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
+        self.knobs = config.start
+        self.state = State.load(saved) if saved else State()
+
+    def update(self, report: RoundReport) -> None:
+        """Leave the knobs as they are."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """A report, or the order to start a fresh tuner, or the one and then the other."""
+
+    report: RoundReport | None = None
+    restart: bool = False
+
+    def merged(self, later: "Event") -> "Event":
+        if self.report and later.report:
+            return Event(self.report.merged(later.report), self.restart or later.restart)
+        return Event(self.report or later.report, self.restart or later.restart)
+
+
+def make_tuner(config: TunerConfig, saved: bytes = b"") -> Tuner:
+    """Return the config's tuner: a fresh one, or the one whose state was dumped."""
+    if config.tuner == "fedtune":
+        return FedTune(config, saved)
+    return Priced(config, saved) if config.tuner == "priced" else _Fixed(config, saved)
+
+
+def advance(tuner: Tuner, config: TunerConfig, event: Event) -> Tuner:
+    """Return the tuner after an event: the same object, unless it was restarted."""
+    if event.report and event.report.num_rounds:
+        tuner.update(event.report)
+    return make_tuner(config) if event.restart else tuner
