@@ -1,0 +1,65 @@
+"""The optimizer's main loop."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import zmq
+
+from edge_optimizer.listener import listening
+from edge_optimizer.requests import Responder
+from edge_optimizer.runs import Runs
+from fedbeam.metrics.exporter import Exporter
+from fedbeam.settings.address import Address
+from fedbeam.settings.optimizer import OptimizerSettings
+
+# How often a quiet optimizer looks for idle runs and for a signal.
+_TICK_MS = 200
+
+
+def serve(settings: OptimizerSettings, on_ready: Callable[[dict[str, str]], None]) -> None:
+    """Serve runs until SIGINT or SIGTERM. Call it from the main thread.
+
+    `on_ready` gets the addresses that were bound: `listen` and, if it was asked for, `metrics`.
+    """
+    with (
+        _stop_on_signal() as stop,
+        listening(settings.listen, settings.certs) as socket,
+        contextlib.closing(Exporter()) as exporter,
+    ):
+        runs = Runs(exporter, settings.max_runs, settings.idle_expiry_s)
+        responder = Responder(runs, exporter.registry)
+        addresses = {"listen": socket.getsockopt_string(zmq.LAST_ENDPOINT)}
+        if settings.metrics:
+            addresses["metrics"] = str(exporter.serve(Address.parse(settings.metrics)))
+        on_ready(addresses)
+        while not stop.is_set():
+            runs.expire(time.monotonic())
+            tick_end = time.monotonic() + _TICK_MS / 1000
+            while time.monotonic() < tick_end and socket.poll(_TICK_MS):
+                _answer_one(socket, responder, has_keys=settings.certs is not None)
+
+
+def _answer_one(socket: zmq.Socket[bytes], responder: Responder, has_keys: bool) -> None:
+    sender, *frames = socket.recv_multipart(copy=False)
+    # REQ sockets put an empty frame first, and expect it back.
+    delimiter = [frames.pop(0)] if len(frames) > 1 and not len(frames[0]) else []
+    # Unlike the routing id, which a peer may choose, this is the key that it proved to have.
+    client_key = str(frames[-1].get("User-Id")) if has_keys else ""
+    reply = responder.answer([frame.buffer for frame in frames], client_key, time.monotonic())
+    # A ROUTER never blocks: it drops replies to a peer that is gone or does not read.
+    socket.send_multipart([sender, *delimiter, reply])
+
+
+@contextlib.contextmanager
+def _stop_on_signal() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

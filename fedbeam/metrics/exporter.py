@@ -1,0 +1,90 @@
+"""Serves the metrics of any number of runs to Prometheus."""
+
+import itertools
+import threading
+from collections.abc import Iterator
+from wsgiref.simple_server import WSGIServer
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from fedbeam.errors import FedbeamError
+from fedbeam.metrics.runs import COUNTERS, GAUGES, RunMetrics
+from fedbeam.settings.address import Address
+from fedbeam.tuning.knobs import run_label
+
+MAX_LABELLED_RUNS = 64
+OTHER_RUNS = "(other)"
+
+
+class Exporter:
+    """A registry of its own, whose only unbounded label, `run`, is given to few runs at once."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self._lock = threading.Lock()
+        self._runs: dict[str, RunMetrics] = {}
+        self._others: RunMetrics | None = None
+        self._server: WSGIServer | None = None
+        self.registry.register(self)
+
+    def add_run(self, name: str, measured_costs: bool = False) -> RunMetrics:
+        """Return a run's metrics, labelled with its name, or `name#2` if that is taken.
+
+        When the labels are used up, further runs share the counters of `(other)`.
+        """
+        name = run_label(name)
+        with self._lock:
+            if len(self._runs) >= MAX_LABELLED_RUNS:
+                self._others = self._others or RunMetrics(OTHER_RUNS)
+                return self._others
+            labels = itertools.chain([name], (f"{name}#{n}" for n in itertools.count(2)))
+            label = next(text for text in labels if text not in (*self._runs, OTHER_RUNS))
+            self._runs[label] = RunMetrics(label, measured_costs)
+            return self._runs[label]
+
+    def remove_run(self, run: RunMetrics) -> None:
+        with self._lock:
+            if self._runs.get(run.label) is run:
+                del self._runs[run.label]
+
+    def serve(self, address: Address) -> Address:
+        """Serve /metrics from a thread, and return the address that was bound."""
+        try:
+            self._server, _ = start_http_server(address.port, address.host, self.registry)
+        except (OSError, UnicodeError) as error:
+            raise FedbeamError(f"Cannot serve metrics at {address}: {error}") from None
+        return Address(address.host, self._server.server_port)
+
+    def close(self) -> None:
+        if self._server is not None:
+            self._server.shutdown()
+            self._server.server_close()
+            self._server = None
+
+    def collect(self) -> Iterator[Metric]:
+        """Yield every metric. The registry calls this for each scrape."""
+        with self._lock:
+            runs, others = list(self._runs.values()), self._others
+        values = {run.label: run.values() for run in runs}
+        totals = values | ({others.label: others.values()} if others else {})
+        for name, meaning in COUNTERS.items():
+            yield _filled(CounterMetricFamily(f"fedbeam_{name}", meaning, labels=["run"]), totals)
+        for name, meaning in GAUGES.items():
+            yield _filled(GaugeMetricFamily(f"fedbeam_{name}", meaning, labels=["run"]), values)
+        info = GaugeMetricFamily(
+            "fedbeam_run_info", "Whether costs are modelled or measured.", labels=["run", "costs"]
+        )
+        for run in runs:
+            info.add_metric([run.label, "measured" if run.measured_costs else "modelled"], 1)
+        yield info
+
+
+def _filled(
+    family: CounterMetricFamily | GaugeMetricFamily, by_run: dict[str, dict[str, float]]
+) -> Metric:
+    name = family.name.removeprefix("fedbeam_")
+    for label, values in by_run.items():
+        if name in values:
+            family.add_metric([label], values[name])
+    return family

@@ -1,0 +1,65 @@
+"""Tuning's types to and from protobuf. Reading raises InputError for a value out of bounds."""
+
+from dataclasses import asdict
+from typing import Any
+
+from google.protobuf.message import Message
+
+from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.pricing import PricePoint, Pricing
+from fedbeam.tuning.tuners import Event
+from fedbeam.wire.v1 import tuning_pb2 as pb
+
+MAX_MESSAGE_BYTES = 64 << 10
+MAX_EVENTS_PER_REQUEST = 64
+
+
+def _set_fields(message: Message) -> dict[str, Any]:
+    """Return the fields that were set, so that the rest take their dataclass's defaults."""
+    return {field.name: value for field, value in message.ListFields()}
+
+
+def knobs_message(knobs: Knobs) -> pb.TunedKnobs:
+    return pb.TunedKnobs(**asdict(knobs))
+
+
+def read_knobs(message: pb.TunedKnobs) -> Knobs:
+    edge_rounds = message.edge_rounds if message.HasField("edge_rounds") else 1
+    return Knobs(message.participants, message.local_steps, edge_rounds)
+
+
+def setup_message(config: TunerConfig) -> pb.TunerSetup:
+    return pb.TunerSetup(**asdict(config))
+
+
+def read_setup(message: pb.TunerSetup) -> TunerConfig:
+    fields: dict[str, Any] = _set_fields(message) | {"start": message.start}
+    for name, value in fields.items():
+        if isinstance(value, pb.TunedKnobs):
+            fields[name] = read_knobs(value)
+        elif isinstance(value, pb.RoundPricing):
+            fields[name] = _read_pricing(value)
+        elif name in ("preferences", "edge_signs"):
+            fields[name] = tuple(value)
+    return TunerConfig(**fields)
+
+
+def _read_pricing(message: pb.RoundPricing) -> Pricing:
+    points = tuple(PricePoint(p.participants, p.step_time, p.upload_s) for p in message.points)
+    return Pricing(points, message.download_s, message.num_edges, message.backhaul_s)
+
+
+def event_message(event: Event) -> pb.TunerEvent:
+    return pb.TunerEvent(**asdict(event))
+
+
+def read_event(message: pb.TunerEvent) -> Event:
+    if not message.HasField("report"):
+        return Event(None, message.restart)
+    report = message.report
+    fields = _set_fields(report)
+    fields.setdefault("accuracy", None)
+    fields.update(costs=Costs(**_set_fields(report.costs)), knobs=read_knobs(report.knobs))
+    return Event(RoundReport(**fields), message.restart)

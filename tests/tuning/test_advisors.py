@@ -1,0 +1,180 @@
+"""One suite for both advisors, then what the remote one does when its optimizer fails."""
+
+import dataclasses
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from fedbeam.errors import InputError
+from fedbeam.tuning.advisor import AdvisorState, LocalAdvisor
+from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.tuners import make_tuner
+from fedbeam.wire.optimizer_client import MAX_BACKLOG, RemoteAdvisor
+from fedbeam.wire.optimizer_link import OptimizerLink
+
+FEDTUNE = TunerConfig(
+    tuner="fedtune", start=Knobs(20, 25, 9), highest=Knobs(40, 99, 9), tunes_edge_rounds=True
+)
+PRICED = dataclasses.replace(FEDTUNE, tuner="priced")
+NO_TUNER = dataclasses.replace(FEDTUNE, tuner=None)
+PATIENT = {"timeout_s": 30}
+
+
+def decisions(config, reports):
+    tuner = make_tuner(config)
+    return [tuner.update(report) or tuner.knobs for report in reports]
+
+
+def wait_until_current(advisor):
+    """Report no round, again and again, until the advisor has found its optimizer."""
+    nothing = RoundReport(accuracy=None, costs=Costs(), knobs=advisor.knobs, num_rounds=0)
+    for _ in range(1200):
+        advisor.report(nothing)
+        if advisor.is_current:
+            return
+        time.sleep(0.05)
+    pytest.fail("the advisor never caught up")
+
+
+@pytest.fixture(params=["local", "remote"])
+def make_advisor(request):
+    made = []
+
+    def make(config, state=None):
+        if request.param == "local":
+            return LocalAdvisor(config, state)
+        endpoint = request.getfixturevalue("optimizer").endpoint
+        made.append(RemoteAdvisor(endpoint, "suite", config, state, **PATIENT))
+        return made[-1]
+
+    yield make
+    for advisor in made:
+        advisor.close()
+
+
+@pytest.mark.parametrize("config", [FEDTUNE, PRICED, NO_TUNER])
+def test_decisions_are_the_tuners_own_across_a_checkpoint(make_advisor, config, reports):
+    first = make_advisor(config)
+    assert first.knobs == make_tuner(config).knobs
+    before = [first.report(report) for report in reports[:17]]
+    second = make_advisor(config, first.state())
+
+    assert second.knobs == before[-1]
+    assert before + [second.report(report) for report in reports[17:]] == decisions(config, reports)
+    assert (len(set(decisions(config, reports))) > 2) == (config.tuner is not None)
+
+
+@pytest.mark.parametrize("config", [FEDTUNE, PRICED])
+def test_restart_gives_a_fresh_tuner(make_advisor, config, reports):
+    advisor = make_advisor(config)
+    for _ in range(2):
+        assert [advisor.report(report) for report in reports] == decisions(config, reports)
+        advisor.restart()
+        assert advisor.knobs == make_tuner(config).knobs
+
+
+def test_a_run_may_resume_with_fewer_ues(make_advisor):
+    smaller = dataclasses.replace(FEDTUNE, start=Knobs(5, 25, 9), highest=Knobs(5, 99, 9))
+    assert make_advisor(smaller, make_advisor(FEDTUNE).state()).knobs == Knobs(5, 25, 9)
+
+
+def test_numpys_numbers_can_wait_in_a_backlog(tmp_path):
+    advisor = RemoteAdvisor(f"ipc://{tmp_path}/s", "run", FEDTUNE, timeout_s=0.01, startup_s=0)
+    half, two = np.float32(0.5), np.int64(2)
+    advisor.report(RoundReport(accuracy=half, costs=Costs(half), knobs=Knobs(two, 1), num_late=two))
+    advisor.close()
+
+    plain = RoundReport(accuracy=0.5, costs=Costs(0.5), knobs=Knobs(2, 1), num_late=2)
+    assert AdvisorState.load(advisor.state()).backlog[0].report == plain
+
+
+def test_a_damaged_state_is_refused(make_advisor):
+    with pytest.raises(InputError, match="damaged"):
+        make_advisor(FEDTUNE, LocalAdvisor(FEDTUNE).state()[:-9])
+
+
+def test_totals_are_exact_even_when_a_run_goes_back_to_a_checkpoint(optimizer, reports):
+    killed = RemoteAdvisor(optimizer.endpoint, "resumed", FEDTUNE, **PATIENT)
+    states = [killed.report(report) and killed.state() for report in reports[:30]]
+    resumed = RemoteAdvisor(optimizer.endpoint, "resumed", FEDTUNE, states[19], **PATIENT)
+    later = [resumed.report(report) for report in reports[20:]]
+    resumed.close()
+    killed.close()
+
+    assert later == decisions(FEDTUNE, reports)[20:]
+    total, scraped = sum((r.costs for r in reports), Costs()), optimizer.scrape("resumed")
+    assert scraped["fedbeam_rounds_total"] == len(reports)
+    for name, value in dataclasses.asdict(total).items():
+        assert scraped[f"fedbeam_{name}_total"] == value
+
+
+@pytest.mark.parametrize("fault", ["killed", "hung"])
+def test_training_goes_on_and_tuning_resumes_where_it_was(
+    start_optimizer, reports, fault, monkeypatch, caplog
+):
+    optimizer, expected = start_optimizer(), decisions(FEDTUNE, reports)
+    advisor = RemoteAdvisor(optimizer.endpoint, "run", FEDTUNE, timeout_s=1)
+    assert [advisor.report(report) for report in reports[:10]] == expected[:10]
+    waits, ask = [], OptimizerLink.ask
+    monkeypatch.setattr(OptimizerLink, "ask", lambda *given: waits.append(1) or ask(*given))
+
+    if fault == "killed":
+        optimizer.stop()
+    else:
+        optimizer.process.send_signal(signal.SIGSTOP)
+        os.waitpid(optimizer.process.pid, os.WUNTRACED)
+    assert {advisor.report(report) for report in reports[10:20]} == {expected[9]}
+    assert len(waits) == caplog.text.count("does not answer") == 1
+    assert LocalAdvisor(FEDTUNE, advisor.state()).knobs == expected[19]
+
+    if fault == "killed":
+        optimizer = start_optimizer(listen=optimizer.endpoint)
+    else:
+        optimizer.process.send_signal(signal.SIGCONT)
+    wait_until_current(advisor)
+    assert [advisor.report(report) for report in reports[20:]] == expected[20:]
+    assert optimizer.scrape("run")["fedbeam_rounds_total"] == {"killed": 50, "hung": 60}[fault]
+    advisor.close()
+
+
+def test_an_expired_run_goes_on_without_missing_a_decision(start_optimizer, reports):
+    optimizer = start_optimizer("--idle-expiry-s", 0.5)
+    advisor = RemoteAdvisor(optimizer.endpoint, "idle", FEDTUNE, **PATIENT)
+    before = [advisor.report(report) for report in reports[:10]]
+    next(line for line in optimizer.process.stderr if "expired" in line)
+
+    assert before + [advisor.report(r) for r in reports[10:]] == decisions(FEDTUNE, reports)
+    advisor.close()
+
+
+def test_the_first_advice_waits_for_an_optimizer_that_is_starting(start_optimizer, tmp_path):
+    endpoint = f"ipc://{tmp_path}/s"
+    starter = threading.Thread(target=start_optimizer, kwargs={"listen": endpoint})
+    starter.start()
+    advisor = RemoteAdvisor(endpoint, "early", PRICED, startup_s=60)
+    starter.join()
+
+    assert advisor.knobs == make_tuner(PRICED).knobs != PRICED.start
+    advisor.close()
+
+
+def test_a_long_absence_keeps_the_backlog_bounded_and_loses_no_bytes(
+    start_optimizer, reports, tmp_path
+):
+    endpoint = f"ipc://{tmp_path}/s"
+    advisor = RemoteAdvisor(endpoint, "away", FEDTUNE, timeout_s=0.01, startup_s=0)
+    assert {advisor.report(report) for report in 30 * reports} == {FEDTUNE.start}
+    advisor.close()
+    assert len(AdvisorState.load(advisor.state()).backlog) == MAX_BACKLOG
+
+    optimizer = start_optimizer(listen=endpoint)
+    RemoteAdvisor(endpoint, "away", FEDTUNE, advisor.state(), **PATIENT).close()
+    scraped = optimizer.scrape("away")
+    assert scraped["fedbeam_rounds_total"] == 30 * len(reports)
+    assert scraped["fedbeam_uplink_bytes_total"] == 30 * sum(r.uplink_bytes for r in reports)

@@ -1,0 +1,58 @@
+import re
+
+from prometheus_client import generate_latest
+from support import ROOT
+
+from edge_optimizer.requests import Responder
+from edge_optimizer.runs import Runs
+from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, OTHER_RUNS, Exporter
+
+
+def test_a_servers_totals_cover_rounds_and_what_lies_between(reports):
+    exporter = Exporter()
+    run = exporter.add_run("site", measured_costs=True)
+    run.add_bytes(downlink_bytes=70_000)
+    for report in reports[:4]:
+        run.record(report)
+    run.add_bytes(uplink_bytes=5)
+    run.add_rejected()
+    run.set_connected(39)
+
+    def value(name, **labels):
+        return exporter.registry.get_sample_value(f"fedbeam_{name}", {"run": "site"} | labels)
+
+    assert (value("uplink_bytes_total"), value("downlink_bytes_total")) == (4011, 82_000)
+    assert (value("rounds_total"), value("round_seconds_total")) == (4, 2)
+    assert (value("ues_connected"), value("ues_late_total")) == (39, 2)
+    assert (value("ues_rejected_total"), value("data_bytes")) == (1, 10**6)
+    assert (value("participants"), value("local_steps"), value("edge_rounds")) == (20, 25, 2)
+    assert (value("accuracy"), value("run_info", costs="measured")) == (reports[3].accuracy, 1)
+
+
+def test_labels_stay_bounded_and_no_round_is_lost(reports):
+    exporter = Exporter()
+    for number in range(500):
+        exporter.add_run(f"run {number}").record(reports[0])
+    rounds = next(metric for metric in exporter.collect() if metric.name == "fedbeam_rounds")
+
+    assert len(rounds.samples) == MAX_LABELLED_RUNS + 1
+    assert sum(sample.value for sample in rounds.samples) == 500
+
+
+def test_any_name_becomes_a_short_label_of_its_own():
+    exporter = Exporter()
+    names = ["a", "a", "", "bad\udc80\n", OTHER_RUNS, "x" * 999]
+    labels = [exporter.add_run(name).label for name in names]
+
+    assert labels == ["a", "a#2", "run", "bad??", f"{OTHER_RUNS}#2", "x" * 128]
+    assert b'run="bad??"' in generate_latest(exporter.registry)
+
+
+def test_the_manual_lists_exactly_the_metrics_that_are_served(reports):
+    exporter = Exporter()
+    Responder(Runs(exporter, 1, 1), exporter.registry)
+    exporter.add_run("a").record(reports[0])
+    served = {sample.name for metric in exporter.registry.collect() for sample in metric.samples}
+    listed = re.findall(r"`(fedbeam_\w+)", (ROOT / "docs/monitoring.md").read_text())
+
+    assert set(listed) == {name for name in served if not name.endswith("_created")}
