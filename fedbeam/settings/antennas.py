@@ -57,6 +57,15 @@ class ArraySettings(Settings):
         preset = _PRESETS.get(str(values.get("preset")), {})
         return values | {key: value for key, value in preset.items() if not values.get(key)}
 
+    @classmethod
+    def describing(cls, array: "AntennaArray") -> "ArraySettings":
+        return ArraySettings(
+            array=str(array),
+            element_order="vertical-first" if array.vertical_first else "horizontal-first",
+            steering_sign="+" if array.sign > 0 else "-",
+            preset=None,
+        )
+
     def stated(self) -> dict[str, str]:
         """Return the conventions that were given, by key."""
         return {key: value for key in CONVENTIONS if (value := getattr(self, key))}

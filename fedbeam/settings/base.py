@@ -50,8 +50,16 @@ class Settings(BaseModel):
     @classmethod
     def of(cls, other: "Settings", **changes: Any) -> Self:
         """Return the settings of this class that `other` was given, with some changed."""
-        given = other.model_fields_set & cls.model_fields.keys()
-        return cls.parse({key: getattr(other, key) for key in given} | changes)
+        shared = {key: value for key, value in other.given().items() if key in cls.model_fields}
+        return cls.parse(shared | changes)
+
+    def given(self) -> dict[str, Any]:
+        """Return the settings that were not left to their defaults."""
+        return {key: getattr(self, key) for key in self.model_fields_set}
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Return these settings, with other defaults for those that were not given."""
+        return self.parse({**defaults, **self.given()})
 
     @classmethod
     def _choices(cls, key: str) -> list[str]:

@@ -12,10 +12,10 @@ from fedbeam.settings.base import Settings
 class CodebookSettings(Settings):
     """The codebook"""
 
-    codebook: Literal["dft", "angle"] | Path | None = Field(
-        None,
+    codebook: Literal["dft", "angle"] | Path = Field(
+        "dft",
         union_mode="left_to_right",
-        description="DFT beams (the default), beams at equal angles, or a file of your own "
+        description="DFT beams, beams at equal angles, or a file of your own "
         "complex beams, one a row.",
     )
     beams: ArraySize | None = Field(

@@ -22,9 +22,9 @@ def load_settings(kind: type[S], config: Path | None, flags: Mapping[str, Any]) 
     return kind.parse(stored | dict(flags), dict.fromkeys(stored.keys() - flags, str(config)))
 
 
-def dump_settings(settings: Settings, leave_out: set[str]) -> str:
-    """Return every setting that has a value as TOML, which `load_settings` reads back."""
-    values = settings.model_dump(mode="json", exclude_none=True, exclude=leave_out)
+def dump_settings(settings: Settings, keys: set[str]) -> str:
+    """Return some of the settings as TOML, which `load_settings` reads back."""
+    values = settings.model_dump(mode="json", exclude_none=True, include=keys)
     for key in values:
         if isinstance(path := getattr(settings, key), Path):
             values[key] = str(path.resolve())

@@ -30,10 +30,12 @@ class Codebook:
 
 def choose_codebook(settings: CodebookSettings, array: AntennaArray) -> Codebook:
     if not isinstance(settings.codebook, Path):
-        return _computed(settings.codebook or "dft", _beam_grid(settings.beams, array), array)
+        return _computed(settings.codebook, _beam_grid(settings.beams, array), array)
     vectors = read_codebook(settings.codebook, array.num_antennas)
     if settings.beams not in (None, str(len(vectors))):
-        raise InputError(f"--beams is {settings.beams}, but {settings.codebook} has {len(vectors)}.")
+        raise InputError(
+            f"--beams is {settings.beams}, but {settings.codebook} has {len(vectors)}."
+        )
     return Codebook("custom", (len(vectors),), vectors)
 
 

@@ -1,0 +1,24 @@
+"""The built-in models, by name."""
+
+from collections.abc import Callable
+
+import torch
+
+from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.models.beamspace import Beamspace
+from fedbeam.models.flhb import Flhb
+from fedbeam.models.mlp import Mlp
+from fedbeam.models.network import Network
+
+_NETWORKS: dict[str, Callable[[ModelSpec], Network]] = {
+    "beamspace": Beamspace,
+    "flhb": Flhb,
+    "mlp": Mlp,
+}
+
+
+def build_network(spec: ModelSpec) -> Network:
+    """Return the untrained model. Its values are the same at every call."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return _NETWORKS[spec.model](spec)

@@ -1,0 +1,46 @@
+"""What the engine needs to know of a task."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.ndarrays import Array, FloatArray, IntArray
+from fedbeam.tasks.tally import Tally
+
+Layers = Mapping[str, FloatArray]
+Predict = Callable[[Mapping[str, Array]], FloatArray]
+"""The model under test: from its inputs, by name, to scores [batch, num_classes]."""
+
+
+class Task(Protocol):
+    """Turns rows into graph inputs, and predictions into scores. It holds no rows itself."""
+
+    tables: Mapping[str, Array]
+    """The graphs' constant inputs."""
+
+    def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
+        """Return the gradient graph's inputs for these rows, `target` among them."""
+
+    def score(
+        self,
+        rows: Dataset,
+        predict: Predict,
+        layers: Layers,
+        rng: np.random.Generator,
+        with_baselines: bool,
+    ) -> dict[str, Tally]:
+        """Score the model and, on the same noise, the baselines that need no other rows."""
+
+    def metadata(self, layers: Layers) -> dict[str, str]:
+        """Return what `model.onnx` should say of itself."""
+
+    def artifacts(self, layers: Layers) -> dict[str, Array]:
+        """Return the arrays that a run folder should hold, by file stem."""
+
+
+def one_hot(labels: IntArray, num_classes: int) -> FloatArray:
+    target = np.zeros((len(labels), num_classes), dtype=np.float32)
+    target[np.arange(len(labels)), labels] = 1
+    return target
