@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import signal
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,6 +19,28 @@ class InputError(FedbeamError, ValueError):
     """A setting or a file is wrong, and the user can correct it."""
 
     exit_status = 2
+
+
+class DivergedError(FedbeamError):
+    """Training has blown up."""
+
+    @classmethod
+    def because(cls, sign: str) -> "DivergedError":
+        return cls(f"Training diverged: {sign}. Try a lower --rate or --local-rate.")
+
+
+class Terminated(BaseException):
+    """SIGTERM arrived. Like KeyboardInterrupt, it passes every handler of ordinary errors."""
+
+
+def raise_on_sigterm() -> None:
+    """Let SIGTERM unwind the main thread, so that what is open gets saved and closed."""
+
+    def unwind(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise Terminated
+
+    signal.signal(signal.SIGTERM, unwind)
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Iterator
 from wsgiref.simple_server import WSGIServer
 
@@ -15,6 +16,7 @@ from fedbeam.tuning.knobs import run_label
 
 MAX_LABELLED_RUNS = 64
 OTHER_RUNS = "(other)"
+_RESPONSE_S = 0.2
 
 
 class Exporter:
@@ -26,6 +28,7 @@ class Exporter:
         self._runs: dict[str, RunMetrics] = {}
         self._others: RunMetrics | None = None
         self._server: WSGIServer | None = None
+        self._scraped = threading.Event()
         self.registry.register(self)
 
     def add_run(self, name: str, measured_costs: bool = False) -> RunMetrics:
@@ -56,6 +59,13 @@ class Exporter:
             raise FedbeamError(f"Cannot serve metrics at {address}: {error}") from None
         return Address(address.host, self._server.server_port)
 
+    def await_scrape(self, timeout_s: float) -> None:
+        """If anyone has been scraping, give them time to read the present values."""
+        if self._scraped.is_set():
+            self._scraped.clear()
+            if self._scraped.wait(timeout_s):
+                time.sleep(_RESPONSE_S)
+
     def close(self) -> None:
         if self._server is not None:
             self._server.shutdown()
@@ -64,6 +74,7 @@ class Exporter:
 
     def collect(self) -> Iterator[Metric]:
         """Yield every metric. The registry calls this for each scrape."""
+        self._scraped.set()
         with self._lock:
             runs, others = list(self._runs.values()), self._others
         values = {run.label: run.values() for run in runs}

@@ -2,15 +2,16 @@
 
 import json
 import logging
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, NoReturn, TypeVar, get_args
 
 import click
 from pydantic.fields import FieldInfo
 
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import FedbeamError, Terminated, raise_on_sigterm
 from fedbeam.settings.base import Settings, choices, flag
 from fedbeam.settings.config import load_settings
 
@@ -19,12 +20,15 @@ Result = dict[str, Any]
 
 
 def command(
-    kind: type[S], show: Callable[[Result], None], positional: Sequence[str] = ()
+    kind: type[S],
+    show: Callable[[Result], None],
+    positional: Sequence[str] = (),
+    is_service: bool = False,
 ) -> Callable[[Callable[[S], Result]], click.Command]:
     """Make a command of a function from settings to a result.
 
     The result is printed by `show`, or as JSON with `--json`. Settings named in `positional`
-    are arguments; the rest are flags.
+    are arguments; the rest are flags. For a service, being stopped by SIGTERM is a success.
     """
 
     def decorate(work: Callable[[S], Result]) -> click.Command:
@@ -33,13 +37,17 @@ def command(
             for package in ("fedbeam", "bs_server", "ue_agent", "edge_optimizer"):
                 logging.getLogger(package).setLevel(logging.INFO)
             given = {key: value for key, value in flags.items() if value is not None}
+            raise_on_sigterm()
             try:
                 result = work(load_settings(kind, config, given))
-            except (FedbeamError, OSError) as error:
-                click.echo(f"Error: {error}", err=True)
-                if as_json:
-                    click.echo(json.dumps({"error": str(error)}))
-                sys.exit(error.exit_status if isinstance(error, FedbeamError) else 1)
+            except FedbeamError as error:
+                _fail(f"Error: {error}", error.exit_status, as_json)
+            except (OSError, MemoryError) as error:
+                _fail(f"Error: {error}", 1, as_json)
+            except KeyboardInterrupt:
+                _fail("Interrupted.", 128 + signal.SIGINT, as_json)
+            except Terminated:
+                _fail("Stopped.", 0 if is_service else 128 + signal.SIGTERM, as_json)
             if as_json:
                 click.echo(json.dumps(result, allow_nan=False))
             else:
@@ -54,6 +62,15 @@ def command(
         return _SectionedCommand(work.__name__, callback=run, params=params, help=work.__doc__)
 
     return decorate
+
+
+def _fail(message: str, status: int, as_json: bool) -> NoReturn:
+    click.echo(message, err=True)
+    if as_json:
+        click.echo(
+            json.dumps({"error": message.removeprefix("Error: ")} if status else {"stopped": True})
+        )
+    sys.exit(status)
 
 
 class _StderrHandler(logging.Handler):

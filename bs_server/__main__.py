@@ -1,0 +1,43 @@
+"""A server as the child of `fedbeam train`."""
+
+from contextlib import suppress
+from typing import Any
+
+from bs_server.serve import relay
+from bs_server.transport import GrpcTransport
+from fedbeam.data.dataset import Dataset
+from fedbeam.run.child import Tell, serve_parent
+from fedbeam.run.folder import RunFolder
+from fedbeam.run.root import conduct
+from fedbeam.run.station import Station
+from fedbeam.settings.address import Address
+from fedbeam.settings.commands import TrainSettings
+from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.responder import StoppedError
+
+
+def work(
+    tell: Tell,
+    settings: TrainSettings,
+    optimizer: str | None,
+    validation: Dataset | None,
+    folder: RunFolder | None = None,
+    data_sha256: str = "",
+    name: str = "",
+    parent: str = "",
+) -> Any:
+    """Be the root if given a `folder`, and otherwise the edge `name` of `parent`."""
+    with (
+        suppress(StoppedError),  # The root tells the launcher why.
+        GrpcTransport(Address("127.0.0.1", 0)) as transport,
+        Station(folder.name if folder else name, settings, transport, validation) as station,
+    ):
+        station.optimizer = optimizer
+        tell("listening", str(transport.address))
+        if folder:
+            return conduct(station, folder, data_sha256, lambda line, _: tell("round", line))
+        return relay(station, Dialler(Address.parse(parent)), settings.ues)
+    return None
+
+
+serve_parent(work)

@@ -1,0 +1,71 @@
+"""Deals the rows of one file to UEs."""
+
+import re
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import Part, ground_metres, row_keys
+from fedbeam.errors import InputError
+from fedbeam.ndarrays import Array, BoolArray, IntArray
+
+
+def count_ues(dataset: Dataset) -> int | None:
+    """Return how many UEs with training rows the data names, if it names any."""
+    if "ue" not in dataset.columns:
+        return None
+    return len(np.unique(dataset.columns["ue"][dataset.columns["split"] == Part.TRAIN]))
+
+
+def deal(dataset: Dataset, num_ues: int) -> dict[str, Dataset]:
+    """Return the rows of each UE, by its name. Each gets some training rows.
+
+    Rows go to the UE that the data names. If it names none, or another number of them, each UE
+    gets an equal share of the training rows: neighbours by UE id or by position, or else at random.
+    """
+    is_training = dataset.columns["split"] == Part.TRAIN
+    if is_training.sum() < num_ues:
+        raise InputError(
+            f"{dataset.source} has {is_training.sum()} training rows, too few for --ues {num_ues}."
+        )
+    if count_ues(dataset) == num_ues:
+        shares = _by_id(dataset.columns["ue"], is_training)
+    else:
+        parts = _cut(np.arange(len(dataset)), _places(dataset), is_training, num_ues)
+        shares = {f"ue{index}": rows for index, rows in enumerate(parts)}
+    return {name: dataset.take(np.sort(rows)) for name, rows in shares.items()}
+
+
+def _by_id(ids: Array, is_training: BoolArray) -> dict[str, IntArray]:
+    """A UE whose rows are all held back cannot train, so another one scores its rows."""
+    trainers = np.unique(ids[is_training])
+    owner = np.searchsorted(trainers, ids) % len(trainers)
+    names = [f"ue{id_}" if str(id_).isdecimal() else str(id_) for id_ in trainers]
+    if not all(re.fullmatch(r"\w[\w.-]{0,63}", name) for name in names):
+        names = [f"ue{index}" for index in range(len(trainers))]
+    shares = np.split(np.argsort(owner, kind="stable"), np.bincount(owner).cumsum()[:-1])
+    return dict(zip(names, shares, strict=True))
+
+
+def _places(dataset: Dataset) -> Array:
+    """Return coordinates [num_rows, num_axes] along which neighbours should share a UE."""
+    if "ue" in dataset.columns:
+        return np.unique(dataset.columns["ue"], return_inverse=True)[1][:, None]
+    if "position" in dataset.columns:
+        return ground_metres(dataset.columns["position"])
+    return row_keys(dataset)[:, None]
+
+
+def _cut(rows: IntArray, places: Array, is_training: BoolArray, num_ues: int) -> list[IntArray]:
+    """Halve the rows across their widest axis, again and again."""
+    if num_ues == 1:
+        return [rows]
+    here = places[rows]
+    rows = rows[np.argsort(here[:, np.ptp(here, axis=0).argmax()], kind="stable")]
+    training_so_far = is_training[rows].cumsum()
+    half = num_ues // 2
+    middle = np.searchsorted(training_so_far, training_so_far[-1] * half // num_ues, side="right")
+    return [
+        *_cut(rows[:middle], places, is_training, half),
+        *_cut(rows[middle:], places, is_training, num_ues - half),
+    ]

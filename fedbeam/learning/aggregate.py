@@ -1,0 +1,120 @@
+"""Averages updates so that no single faulty UE can wreck the model."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fedbeam.learning.codec import Codec
+from fedbeam.learning.cohort import Member, Request
+from fedbeam.learning.work import Update
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.rounds import RoundSettings
+from fedbeam.tuning.costs import EdgeWork, UeWork
+
+# Late in training one hard batch can give a norm far above that round's median, so the usual norm
+# forgets the larger early ones only slowly.
+_NORM_MEMORY = 0.999
+_LONE_GROWTH = 1.1
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """An accepted update. `discount` is below 1 for one that was computed on an older model."""
+
+    name: str
+    update: Update
+    took_s: float
+    discount: float = 1.0
+
+    @classmethod
+    def of(cls, request: Request, discount: float = 1.0) -> Self:
+        if not isinstance(request.answer, Update):
+            raise TypeError(f"{request.name} answered with {request.answer!r}, not an update")
+        return cls(request.name, request.answer, request.took_s, discount)
+
+    @property
+    def work(self) -> UeWork | EdgeWork:
+        """What the cost model needs. Whatever time was not spent computing counts as transfer."""
+        update = self.update
+        transfer_s = max(0.0, self.took_s - update.compute_s)
+        if update.edge:
+            return EdgeWork(self.name, update.edge.costs, len(update.payload), transfer_s)
+        return UeWork(
+            self.name, update.num_samples, len(update.payload), update.compute_s, transfer_s
+        )
+
+
+@dataclass(frozen=True)
+class Average:
+    """`change` is the row-weighted mean of step length × gradient: subtract it to average models."""
+
+    change: FloatArray
+    step_length: float
+    num_rows: int
+    num_bounded: int
+    contributions: Sequence[Contribution]
+
+    @property
+    def loss(self) -> float:
+        """The median, which one faulty UE cannot move."""
+        return statistics.median_low(c.update.loss for c in self.contributions)
+
+    def ue_work(self) -> list[UeWork]:
+        return [work for c in self.contributions if isinstance(work := c.work, UeWork)]
+
+    def edge_work(self) -> list[EdgeWork]:
+        return [work for c in self.contributions if isinstance(work := c.work, EdgeWork)]
+
+
+class Averager:
+    """Bounds each UE's norm and rows by the median UE's. Edges have bounded their own UEs."""
+
+    def __init__(self, codec: Codec, settings: RoundSettings) -> None:
+        self._codec, self._settings = codec, settings
+        self._usual_norm = 0.0
+
+    def average(self, contributions: Sequence[Contribution], members: Sequence[Member]) -> Average:
+        """Sum in the order of names, so that the order of arrival changes no bit."""
+        ordered = sorted(contributions, key=lambda contribution: contribution.name)
+        from_ue = np.array([c.update.edge is None for c in ordered])
+        claimed_rows = np.array([c.update.num_rows for c in ordered], dtype=np.float64)
+        rows = np.where(from_ue, np.minimum(claimed_rows, self._max_rows(members)), claimed_rows)
+        weights = rows / rows.sum() * [c.update.step_length * c.discount for c in ordered]
+        change, norms = self._weighted_sum(ordered, weights)
+        too_long = from_ue & (norms > (max_norm := self._max_norm(norms[from_ue].tolist())))
+        if too_long.any():
+            shortened = weights * np.divide(
+                max_norm, norms, where=too_long, out=np.ones_like(norms)
+            )
+            change, _ = self._weighted_sum(ordered, shortened)
+        num_bounded = int((too_long | (rows < claimed_rows)).sum())
+        return Average(change, float(weights.sum()), int(rows.sum()), num_bounded, ordered)
+
+    def _weighted_sum(
+        self, ordered: Sequence[Contribution], weights: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the sum and each gradient's norm, holding one decoded gradient at a time."""
+        total, norms = np.zeros(self._codec.num_values, dtype=np.float32), []
+        with np.errstate(over="ignore", invalid="ignore"):
+            for contribution, weight in zip(ordered, weights.astype(np.float32), strict=True):
+                gradient = self._codec.decode(contribution.update.payload)
+                norms.append(math.sqrt(gradient @ gradient))
+                total += weight * gradient
+        return total, np.array(norms)
+
+    def _max_rows(self, members: Sequence[Member]) -> float:
+        rows = [member.census.num_rows for member in members if not member.is_edge]
+        return self._settings.max_rows_ratio * statistics.median_low(rows) if rows else math.inf
+
+    def _max_norm(self, norms: list[float]) -> float:
+        """One faulty UE cannot raise the lower median of two or more. A lone UE is its own."""
+        median = statistics.median_low(norms or [0.0])
+        if len(norms) == 1 and self._usual_norm > 0:
+            median = min(median, _LONE_GROWTH * self._usual_norm)
+        if math.isfinite(median):
+            self._usual_norm = max(median, _NORM_MEMORY * self._usual_norm)
+        return self._settings.max_norm_ratio * self._usual_norm or math.inf

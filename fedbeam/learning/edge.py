@@ -1,0 +1,87 @@
+"""An edge server's work for its parent: it averages, and reports its total change as one update."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from fedbeam.data.split import Part
+from fedbeam.learning.cohort import census
+from fedbeam.learning.tier import Outcome, Tier
+from fedbeam.learning.work import EdgeEpoch, Scores, TrainOrder, Update
+from fedbeam.ndarrays import FloatArray
+from fedbeam.seeds import stream
+from fedbeam.tuning.advisor import Advisor
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.knobs import Knobs
+
+
+class Edge:
+    def __init__(self, name: str, tier: Tier) -> None:
+        self._name, self._tier, self._shared = name, tier, tier.shared
+        self._tunes = tier.shared.tune_mode == "local"
+        self._advisor: Advisor | None = None
+        self._advised_from: Knobs | None = None
+
+    def train(self, parameters: FloatArray, order: TrainOrder) -> Update:
+        """Run one global epoch: E_b edge rounds, or as many as it takes to meet the target."""
+        started = time.perf_counter()
+        advisor = self._advisor_for(order)
+        to_target = self._shared.edges_run_to_target
+        change, step_length, costs = np.zeros_like(parameters), 0.0, Costs()
+        model, losses = parameters, []
+        for number in range(self._shared.max_edge_rounds if to_target else order.knobs.edge_rounds):
+            outcome = self._round(model, order, number, advisor)
+            change += outcome.average.change
+            step_length += outcome.average.step_length
+            costs += outcome.costs
+            losses.append(outcome.average.loss)
+            model = parameters - change
+            scores = self._tier.validate(model) if to_target else None
+            self._tier.report(outcome, scores)
+            if self._tier.meets_target(scores):
+                break
+        rng = stream(self._shared.seed, "edge", self._name, *order.round_key)
+        kept = advisor.state() if self._tunes and self._shared.keep_edge_tuners else b""
+        return Update(
+            payload=self._tier.model.codec.encode(change / step_length, rng),
+            step_length=step_length,
+            num_rows=outcome.average.num_rows,
+            num_samples=0,
+            loss=losses[0],
+            compute_s=time.perf_counter() - started,
+            edge=EdgeEpoch(costs, replace(outcome.knobs, edge_rounds=len(losses)), kept),
+        )
+
+    def score(self, parameters: FloatArray, part: Part) -> Scores:
+        rounds = self._tier.rounds
+        return rounds.test(parameters) if part == Part.TEST else rounds.validate(parameters)
+
+    def finish(self, parameters: FloatArray) -> None:
+        self._tier.rounds.finish(parameters)
+        self._tier.report(None)
+
+    def _round(
+        self, model: FloatArray, order: TrainOrder, number: int, advisor: Advisor
+    ) -> Outcome:
+        """Participants are drawn for each round if this edge tunes, and otherwise for the epoch."""
+        key, knobs = (*order.round_key, number), advisor.knobs if self._tunes else order.knobs
+        present = max(1, census(self._tier.cohort).num_ues)
+        knobs = Knobs(min(knobs.participants, present), knobs.local_steps)
+        return self._tier.train(
+            model, TrainOrder(key, knobs), key if self._tunes else order.round_key
+        )
+
+    def _advisor_for(self, order: TrainOrder) -> Advisor:
+        """The parent keeps a tuner's state between epochs, so that an edge itself needs no disk."""
+        advisor = self._advisor
+        if advisor and not self._tunes:
+            return advisor
+        if advisor and order.tuner_state == advisor.state():
+            return advisor
+        if advisor and not order.tuner_state and order.knobs == self._advised_from:
+            advisor.restart()
+            return advisor
+        self._advised_from = order.knobs
+        self._advisor = self._tier.advise_from(order.knobs, order.tuner_state or None)
+        return self._advisor

@@ -1,0 +1,127 @@
+"""The root's loop: ask the cohort for updates, step the model, validate. It knows no transport."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fedbeam.errors import DivergedError
+from fedbeam.learning import optimizers
+from fedbeam.learning.cohort import Counts, census
+from fedbeam.learning.tier import Outcome, Tier
+from fedbeam.learning.work import Scores, TrainOrder
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.commands import RunSettings
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.knobs import Knobs, RoundReport
+
+# Multiples of the loss at chance. Adam's first steps can overshoot it a few times over.
+_EXPLODED_LOSS = 100.0
+_FAILED_FINAL_LOSS = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """What a run has to remember besides its arrays. Everything is a total since round 1."""
+
+    num_rounds: int = 0
+    costs: Costs = field(default_factory=Costs)
+    counts: Counts = field(default_factory=Counts)
+    train_seconds: float = 0.0
+    first_loss: float = 0.0
+    untrained: Scores | None = None
+    validation: Scores | None = None
+    reached_target: bool = False
+    tuner: bytes = b""
+    edge_tuners: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A run between two rounds: all that is needed to go on from there."""
+
+    parameters: FloatArray
+    slots: optimizers.Slots
+    history: History
+
+
+@dataclass(frozen=True)
+class Round:
+    progress: Progress
+    report: RoundReport
+    loss: float
+    scores: Scores | None
+
+
+def first_knobs(settings: RunSettings) -> Knobs:
+    everyone = math.ceil(settings.ues / 2) if settings.asynchronous else settings.ues
+    return Knobs(settings.participants or everyone, settings.local_steps, settings.edge_rounds)
+
+
+def is_finished(history: History, settings: RunSettings) -> bool:
+    return history.reached_target or history.num_rounds >= settings.rounds
+
+
+def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterator[Round]:
+    """Yield each round from `progress` on, until the target or the last round."""
+    history = progress.history
+    advisor = tier.advise_from(first_knobs(settings), history.tuner or None)
+    earlier_counts, clock_zero = history.counts, time.perf_counter() - history.train_seconds
+    if history.untrained is None:
+        history = replace(history, untrained=tier.validate(progress.parameters))
+    while not is_finished(history, settings):
+        number = history.num_rounds + 1
+        tier.rounds.edge_tuners = history.edge_tuners
+        order = TrainOrder((number,), _with_late_joiners(advisor.knobs, tier, settings))
+        outcome = tier.train(progress.parameters, order, order.round_key)
+        parameters, slots = _step(settings, progress, outcome, number)
+        is_last = number == settings.rounds
+        scores = tier.validate(parameters) if is_last or number % settings.eval_every == 0 else None
+        report = tier.report(outcome, scores)
+        epochs = {c.name: c.update.edge for c in outcome.average.contributions if c.update.edge}
+        history = replace(
+            history,
+            num_rounds=number,
+            costs=history.costs + outcome.costs,
+            counts=earlier_counts + tier.cohort.counts,
+            train_seconds=time.perf_counter() - clock_zero,
+            first_loss=history.first_loss or outcome.average.loss,
+            validation=scores or history.validation,
+            reached_target=tier.meets_target(scores),
+            tuner=advisor.state(),
+            edge_tuners={**history.edge_tuners, **{n: e.tuner_state for n, e in epochs.items()}},
+        )
+        _check_loss(outcome.average.loss, history, tier, is_last)
+        progress = Progress(parameters, slots, history)
+        yield Round(progress, report, outcome.average.loss, scores)
+
+
+def _with_late_joiners(knobs: Knobs, tier: Tier, settings: RunSettings) -> Knobs:
+    """Unless K was chosen, by the user or a tuner, UEs beyond `ues` take part too."""
+    if settings.participants or settings.active_tuner or settings.asynchronous:
+        return knobs
+    return replace(knobs, participants=max(settings.ues, census(tier.cohort).num_ues))
+
+
+def _step(
+    settings: RunSettings, progress: Progress, outcome: Outcome, number: int
+) -> tuple[FloatArray, optimizers.Slots]:
+    """Over the local rate, the change is the mean gradient of one step, or the sum over several."""
+    with np.errstate(all="ignore"):
+        gradient = outcome.average.change / settings.local_rate
+        parameters, slots = optimizers.step(
+            settings, progress.parameters, progress.slots, gradient, number
+        )
+    if not np.isfinite(parameters).all():
+        raise DivergedError.because(f"the model is no longer finite after round {number}")
+    return parameters, slots
+
+
+def _check_loss(loss: float, history: History, tier: Tier, is_last: bool) -> None:
+    at_chance = max(history.first_loss, math.log(tier.model.bundle.manifest.spec.num_classes))
+    if loss > at_chance * (_FAILED_FINAL_LOSS if is_last else _EXPLODED_LOSS):
+        raise DivergedError.because(
+            f"the loss rose from {history.first_loss:.3g} to {loss:.3g} by round {history.num_rounds}"
+        )

@@ -1,0 +1,103 @@
+"""The rounds between one server and its members, on any tier."""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from fedbeam.data.split import Part
+from fedbeam.learning.aggregate import Average, Averager, Contribution
+from fedbeam.learning.cohort import Cohort, Member, Request
+from fedbeam.learning.exchange import Exchange
+from fedbeam.learning.model import Model
+from fedbeam.learning.schedule import line_up, share_out
+from fedbeam.learning.waiting import steps_in
+from fedbeam.learning.work import FinishOrder, Order, ScoreOrder, Scores, TrainOrder
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.rounds import RoundSettings
+from fedbeam.tasks.tally import add_tallies
+
+
+class Rounds:
+    """Synchronous rounds: every update of a round is computed on that round's model."""
+
+    def __init__(self, cohort: Cohort, model: Model, settings: RoundSettings) -> None:
+        self.cohort, self._settings, self._seed = cohort, settings, model.settings.seed
+        self.exchange = Exchange(cohort, model, settings)
+        self.edge_tuners: Mapping[str, bytes] = {}
+        """What each edge's tuner should go on from, by the edge's name."""
+        self._averager = Averager(model.codec, settings)
+        self._pace_s: dict[str, float] = {}
+
+    def train(
+        self, parameters: FloatArray, order: TrainOrder, draw_key: tuple[int, ...]
+    ) -> Average:
+        """Average the updates of `order.knobs.participants` UEs, or of a quorum of them."""
+        self.exchange.poll(0)
+        contributions = self._collect(parameters, order, draw_key)
+        average = self._averager.average(contributions, self.cohort.members())
+        self.cohort.counts.num_bounded += average.num_bounded
+        return average
+
+    def validate(self, parameters: FloatArray) -> Scores:
+        """Add up the validation scores of all members, selected for training or not.
+
+        A member that is still at work is not waited for: its latest score stands in.
+        """
+        self.exchange.poll(0)
+        order, members = ScoreOrder(Part.VALIDATION), self.cohort.members()
+        idle = {member.name for member in members if not member.pending}
+        to_ask = [m for m in members if all(r.order != order for r in m.pending.values())]
+        requests = self._ask(parameters, to_ask, order)
+        self._await_validation([request for request in requests if request.name in idle])
+        latest = self.exchange.latest_validation
+        return _total(latest[m.name] for m in self.cohort.members() if m.name in latest)
+
+    def test(self, parameters: FloatArray) -> Scores:
+        requests = self._ask(parameters, self.exchange.responsive(), ScoreOrder(Part.TEST))
+        answered = sorted(
+            self.exchange.wait_for(requests, self._settings.quorum), key=lambda r: r.name
+        )
+        return _total(request.answer for request in answered if isinstance(request.answer, Scores))
+
+    def finish(self, parameters: FloatArray) -> None:
+        """Hand every member the trained model."""
+        responsive = {member.name for member in self.exchange.responsive()}
+        requests = self._ask(parameters, self.cohort.members(), FinishOrder())
+        self.exchange.wait_for([r for r in requests if r.name in responsive], quorum=0)
+
+    def _ask(self, parameters: FloatArray, members: list[Member], order: Order) -> list[Request]:
+        return self.cohort.ask(parameters, {member.name: order for member in members})
+
+    def _await_validation(self, requests: list[Request]) -> None:
+        self.exchange.wait_for(requests, self._settings.quorum)
+
+    def _collect(
+        self, parameters: FloatArray, order: TrainOrder, draw_key: tuple[int, ...]
+    ) -> list[Contribution]:
+        def recruit(idle: list[Member], places: int) -> dict[str, Order]:
+            places += self._settings.spares
+            line = line_up(
+                self._settings.schedule, idle, places, self._seed, draw_key, self._pace_s
+            )
+            return self._orders(order, share_out(line, places))
+
+        wanted = order.knobs.participants
+        quorum = math.ceil(self._settings.quorum * wanted)
+        answered = self.exchange.gather(parameters, recruit, wanted, quorum)
+        self._pace_s |= {request.name: request.took_s / steps_in(request) for request in answered}
+        return [Contribution.of(request) for request in answered]
+
+    def _orders(self, order: TrainOrder, shares: Mapping[str, int]) -> dict[str, Order]:
+        @functools.cache
+        def order_for(share: int, tuner_state: bytes) -> TrainOrder:
+            return TrainOrder(
+                order.round_key, replace(order.knobs, participants=share), tuner_state
+            )
+
+        return {name: order_for(n, self.edge_tuners.get(name, b"")) for name, n in shares.items()}
+
+
+def _total(many: Iterable[Scores]) -> Scores:
+    scores = list(many)
+    return Scores(add_tallies(each.tallies for each in scores), sum(s.num_ues for s in scores))

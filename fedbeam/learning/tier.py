@@ -1,0 +1,141 @@
+"""What the root and the edges have in common: a round with its costs, its score and its report."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import Part
+from fedbeam.learning.aggregate import Average
+from fedbeam.learning.buffered import open_rounds
+from fedbeam.learning.cohort import Cohort, Counts, census
+from fedbeam.learning.model import Model
+from fedbeam.learning.ue import Ue
+from fedbeam.learning.work import Scores, TrainOrder
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.commands import SharedSettings
+from fedbeam.settings.rounds import RoundSettings
+from fedbeam.tuning.advisor import Advisor
+from fedbeam.tuning.config import TunerConfig, tuner_config
+from fedbeam.tuning.costs import CostModel, Costs
+from fedbeam.tuning.knobs import Knobs, RoundReport
+
+OpenAdvisor = Callable[[TunerConfig, bytes | None], Advisor]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One round's result. `knobs` are those that it really ran with."""
+
+    average: Average
+    costs: Costs
+    knobs: Knobs
+    started_at: float
+
+
+class Tier:
+    """One server over its cohort.
+
+    Args:
+        validation: rows that this server scores models on, in place of its UEs'.
+        on_report: told of every round, and of the traffic outside them.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        model: Model,
+        shared: SharedSettings,
+        policy: RoundSettings,
+        *,
+        is_edge: bool,
+        validation: Dataset | None,
+        open_advisor: OpenAdvisor,
+        on_report: Callable[[RoundReport], None],
+    ) -> None:
+        self.cohort, self.model, self.shared = cohort, model, shared
+        self.rounds = open_rounds(cohort, model, policy)
+        self._is_edge, self._open_advisor, self._on_report = is_edge, open_advisor, on_report
+        self._validator = None if validation is None else Ue("validation", validation, model)
+        self._costs = CostModel(shared, shared.seed, model.codec.num_values)
+        self._advisor: Advisor | None = None
+        self._reported = Counts()
+
+    def advise_from(self, start: Knobs, state: bytes | None) -> Advisor:
+        """Open this server's advisor, in place of any earlier one."""
+        self.close()
+        present, goal = census(self.cohort).num_ues, self.shared.goal
+        config = tuner_config(
+            self.shared,
+            self._costs,
+            start=start,
+            num_ues=present if self._is_edge else max(present, self.shared.ues),
+            num_edges=sum(member.is_edge for member in self.cohort.members()),
+            batch_size=self.shared.batch_size,
+            payload_bytes=self.model.codec.payload_bytes,
+            target=goal.value if goal else None,
+            is_edge=self._is_edge,
+        )
+        self._advisor = self._open_advisor(config, state)
+        return self._advisor
+
+    def train(
+        self, parameters: FloatArray, order: TrainOrder, draw_key: tuple[int, ...]
+    ) -> Outcome:
+        started_at = time.perf_counter()
+        average = self.rounds.train(parameters, order, draw_key)
+        ue_work, edge_work = average.ue_work(), average.edge_work()
+        if self._is_edge or edge_work:
+            costs = self._costs.edge_round(order.round_key, ue_work) + self._costs.epoch(edge_work)
+        else:
+            costs = self._costs.flat_round(order.round_key, ue_work)
+        epochs = [c.update.edge.knobs for c in average.contributions if c.update.edge]
+        knobs = Knobs(
+            participants=len(ue_work) + sum(epoch.participants for epoch in epochs),
+            local_steps=max((e.local_steps for e in epochs), default=order.knobs.local_steps),
+            edge_rounds=max((epoch.edge_rounds for epoch in epochs), default=1),
+        )
+        return Outcome(average, costs, knobs, started_at)
+
+    def validate(self, parameters: FloatArray) -> Scores:
+        if self._validator:
+            return self._validator.score(parameters, Part.VALIDATION)
+        return self.rounds.validate(parameters)
+
+    def accuracy(self, scores: Scores | None) -> float | None:
+        """Return the one score that stopping and tuning go by."""
+        usual = "gain" if self.model.has_beams else "top1"
+        return (
+            scores.value(self.shared.goal.metric if self.shared.goal else usual) if scores else None
+        )
+
+    def meets_target(self, scores: Scores | None) -> bool:
+        accuracy, goal = self.accuracy(scores), self.shared.goal
+        return goal is not None and accuracy is not None and accuracy >= goal.value
+
+    def report(self, outcome: Outcome | None, scores: Scores | None = None) -> RoundReport:
+        """Tell advisor and metrics of a round; with no outcome, just of the traffic since."""
+        counts, self._reported = self.cohort.counts - self._reported, replace(self.cohort.counts)
+        present = census(self.cohort)
+        report = RoundReport(
+            accuracy=self.accuracy(scores),
+            costs=outcome.costs if outcome else Costs(),
+            knobs=outcome.knobs if outcome else Knobs(1, 1),
+            round_s=time.perf_counter() - outcome.started_at if outcome else 0.0,
+            num_rounds=int(outcome is not None),
+            uplink_bytes=counts.uplink_bytes,
+            downlink_bytes=counts.downlink_bytes,
+            num_late=counts.num_late,
+            num_rejected=counts.num_rejected,
+            num_connected=present.num_ues,
+            data_bytes=present.data_bytes,
+        )
+        if self._advisor:
+            self._advisor.report(report)
+        self._on_report(report)
+        return report
+
+    def close(self) -> None:
+        if self._advisor:
+            self._advisor.close()
+        self._advisor = None

@@ -1,0 +1,66 @@
+"""A UE's work on its own rows."""
+
+import functools
+import time
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import Part, rows_of
+from fedbeam.learning.model import Model
+from fedbeam.learning.work import Scores, TrainOrder, Update
+from fedbeam.ndarrays import FloatArray
+from fedbeam.seeds import stream
+from fedbeam.tasks.tally import add_tallies
+
+# Bounds the memory of scoring, whatever the number of rows or subcarriers.
+_VALUES_PER_CHUNK = 1 << 15
+
+
+class Ue:
+    """Its results depend on the seed, its name and the order, and on nothing that came before."""
+
+    def __init__(self, name: str, rows: Dataset, model: Model) -> None:
+        self._name, self._rows, self.model = name, rows, model
+        self._training = rows_of(rows, Part.TRAIN)
+
+    def train(self, parameters: FloatArray, order: TrainOrder) -> Update:
+        """Take E_c steps of SGD, and return the mean of their gradients."""
+        started = time.perf_counter()
+        settings, num_steps = self.model.settings, order.knobs.local_steps
+        rng = stream(settings.seed, "train", self._name, *order.round_key)
+        batch_size = min(settings.batch_size, len(self._training))
+        with np.errstate(all="ignore"):  # The server sees and reports a gradient that overflowed.
+            loss, total = self._gradient(parameters, batch_size, rng)
+            for _ in range(num_steps - 1):
+                local = parameters - settings.local_rate * total
+                total += self._gradient(local, batch_size, rng)[1]
+            payload = self.model.codec.encode(total / num_steps if num_steps > 1 else total, rng)
+        return Update(
+            payload=payload,
+            step_length=settings.local_rate * num_steps,
+            num_rows=len(self._training),
+            num_samples=batch_size * num_steps,
+            loss=loss,
+            compute_s=time.perf_counter() - started,
+        )
+
+    def score(self, parameters: FloatArray, part: Part) -> Scores:
+        """Score the model on one part. The noise is the same at every call."""
+        model, indices = self.model, rows_of(self._rows, part)
+        rng = stream(model.settings.seed, "score", self._name, int(part))
+        predict = functools.partial(model.runtime.scores, parameters)
+        layers = model.bundle.layers(parameters)
+        size = max(1, _VALUES_PER_CHUNK // self._rows.values[0].size)
+        chunks = (self._rows.take(indices[at : at + size]) for at in range(0, len(indices), size))
+        with np.errstate(all="ignore"):
+            tallies = add_tallies(
+                model.task.score(rows, predict, layers, rng, part == Part.TEST) for rows in chunks
+            )
+        return Scores(tallies, num_ues=int(len(indices) > 0))
+
+    def _gradient(
+        self, parameters: FloatArray, batch_size: int, rng: np.random.Generator
+    ) -> tuple[float, FloatArray]:
+        rows = self._rows.take(rng.choice(self._training, batch_size, replace=False, shuffle=False))
+        return self.model.runtime.gradient(parameters, self.model.task.batch(rows, rng), rng)

@@ -1,0 +1,88 @@
+"""What a server asks of a UE or an edge, and what it gets back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedbeam.data.split import Part
+from fedbeam.tasks.tally import MODEL, Tally
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.knobs import Knobs
+
+
+@dataclass(frozen=True)
+class TrainOrder:
+    """`round_key` is (round,) at the root and (round, edge round) at an edge."""
+
+    round_key: tuple[int, ...]
+    knobs: Knobs
+    tuner_state: bytes = b""
+
+
+@dataclass(frozen=True)
+class ScoreOrder:
+    """Test rows are scored beside the baselines, validation rows alone."""
+
+    part: Part
+
+
+@dataclass(frozen=True)
+class FinishOrder:
+    """The model that comes with this order is the trained one."""
+
+
+Order = TrainOrder | ScoreOrder | FinishOrder
+
+
+@dataclass(frozen=True)
+class EdgeEpoch:
+    """What an edge adds to its update. `knobs` has its last K and E_c, and the rounds it ran."""
+
+    costs: Costs
+    knobs: Knobs
+    tuner_state: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """The sender's model moved by −step_length × the gradient that `payload` encodes.
+
+    Attributes:
+        num_rows: the training rows behind it, which is its weight.
+        num_samples: rows processed, counting each use.
+        loss: of the model that was sent, on the first batch.
+    """
+
+    payload: bytes
+    step_length: float
+    num_rows: int
+    num_samples: int
+    loss: float
+    compute_s: float
+    edge: EdgeEpoch | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Tallies by method, summed over the `num_ues` that hold rows of the part."""
+
+    tallies: Mapping[str, Tally]
+    num_ues: int
+
+    def value(self, metric: str) -> float | None:
+        """Return the model's mean score, or None if no row was scored."""
+        means = self.means()
+        return min(1.0, means[metric] or 0.0) if means else None
+
+    def means(self, method: str = MODEL) -> dict[str, float | None] | None:
+        """Return a method's mean scores, with the `rows` and `ues` that they cover."""
+        return (
+            self.tallies[method].means() | {"ues": self.num_ues} if method in self.tallies else None
+        )
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The answer to a `FinishOrder`."""
+
+
+Answer = Update | Scores | Finished

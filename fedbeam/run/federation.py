@@ -1,0 +1,104 @@
+"""Who holds which rows in a run that is trained on one machine."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.deal import count_ues, deal
+from fedbeam.data.prepare import read_part, split_rows
+from fedbeam.data.reading import read_dataset
+from fedbeam.data.split import Part, fingerprint
+from fedbeam.data.synthetic import generate
+from fedbeam.errors import InputError
+from fedbeam.seeds import stream
+from fedbeam.settings.commands import TrainSettings
+
+logger = logging.getLogger(__name__)
+
+_PAPER_BEAMS = 360
+_PAPER_SNR_DB = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Federation:
+    """`edges` lists the UEs of each edge. `validation` is held by the servers, if by anyone."""
+
+    rows: Dataset
+    ues: dict[str, Dataset]
+    edges: dict[str, list[str]]
+    validation: Dataset | None
+    num_blocked: int
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.rows, self.validation)
+
+    def row_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.rows.columns["split"], minlength=len(Part))
+        by_part = {f"{part.name.lower()}_rows": int(counts[part]) for part in Part}
+        return by_part | {"blocked_rows": self.num_blocked}
+
+
+def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
+    """Read or draw the rows and deal them. Also return the settings, with the data's defaults."""
+    if settings.data is None:
+        dataset = generate(settings, settings, settings.ues, settings.seed)
+        settings = settings.with_defaults(_paper_defaults(settings, dataset))
+    else:
+        dataset = read_dataset(settings.data, settings)
+    rows = split_rows(dataset, settings)
+    settings = settings.with_defaults({"ues": count_ues(rows) or settings.ues})
+    _check_counts(settings)
+    validation = None
+    if settings.validation:
+        validation = read_part(settings.validation, settings, rows.shape, Part.VALIDATION)
+    ues = deal(rows, settings.ues)
+    federation = Federation(
+        rows=rows,
+        ues=ues,
+        edges=_group(list(ues), settings.edges, settings.seed),
+        validation=validation,
+        num_blocked=int(dataset.blocked().sum()),
+    )
+    _check_parts(federation)
+    return settings, federation
+
+
+def _paper_defaults(settings: TrainSettings, dataset: Dataset) -> dict[str, object]:
+    defaults: dict[str, object] = {}
+    is_line = "x" not in str(dataset.conventions.array)
+    if is_line and settings.given().get("codebook", "angle") == "angle":
+        defaults |= {"codebook": "angle", "beams": _PAPER_BEAMS}
+    if "snr_db" not in settings.given():
+        defaults |= {"snr_db": _PAPER_SNR_DB, "train_snr_db": settings.train_snr_db}
+    return defaults
+
+
+def _check_counts(settings: TrainSettings) -> None:
+    for flag, count in (("--participants", settings.participants), ("--edges", settings.edges)):
+        if count and count > settings.ues:
+            raise InputError(f"{flag} {count} is more than the {settings.ues} UEs.")
+    if not settings.edges and (settings.edge_rounds > 1 or settings.edges_run_to_target):
+        raise InputError("--edge-rounds and --tune-mode need --edges.")
+
+
+def _check_parts(federation: Federation) -> None:
+    counts = federation.row_counts()
+    if not counts["test_rows"] or not (counts["validation_rows"] or federation.validation):
+        raise InputError(
+            f"{federation.rows.source} has too few distinct rows, groups or areas to hold some "
+            "back for both validation and test."
+        )
+    logger.info(
+        "%s: {train_rows} training, {validation_rows} validation and {test_rows} test rows on %d "
+        "UEs; {blocked_rows} blocked rows left out.".format(**counts),
+        federation.rows.source,
+        len(federation.ues),
+    )
+
+
+def _group(names: list[str], num_edges: int, seed: int) -> dict[str, list[str]]:
+    """Deal the UEs at random into equal groups."""
+    order = stream(seed, "edges").permutation(len(names))
+    return {f"edge{n}": [names[i] for i in order[n::num_edges]] for n in range(num_edges)}

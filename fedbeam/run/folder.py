@@ -1,0 +1,155 @@
+"""The run folder: who may write to it, and what it holds."""
+
+import fcntl
+import itertools
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedbeam.errors import InputError
+from fedbeam.files import replacing, write_whole
+from fedbeam.ndarrays import Array
+from fedbeam.settings.base import flag
+from fedbeam.settings.commands import RunSettings
+from fedbeam.settings.config import dump_settings, load_settings
+
+logger = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=RunSettings)
+Summary = dict[str, Any]
+
+_NOT_STORED = {"out", "resume"}
+# Where and how patiently a run is served. Nothing else may change when it resumes.
+_FREE_ON_RESUME = _NOT_STORED | {
+    *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
+    *("quorum", "min_deadline_s", "patience_s"),
+}
+# The processes of a launcher that was killed need a moment to let go.
+_LOCK_WAIT_S = 2.0
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """`lock` is a descriptor; the folder is in use while any process keeps it open."""
+
+    path: Path
+    lock: int
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def bundle(self) -> Path:
+        return self.path / "model.bundle"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.onnx"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "rounds.jsonl"
+
+    def write_settings(self, settings: RunSettings, only_given: bool = False) -> None:
+        keys = settings.model_fields_set if only_given else set(type(settings).model_fields)
+        write_whole(self.path / "run.toml", dump_settings(settings, keys - _NOT_STORED).encode())
+
+    def write_arrays(self, arrays: Mapping[str, Array]) -> None:
+        for stem, array in arrays.items():
+            with replacing(self.path / f"{stem}.npy") as file:
+                np.save(file, array)
+
+    def write_summary(self, summary: Summary) -> None:
+        text = json.dumps(summary, indent=2, allow_nan=False) + "\n"
+        write_whole(self.path / "summary.json", text.encode())
+
+    def finished_summary(self) -> Summary | None:
+        """Return the summary, which is written last of all, if the run is over."""
+        with suppress(FileNotFoundError, ValueError):
+            summary: Summary = json.loads((self.path / "summary.json").read_bytes())
+            logger.info("The run in %s is already finished.", self.path)
+            return summary
+        return None
+
+
+def with_stored_settings(settings: S) -> S:
+    """With `resume`, return the folder's own settings, refusing any that would change its run."""
+    if not (settings.resume and settings.out and (settings.out / "run.toml").is_file()):
+        return settings
+    stored = load_settings(type(settings), settings.out / "run.toml", {})
+    for key, value in sorted(settings.given().items()):
+        was = getattr(stored, key)
+        is_same = was == (value.resolve() if isinstance(value, Path) else value)
+        if not is_same and key not in _FREE_ON_RESUME:
+            raise InputError(
+                f"The run in {settings.out} has {flag(key)} {was}, so it cannot resume with {value}."
+            )
+    return settings.with_defaults(stored.given())
+
+
+@contextmanager
+def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
+    """Lock a folder that is new, empty or, with `resume`, an earlier run's."""
+    path = settings.out or _fresh_path()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        folder = RunFolder(path, os.open(path, os.O_RDONLY))
+    except OSError as error:
+        raise InputError(f"{path} cannot be a run folder: {error.strerror}.") from None
+    try:
+        _lock(folder)
+        is_new = _check_is_ours(path, settings.resume)
+        if is_new:
+            folder.write_settings(settings, only_given=True)
+        try:
+            yield folder
+        except InputError:
+            if is_new and not folder.bundle.exists():  # Let the corrected command use the folder.
+                (path / "run.toml").unlink()
+            raise
+    finally:
+        os.close(folder.lock)
+
+
+def _lock(folder: RunFolder) -> None:
+    give_up_at = time.monotonic() + _LOCK_WAIT_S
+    while time.monotonic() < give_up_at:
+        with suppress(BlockingIOError):
+            return fcntl.flock(folder.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    raise InputError(f"{folder.path} is in use by a run that is still going.")
+
+
+def _check_is_ours(path: Path, resume: bool) -> bool:
+    """Return whether the folder holds no run yet."""
+    if (path / "run.toml").exists():
+        if not resume:
+            raise InputError(f"{path} already holds a run. Choose another --out, or add --resume.")
+        return False
+    if any(entry.suffix != ".partial" for entry in path.iterdir()):
+        raise InputError(f"{path} is not empty. Choose another --out.")
+    if resume:
+        logger.info("%s holds no run yet; starting one.", path)
+    return True
+
+
+def _fresh_path() -> Path:
+    stem = time.strftime("%Y%m%d-%H%M%S")
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (path := Path("runs", stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)
+            break
+    return path

@@ -1,0 +1,94 @@
+"""Runs a federation as processes on loopback. It starts the services and never imports them."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from fedbeam.errors import FedbeamError
+from fedbeam.run.child import Children, Event
+from fedbeam.run.federation import Federation
+from fedbeam.run.folder import RunFolder, Summary
+from fedbeam.run.root import OnRound
+from fedbeam.settings.commands import TrainSettings
+
+logger = logging.getLogger(__name__)
+
+_ROOT = "the server"
+
+
+def launch(
+    settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
+) -> Summary:
+    with Children() as children:
+        optimizers = {
+            server: f"the optimizer of {server}" for server in _tuning(settings, federation)
+        }
+        # All start at once, and load their code while the first ones bind their ports.
+        children.spawn(_ROOT, "bs_server", keep_fds=[folder.lock])
+        for module, names in (
+            ("edge_optimizer", optimizers.values()),
+            ("bs_server", federation.edges),
+            ("ue_agent", federation.ues),
+        ):
+            for name in names:
+                children.spawn(name, module)
+        endpoints = _start(children, {name: {} for name in optimizers.values()})
+
+        def server_arguments(name: str, **changes: Any) -> dict[str, Any]:
+            optimizer = endpoints[optimizers[name]] if name in optimizers else settings.optimizer
+            own = TrainSettings.of(settings, **changes)
+            return {"settings": own, "optimizer": optimizer, "validation": federation.validation}
+
+        root = server_arguments(_ROOT) | {"folder": folder, "data_sha256": federation.fingerprint()}
+        root_address = _start(children, {_ROOT: root})[_ROOT]
+        edges = {
+            name: server_arguments(name, metrics=None, ues=len(group))
+            | {"name": name, "parent": root_address}
+            for name, group in federation.edges.items()
+        }
+        edge_addresses = _start(children, edges)
+        servers = {
+            ue: edge_addresses[edge] for edge, group in federation.edges.items() for ue in group
+        }
+        for name, rows in federation.ues.items():
+            children.instruct(name, name=name, rows=rows, server=servers.get(name, root_address))
+        return _follow(children, settings.rounds, on_round)
+
+
+def _tuning(settings: TrainSettings, federation: Federation) -> Collection[str]:
+    """Return the servers that need an optimizer started for them."""
+    if settings.optimizer or not settings.active_tuner:
+        return ()
+    return federation.edges if settings.tune_mode == "local" else (_ROOT,)
+
+
+def _start(children: Children, arguments: dict[str, dict[str, Any]]) -> dict[str, str]:
+    """Instruct some services, and return where each one listens."""
+    for name, own in arguments.items():
+        children.instruct(name, **own)
+    addresses: dict[str, str] = {}
+    while len(addresses) < len(arguments):
+        event = children.next_event()
+        if event.kind != "listening":
+            raise _error(event)
+        addresses[event.child] = event.value
+    return addresses
+
+
+def _follow(children: Children, num_rounds: int, on_round: OnRound) -> Summary:
+    """Once training is under way, only the root's death ends it."""
+    is_under_way = False
+    while (event := children.next_event()).child != _ROOT or event.kind != "done":
+        if event.kind == "round":
+            is_under_way = True
+            on_round(event.value, num_rounds)
+        elif event.kind != "done" and (event.child == _ROOT or not is_under_way):
+            raise _error(event)
+        elif event.kind == "lost":
+            logger.warning("%s", event.value)
+    summary: Summary = event.value
+    return summary
+
+
+def _error(event: Event) -> Exception:
+    return event.value if event.kind != "done" else FedbeamError(f"{event.child} was stopped.")

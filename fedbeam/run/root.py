@@ -1,0 +1,139 @@
+"""A whole run at the root server, from the first hello to the exported model."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.dataset import DataShape
+from fedbeam.errors import InputError
+from fedbeam.files import write_whole
+from fedbeam.learning.cohort import Counts, census
+from fedbeam.learning.engine import History, Progress, first_knobs, run_rounds
+from fedbeam.learning.tier import Tier
+from fedbeam.learning.work import Scores
+from fedbeam.run import checkpoints
+from fedbeam.run.bundles import obtain_bundle
+from fedbeam.run.checkpoints import Checkpoint
+from fedbeam.run.folder import RunFolder, Summary
+from fedbeam.run.journal import Journal
+from fedbeam.run.station import Station
+from fedbeam.settings.commands import RunSettings
+from fedbeam.settings.recipes import RECIPES
+from fedbeam.tasks.choose import choose_model, task_defaults
+from fedbeam.tasks.tally import MODEL
+from fedbeam.tuning.knobs import RoundReport
+
+logger = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=RunSettings)
+OnRound = Callable[[dict[str, Any], int], None]
+"""Is given each round's line of `rounds.jsonl`, and the number of rounds at most."""
+SUMMARY_VERSION = 1
+
+
+def resolve(settings: S, shape: DataShape) -> S:
+    """Fill in the defaults that depend on the data, on the model and on each other."""
+    settings = settings.with_defaults(task_defaults(settings, shape))
+    is_watched = settings.target or settings.active_tuner or settings.optimizer
+    defaults = RECIPES[settings.model].defaults(settings) | (
+        {"eval_every": 1} if is_watched else {}
+    )
+    if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:
+        raise InputError("Images have no gain: give a --target such as top1=0.8.")
+    return settings.with_defaults(defaults)
+
+
+def prepare_bundle(settings: RunSettings, shape: DataShape) -> Bundle:
+    spec, arrays = choose_model(settings, shape)
+    return obtain_bundle(spec).with_arrays(**arrays)
+
+
+def conduct(station: Station, folder: RunFolder, data_sha256: str, on_round: OnRound) -> Summary:
+    """Train, test and export. The caller writes the summary, which marks the run as finished."""
+    settings, bundle, start = _begin(station, folder, data_sha256)
+    earlier = start.progress.history
+    tier = station.open_tier(bundle, settings, is_edge=False)
+    _await_start(station, settings, earlier)
+    with Journal(folder, start) as journal:
+        for finished in run_rounds(tier, settings, start.progress):
+            on_round(journal.add(finished), settings.rounds)
+    progress = journal.progress
+    test = tier.rounds.test(progress.parameters)
+    write_whole(folder.model, tier.model.export(progress.parameters))
+    folder.write_arrays(tier.model.task.artifacts(bundle.layers(progress.parameters)))
+    present = census(tier.cohort)
+    tier.rounds.finish(progress.parameters)
+    tier.report(None)
+    summary = _summary(settings, tier, progress, test, earlier.counts + tier.cohort.counts)
+    return summary | {
+        "ues": present.num_ues,
+        "data_bytes": present.data_bytes,
+        "out": str(folder.path),
+    }
+
+
+def _begin(
+    station: Station, folder: RunFolder, data_sha256: str
+) -> tuple[RunSettings, Bundle, Checkpoint]:
+    if start := checkpoints.load_latest(folder.checkpoints):
+        if start.data_sha256 != data_sha256:
+            raise InputError(f"The data has changed since the run in {folder.path} began.")
+        logger.info("Resuming after round %d.", start.progress.history.num_rounds)
+        return station.settings, Bundle.from_bytes(folder.bundle.read_bytes()), start
+    shape = station.await_hellos(1)
+    settings = resolve(station.settings, shape)
+    bundle = prepare_bundle(settings, shape)
+    folder.write_settings(settings)
+    write_whole(folder.bundle, bundle.to_bytes())
+    progress = Progress(bundle.first_parameters(settings.seed), {}, History())
+    return settings, bundle, Checkpoint(progress, 0, data_sha256)
+
+
+def _await_start(station: Station, settings: RunSettings, earlier: History) -> None:
+    """A run starts with every UE. It resumes with a quorum if the rest do not come back soon."""
+    if earlier.num_rounds == 0:
+        station.await_members(settings.ues, settings.edges)
+        return
+    station.await_members(settings.ues, settings.edges, math.ceil(settings.quorum * settings.ues))
+    counts = earlier.counts
+    station.record(
+        RoundReport(
+            accuracy=None,
+            costs=earlier.costs,
+            knobs=first_knobs(settings),
+            round_s=earlier.train_seconds,
+            num_rounds=earlier.num_rounds,
+            uplink_bytes=counts.uplink_bytes,
+            downlink_bytes=counts.downlink_bytes,
+            num_late=counts.num_late,
+            num_rejected=counts.num_rejected,
+        )
+    )
+
+
+def _summary(
+    settings: RunSettings, tier: Tier, progress: Progress, test: Scores, counts: Counts
+) -> Summary:
+    history = progress.history
+    return {
+        "format_version": SUMMARY_VERSION,
+        "model": settings.model,
+        "rounds": history.num_rounds,
+        "parameters": len(progress.parameters),
+        "parameters_sha256": hashlib.sha256(progress.parameters.tobytes()).hexdigest(),
+        **{name.removeprefix("num_"): count for name, count in asdict(counts).items()},
+        "train_seconds": history.train_seconds,
+        "costs": asdict(history.costs),
+        "costs_are": settings.costs,
+        "target": settings.target,
+        "reached_target": history.reached_target if settings.target else None,
+        "snr_db": settings.snr_db if tier.model.bundle.manifest.spec.kind == "channel" else None,
+        "untrained": history.untrained and history.untrained.means(),
+        "validation": history.validation and history.validation.means(),
+        "test": test.means(),
+        "baselines": {method: test.means(method) for method in test.tallies if method != MODEL},
+    }

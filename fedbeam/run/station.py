@@ -1,0 +1,159 @@
+"""What every server has, root or edge: a cohort, metrics and a way to take advice."""
+
+import logging
+import time
+from typing import TYPE_CHECKING, Self
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.prepare import read_part
+from fedbeam.data.split import Part
+from fedbeam.errors import DivergedError, InputError, require_extra
+from fedbeam.learning.cohort import census
+from fedbeam.learning.exchange import POLL_S
+from fedbeam.learning.model import Model
+from fedbeam.learning.tier import Tier
+from fedbeam.learning.waiting import Vigil
+from fedbeam.settings.address import Address
+from fedbeam.settings.commands import RunSettings, SharedSettings
+from fedbeam.settings.training import UeSettings
+from fedbeam.tasks.choose import data_for
+from fedbeam.tuning.advisor import Advisor, LocalAdvisor
+from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.knobs import RoundReport
+from fedbeam.wire.cohort import WireCohort
+from fedbeam.wire.responder import StoppedError
+from fedbeam.wire.roster import Offer
+from fedbeam.wire.transport import Transport
+
+if TYPE_CHECKING:
+    from fedbeam.metrics.runs import RunMetrics
+
+logger = logging.getLogger(__name__)
+
+# A little over the scrape interval of Prometheus' sample configuration.
+_LAST_SCRAPE_S = 20.0
+# Three times an agent's longest back-off.
+_REJOIN_S = 15.0
+
+
+class Station:
+    """`name` labels its metrics. `validation`, if given, stands for `settings.validation`."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: RunSettings,
+        transport: Transport,
+        validation: Dataset | None = None,
+    ) -> None:
+        self.name, self.settings, self.validation = name, settings, validation
+        self.cohort = WireCohort(transport, settings, self._note_connected)
+        self.optimizer = settings.optimizer
+        """A launcher points this at the optimizer that it has started, which is no setting."""
+        self._tier: Tier | None = None
+        self._metrics: RunMetrics | None = None
+
+    def __enter__(self) -> Self:
+        if self.settings.optimizer:
+            require_extra("service", "--optimizer")
+            from fedbeam.wire.optimizer_link import check_dialling
+
+            check_dialling(self.settings.optimizer, None)
+        if self.settings.metrics:
+            require_extra("service", "--metrics")
+            from fedbeam.metrics.exporter import Exporter
+
+            self._exporter = Exporter()
+            self._metrics = self._exporter.add_run(self.name, self.settings.costs == "measured")
+            bound = self._exporter.serve(Address.parse(self.settings.metrics))
+            logger.info("Metrics are at http://%s/metrics", bound)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        # After any other failure the run can resume, so its members should keep dialling.
+        if isinstance(error, DivergedError | InputError | StoppedError):
+            self.cohort.stop_all(str(error))
+        if self._tier:
+            self._tier.close()
+        if self._metrics:
+            if error is None:
+                self._exporter.await_scrape(_LAST_SCRAPE_S)
+            self._exporter.close()
+
+    def await_hellos(self, count: int) -> DataShape:
+        """Wait until so many have said hello, and return what their data is like."""
+        roster = self.cohort.roster
+        vigil = Vigil(self.settings.patience_s, lambda: f"UEs: {len(roster.by_name)} have joined")
+        self.cohort.poll(0)
+        while roster.shape is None or len(roster.by_name) < count:
+            vigil.keep()
+            self.cohort.poll(POLL_S)
+        return roster.shape
+
+    def await_members(self, num_ues: int, num_edges: int, or_at_least: int | None = None) -> None:
+        """Wait until so many UEs, here or at edges, have loaded the bundle.
+
+        With `or_at_least`, that many will do once the others have had time to dial again.
+        """
+        cohort, settle_at = self.cohort, time.monotonic() + _REJOIN_S
+
+        def is_enough() -> bool:
+            present, edges = census(cohort).num_ues, sum(m.is_edge for m in cohort.members())
+            may_settle = or_at_least is not None and present >= or_at_least
+            return (present >= num_ues and edges >= num_edges) or (
+                may_settle and time.monotonic() > settle_at
+            )
+
+        vigil = Vigil(
+            self.settings.patience_s,
+            lambda: f"UEs: {census(cohort).num_ues} of {num_ues} are ready",
+        )
+        cohort.poll(0)
+        while not is_enough():
+            vigil.keep()
+            cohort.poll(POLL_S)
+
+    def open_tier(self, bundle: Bundle, shared: SharedSettings, is_edge: bool) -> Tier:
+        """Offer the model to all members, present and to come."""
+        ue_settings, shape = UeSettings.of(shared), data_for(bundle.manifest.spec, shared.label)
+        if self.validation is None and self.settings.validation:
+            self.validation = read_part(
+                self.settings.validation, self.settings, shape, Part.VALIDATION
+            )
+        if self._tier:
+            self._tier.close()
+        self._tier = Tier(
+            self.cohort,
+            Model(bundle, ue_settings),
+            shared,
+            self.settings,
+            is_edge=is_edge,
+            validation=self.validation,
+            open_advisor=self._open_advisor,
+            on_report=self.record,
+        )
+        if self._metrics:
+            self._metrics.measured_costs = shared.costs == "measured"
+        local_only = {"optimizer", "optimizer_timeout_s"}
+        for_edges = SharedSettings.of(shared).model_dump_json(exclude=local_only)
+        offer = Offer(bundle.for_agents().to_bytes(), ue_settings.model_dump_json(), for_edges)
+        self.cohort.roster.offer(offer, shape)
+        return self._tier
+
+    def record(self, report: RoundReport) -> None:
+        if self._metrics:
+            self._metrics.record(report)
+
+    def _note_connected(self) -> None:
+        if self._metrics:
+            self._metrics.set_connected(census(self.cohort).num_ues)
+
+    def _open_advisor(self, config: TunerConfig, state: bytes | None) -> Advisor:
+        if self.optimizer is None:
+            return LocalAdvisor(config, state)
+        from fedbeam.wire.optimizer_client import RemoteAdvisor
+
+        return RemoteAdvisor(
+            self.optimizer, self.name, config, state, timeout_s=self.settings.optimizer_timeout_s
+        )

@@ -1,0 +1,81 @@
+"""The settings of a run, and of the commands that take part in one."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fedbeam.settings.address import HostPort
+from fedbeam.settings.base import Settings
+from fedbeam.settings.costs import CostSettings
+from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.rounds import RoundSettings
+from fedbeam.settings.splitting import SplitSettings
+from fedbeam.settings.synthetic import SyntheticSettings
+from fedbeam.settings.task import TaskSettings
+from fedbeam.settings.training import FederationSettings, StepSettings, UeSettings
+from fedbeam.settings.tuning import TuningSettings
+
+NAME_PATTERN = r"^[\w][\w .@+-]{0,63}$"
+
+
+class SharedSettings(TuningSettings, CostSettings, UeSettings, FederationSettings):
+    """What the root decides for every tier, and sends to its edges."""
+
+
+class RunSettings(SharedSettings, RoundSettings, StepSettings, TaskSettings, ReadSettings):
+    """The run"""
+
+    out: Path | None = Field(None, description="The run folder. Default: a new one under runs/.")
+    resume: bool = Field(False, description="Go on from the last checkpoint in --out, if any.")
+    validation: Path | None = Field(
+        None, description="Validate on this file, held by the server, and not on the UEs' rows."
+    )
+    metrics: HostPort | None = Field(None, description="Serve /metrics at HOST:PORT.")
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.resume and self.out is None:
+            raise ValueError("--resume needs --out, the folder of the run.")
+        if self.edges_run_to_target and not self.target:
+            raise ValueError(f"--tune-mode {self.tune_mode} needs a --target for the edges.")
+        return self
+
+
+class TrainSettings(RunSettings, SyntheticSettings, SplitSettings):
+    """The job"""
+
+    data: Path | None = Field(
+        None, description="Channels or beam powers. Default: the paper's synthetic setting."
+    )
+    in_process: bool = Field(False, description="Simulate all UEs here, with no sockets.")
+    link_snr_db: float = Field(
+        10.0, ge=-100, le=200, description="The link SNR at which sum rates are reported."
+    )
+
+
+class LinkSettings(Settings):
+    """Identity"""
+
+    name: str | None = Field(
+        None,
+        pattern=NAME_PATTERN,
+        description="This device's name. Default: an agent's data file, an edge's address.",
+    )
+
+
+class ServerSettings(RunSettings, LinkSettings):
+    """The server"""
+
+    listen: HostPort = Field("127.0.0.1:50051", description="Serve agents at HOST:PORT.")
+    parent: HostPort | None = Field(
+        None, description="Be an edge of the server at HOST:PORT, which decides what is trained."
+    )
+
+
+class AgentSettings(LinkSettings, SplitSettings):
+    """The agent"""
+
+    server: HostPort = Field(description="The server's HOST:PORT.")
+    data: Path = Field(description="This UE's channels or beam powers.")
+    out: Path | None = Field(None, description="Keep the trained model.onnx in this folder.")

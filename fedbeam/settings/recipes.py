@@ -1,0 +1,52 @@
+"""The defaults with which each model learns well."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedbeam.settings.training import OptimizerName, StepSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """`rates` has one for each server optimizer; that of SGD also serves local steps under Adam."""
+
+    rounds: int
+    batch_size: int
+    optimizer: OptimizerName
+    rates: Mapping[OptimizerName, float]
+
+    def defaults(self, settings: StepSettings) -> dict[str, object]:
+        given = settings.given()
+        optimizer = given.get("server_optimizer", self.optimizer)
+        rate = given.get("rate", self.rates[optimizer])
+        return {
+            "rounds": self.rounds,
+            "batch_size": self.batch_size,
+            "server_optimizer": optimizer,
+            "rate": rate,
+            # With equal rates, SGD at the server is exactly federated averaging.
+            "local_rate": self.rates["sgd"] if optimizer == "adam" else rate,
+            "rate_decay": "cosine" if optimizer == "adam" else "none",
+        }
+
+
+RECIPES = {
+    "beamspace": Recipe(
+        rounds=100,
+        batch_size=16,
+        optimizer="momentum",
+        rates={"momentum": 0.001, "sgd": 0.005, "adam": 0.02},
+    ),
+    "mlp": Recipe(
+        rounds=300,
+        batch_size=32,
+        optimizer="adam",
+        rates={"momentum": 0.05, "sgd": 0.2, "adam": 0.003},
+    ),
+    "flhb": Recipe(
+        rounds=150,
+        batch_size=16,
+        optimizer="adam",
+        rates={"momentum": 0.001, "sgd": 0.02, "adam": 0.001},
+    ),
+}

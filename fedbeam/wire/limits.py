@@ -1,0 +1,33 @@
+"""Limits and timers of the gRPC links."""
+
+MAX_MESSAGE_BYTES = 256 << 20
+"""One model as float32, so 67 million parameters."""
+MAX_STREAMS = 20_000
+MAX_UNREAD_MESSAGES = 64
+"""A member answers orders one by one, so more than this waiting from one link is a flood."""
+HELLO_TIMEOUT_S = 30.0
+
+_KEEPALIVE_MS = 10_000
+_PING_TIMEOUT_MS = 20_000
+
+_BOTH_ENDS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    # Without the second, a frozen peer is never noticed.
+    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Payloads are packed already, and what is never unpacked cannot be a bomb.
+    ("grpc.compression_enabled_algorithms_bitset", 1),
+]
+SERVER_OPTIONS = [
+    *_BOTH_ENDS,
+    ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
+    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+]
+CLIENT_OPTIONS = [
+    *_BOTH_ENDS,
+    ("grpc.enable_http_proxy", 0),  # `http_proxy` would be obeyed even for loopback.
+    ("grpc.use_local_subchannel_pool", 1),  # Each attempt dials afresh, on our own back-off.
+    ("grpc.enable_retries", 0),
+]

@@ -1,0 +1,170 @@
+"""Orders and answers as protobuf messages, and back."""
+
+from dataclasses import asdict, dataclass
+from typing import cast, get_args
+
+import numpy as np
+
+from fedbeam.data.dataset import DataShape, Kind
+from fedbeam.data.split import Part
+from fedbeam.errors import InputError
+from fedbeam.learning.cohort import Census, Counts
+from fedbeam.learning.work import (
+    Answer,
+    EdgeEpoch,
+    Finished,
+    FinishOrder,
+    Order,
+    ScoreOrder,
+    Scores,
+    TrainOrder,
+    Update,
+)
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.antennas import ArraySettings
+from fedbeam.tasks.tally import Tally
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.knobs import Knobs
+from fedbeam.wire.v1 import federation_pb2 as pb
+
+PROTOCOL_VERSION = 1
+METHOD = "/fedbeam.wire.v1.FederationService/Join"
+_RELAYED_COUNTS = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_bounded")
+
+
+@dataclass(frozen=True)
+class Received:
+    """A server's message, decoded once so that simulated UEs can share it."""
+
+    message: pb.JoinResponse
+    order: Order | None
+    parameters: FloatArray | None
+
+
+def encode_order(order_id: int, order: Order, parameters: FloatArray | None) -> bytes:
+    message = pb.JoinResponse(order_id=order_id)
+    if parameters is not None:
+        message.parameters = parameters.astype("<f4", copy=False).tobytes()
+    if isinstance(order, TrainOrder):
+        message.train.round_key.extend(order.round_key)
+        message.train.schedule.CopyFrom(pb.Schedule(**vars(order.knobs)))
+        message.train.tuner_state = order.tuner_state
+    elif isinstance(order, ScoreOrder):
+        message.score.is_test = order.part == Part.TEST
+    else:
+        message.finish.SetInParent()
+    return message.SerializeToString()
+
+
+def decode_order(encoded: bytes) -> Received:
+    message = pb.JoinResponse.FromString(encoded)
+    order: Order | None = None
+    match message.WhichOneof("body"):
+        case "train":
+            train = message.train
+            order = TrainOrder(tuple(train.round_key), _knobs(train.schedule), train.tuner_state)
+        case "score":
+            order = ScoreOrder(Part.TEST if message.score.is_test else Part.VALIDATION)
+        case "finish":
+            order = FinishOrder()
+    packed = message.parameters
+    return Received(message, order, np.frombuffer(packed, dtype="<f4") if packed else None)
+
+
+def answer_message(order_id: int, answer: Answer) -> pb.JoinRequest:
+    message = pb.JoinRequest(order_id=order_id)
+    if isinstance(answer, Update):
+        for name, value in vars(answer).items():
+            if name != "edge":
+                setattr(message.update, name, value)
+        if epoch := answer.edge:
+            message.update.edge_epoch.costs.extend(epoch.costs.as_tuple())
+            message.update.edge_epoch.schedule.CopyFrom(pb.Schedule(**vars(epoch.knobs)))
+            message.update.edge_epoch.tuner_state = epoch.tuner_state
+    elif isinstance(answer, Scores):
+        message.scores.num_ues = answer.num_ues
+        for method, tally in answer.tallies.items():
+            message.scores.tallies[method].num_rows, *sums = vars(tally).values()
+            message.scores.tallies[method].sums.extend(sums)
+    else:
+        message.finished.SetInParent()
+    return message
+
+
+def read_answer(message: pb.JoinRequest) -> Answer:
+    """Raises TypeError or ValueError for a message that is no answer, or a malformed one."""
+    match message.WhichOneof("body"):
+        case "update":
+            return _update(message.update)
+        case "scores":
+            tallies = sorted(message.scores.tallies.items())
+            return Scores(
+                {m: Tally(t.num_rows, *t.sums) for m, t in tallies}, message.scores.num_ues
+            )
+        case "finished":
+            return Finished()
+        case other:
+            raise ValueError(f"{other} is no answer")
+
+
+def hello_message(
+    name: str, shape: DataShape, is_edge: bool, bundle_sha256: bytes
+) -> pb.JoinRequest:
+    hello = pb.Hello(
+        protocol_version=PROTOCOL_VERSION,
+        name=name,
+        is_edge=is_edge,
+        kind=shape.kind,
+        row_shape=shape.row_shape,
+        conventions=shape.conventions.stated(),
+        has_direction=shape.has_direction,
+        bundle_sha256=bundle_sha256,
+    )
+    return pb.JoinRequest(hello=hello)
+
+
+def read_shape(hello: pb.Hello) -> DataShape:
+    if (
+        hello.kind not in get_args(Kind)
+        or not 1 <= len(hello.row_shape) <= 3
+        or 0 in hello.row_shape
+    ):
+        raise InputError(f"{hello.name} announces data of an unknown kind or shape.")
+    return DataShape(
+        kind=cast(Kind, hello.kind),
+        row_shape=tuple(hello.row_shape),
+        conventions=ArraySettings.parse(dict(hello.conventions)),
+        has_direction=hello.has_direction,
+    )
+
+
+def status_message(census: Census, counts: Counts) -> pb.EdgeStatus:
+    relayed = {name: getattr(counts, name) for name in _RELAYED_COUNTS}
+    return pb.EdgeStatus(census=pb.Census(**asdict(census)), **relayed)
+
+
+def read_counts(status: pb.EdgeStatus) -> Counts:
+    return Counts(**{name: getattr(status, name) for name in _RELAYED_COUNTS})
+
+
+def read_census(census: pb.Census) -> Census:
+    return Census(census.num_ues, census.num_rows, census.data_bytes)
+
+
+def _knobs(schedule: pb.Schedule) -> Knobs:
+    return Knobs(schedule.participants, schedule.local_steps, schedule.edge_rounds)
+
+
+def _update(update: pb.Update) -> Update:
+    epoch, edge = update.edge_epoch, None
+    if update.HasField("edge_epoch"):
+        edge = EdgeEpoch(Costs(*epoch.costs), _knobs(epoch.schedule), epoch.tuner_state)
+    return Update(
+        payload=update.payload,
+        step_length=update.step_length,
+        num_rows=update.num_rows,
+        num_samples=update.num_samples,
+        loss=update.loss,
+        compute_s=update.compute_s,
+        edge=edge,
+    )

@@ -1,0 +1,102 @@
+"""A member's side of the protocol, with no socket: messages in, answers out."""
+
+import hashlib
+from dataclasses import asdict
+from typing import Protocol
+
+from fedbeam.data.dataset import DataShape
+from fedbeam.errors import FedbeamError, InputError
+from fedbeam.learning.cohort import Census, Counts
+from fedbeam.learning.work import Answer, FinishOrder, Order
+from fedbeam.ndarrays import FloatArray
+from fedbeam.wire.messages import Received, answer_message, hello_message, status_message
+from fedbeam.wire.v1 import federation_pb2 as pb
+
+
+class StoppedError(FedbeamError):
+    """The server's run has failed."""
+
+
+class Host(Protocol):
+    """What stands behind a link: one UE, or an edge with its UEs."""
+
+    name: str
+    is_edge: bool
+
+    @property
+    def shape(self) -> DataShape: ...
+
+    def set_up(self, bundle: bytes, settings_json: str) -> None: ...
+
+    def work(self, parameters: FloatArray, order: Order) -> Answer: ...
+
+    def census(self) -> Census: ...
+
+    def counts(self) -> Counts:
+        """Return what has been counted below this host, in all."""
+
+    def tend(self) -> None:
+        """Do what needs doing while no order is open."""
+
+
+class Responder:
+    """It outlives streams, so a member that reconnects keeps its bundle."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.is_finished = False
+        self._setup = pb.Setup()
+        self._is_ready = False
+        self._parameters: FloatArray | None = None
+        self._told = Census(), Counts()
+
+    def hello(self) -> bytes:
+        """Return the first message of a new stream."""
+        self._is_ready, host = False, self.host
+        hello = hello_message(host.name, host.shape, host.is_edge, self._setup.bundle_sha256)
+        return hello.SerializeToString(deterministic=True)
+
+    def respond(self, received: Received) -> bytes:
+        message, order = received.message, received.order
+        if message.HasField("stop"):
+            if message.stop.is_refusal:
+                raise InputError(f"The server refused {self.host.name}. {message.stop.reason}")
+            raise StoppedError(f"The server ended the run. {message.stop.reason}")
+        if message.HasField("setup"):
+            return self._set_up(message.setup)
+        if received.parameters is not None:
+            self._parameters = received.parameters
+        if order is None or self._parameters is None or not self._is_ready:
+            raise FedbeamError("The server sent an order that this release cannot follow.")
+        answer = self.host.work(self._parameters, order)
+        self.is_finished = isinstance(order, FinishOrder)
+        return self._encode(answer_message(message.order_id, answer))
+
+    def tend(self) -> bytes | None:
+        """Let the host work between orders. Return a message if its UEs have come or gone."""
+        self.host.tend()
+        has_news = self._is_ready and self.host.census() != self._told[0]
+        return self._encode(pb.JoinRequest()) if has_news else None
+
+    def _set_up(self, setup: pb.Setup) -> bytes:
+        held = self._setup
+        if (setup.bundle_sha256, setup.settings_json) != (held.bundle_sha256, held.settings_json):
+            bundle = setup.bundle or held.bundle
+            if hashlib.sha256(bundle).digest() != setup.bundle_sha256:
+                raise FedbeamError("The model bundle does not match its hash.")
+            self.host.set_up(bundle, setup.settings_json)
+            self._setup = pb.Setup(
+                bundle=bundle, bundle_sha256=setup.bundle_sha256, settings_json=setup.settings_json
+            )
+        self._is_ready, self._parameters = True, None
+        self._told = self.host.census(), self._told[1]
+        return self._encode(
+            pb.JoinRequest(ready=pb.Ready(census=pb.Census(**asdict(self._told[0]))))
+        )
+
+    def _encode(self, message: pb.JoinRequest) -> bytes:
+        if self.host.is_edge:
+            census, counts = self.host.census(), self.host.counts()
+            message.edge_status.CopyFrom(status_message(census, counts - self._told[1]))
+            self._told = census, counts
+        return message.SerializeToString()

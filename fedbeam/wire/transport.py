@@ -1,0 +1,35 @@
+"""What a server needs of a way to reach its members: numbered links that carry bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who a certificate says is at the other end."""
+
+    name: str
+    role: str
+
+
+@dataclass(frozen=True)
+class Event:
+    """A whole message arrived on a link; or, with no `message`, the link has closed.
+
+    `took_s` is for simulations, where the wall clock would include every other member's work.
+    """
+
+    link: int
+    message: bytes | None
+    arrived_at: float
+    identity: Identity | None = None
+    took_s: float | None = None
+
+
+class Transport(Protocol):
+    def send(self, messages: Sequence[tuple[int, bytes | None]]) -> None:
+        """Queue messages by link. None closes the link after what is queued on it."""
+
+    def receive(self, timeout_s: float) -> list[Event]:
+        """Wait for an event, and return all that there are."""

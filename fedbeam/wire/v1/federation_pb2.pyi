@@ -1,0 +1,221 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class JoinRequest(_message.Message):
+    __slots__ = ("order_id", "hello", "ready", "update", "scores", "finished", "pong", "failure", "divergence", "edge_status")
+    ORDER_ID_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    PONG_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
+    EDGE_STATUS_FIELD_NUMBER: _ClassVar[int]
+    order_id: int
+    hello: Hello
+    ready: Ready
+    update: Update
+    scores: Scores
+    finished: Finished
+    pong: Pong
+    failure: str
+    divergence: str
+    edge_status: EdgeStatus
+    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
+
+class JoinResponse(_message.Message):
+    __slots__ = ("order_id", "parameters", "setup", "train", "score", "finish", "ping", "stop")
+    ORDER_ID_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    SETUP_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    PING_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    order_id: int
+    parameters: bytes
+    setup: Setup
+    train: Train
+    score: Score
+    finish: Finish
+    ping: Ping
+    stop: Stop
+    def __init__(self, order_id: _Optional[int] = ..., parameters: _Optional[bytes] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol_version", "name", "is_edge", "kind", "row_shape", "conventions", "has_direction", "bundle_sha256")
+    class ConventionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IS_EDGE_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    CONVENTIONS_FIELD_NUMBER: _ClassVar[int]
+    HAS_DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    name: str
+    is_edge: bool
+    kind: str
+    row_shape: _containers.RepeatedScalarFieldContainer[int]
+    conventions: _containers.ScalarMap[str, str]
+    has_direction: bool
+    bundle_sha256: bytes
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ..., bundle_sha256: _Optional[bytes] = ...) -> None: ...
+
+class Setup(_message.Message):
+    __slots__ = ("bundle", "bundle_sha256", "settings_json")
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    bundle: bytes
+    bundle_sha256: bytes
+    settings_json: str
+    def __init__(self, bundle: _Optional[bytes] = ..., bundle_sha256: _Optional[bytes] = ..., settings_json: _Optional[str] = ...) -> None: ...
+
+class Census(_message.Message):
+    __slots__ = ("num_ues", "num_rows", "data_bytes")
+    NUM_UES_FIELD_NUMBER: _ClassVar[int]
+    NUM_ROWS_FIELD_NUMBER: _ClassVar[int]
+    DATA_BYTES_FIELD_NUMBER: _ClassVar[int]
+    num_ues: int
+    num_rows: int
+    data_bytes: int
+    def __init__(self, num_ues: _Optional[int] = ..., num_rows: _Optional[int] = ..., data_bytes: _Optional[int] = ...) -> None: ...
+
+class Ready(_message.Message):
+    __slots__ = ("census",)
+    CENSUS_FIELD_NUMBER: _ClassVar[int]
+    census: Census
+    def __init__(self, census: _Optional[_Union[Census, _Mapping]] = ...) -> None: ...
+
+class Schedule(_message.Message):
+    __slots__ = ("participants", "local_steps", "edge_rounds")
+    PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    EDGE_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    participants: int
+    local_steps: int
+    edge_rounds: int
+    def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
+
+class Train(_message.Message):
+    __slots__ = ("round_key", "schedule", "tuner_state")
+    ROUND_KEY_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    TUNER_STATE_FIELD_NUMBER: _ClassVar[int]
+    round_key: _containers.RepeatedScalarFieldContainer[int]
+    schedule: Schedule
+    tuner_state: bytes
+    def __init__(self, round_key: _Optional[_Iterable[int]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ...) -> None: ...
+
+class Update(_message.Message):
+    __slots__ = ("payload", "step_length", "num_rows", "num_samples", "loss", "compute_s", "edge_epoch")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    STEP_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    NUM_ROWS_FIELD_NUMBER: _ClassVar[int]
+    NUM_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_S_FIELD_NUMBER: _ClassVar[int]
+    EDGE_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    step_length: float
+    num_rows: int
+    num_samples: int
+    loss: float
+    compute_s: float
+    edge_epoch: EdgeEpoch
+    def __init__(self, payload: _Optional[bytes] = ..., step_length: _Optional[float] = ..., num_rows: _Optional[int] = ..., num_samples: _Optional[int] = ..., loss: _Optional[float] = ..., compute_s: _Optional[float] = ..., edge_epoch: _Optional[_Union[EdgeEpoch, _Mapping]] = ...) -> None: ...
+
+class EdgeEpoch(_message.Message):
+    __slots__ = ("costs", "schedule", "tuner_state")
+    COSTS_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    TUNER_STATE_FIELD_NUMBER: _ClassVar[int]
+    costs: _containers.RepeatedScalarFieldContainer[float]
+    schedule: Schedule
+    tuner_state: bytes
+    def __init__(self, costs: _Optional[_Iterable[float]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ...) -> None: ...
+
+class Score(_message.Message):
+    __slots__ = ("is_test",)
+    IS_TEST_FIELD_NUMBER: _ClassVar[int]
+    is_test: bool
+    def __init__(self, is_test: bool = ...) -> None: ...
+
+class Scores(_message.Message):
+    __slots__ = ("tallies", "num_ues")
+    class TalliesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tally
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tally, _Mapping]] = ...) -> None: ...
+    TALLIES_FIELD_NUMBER: _ClassVar[int]
+    NUM_UES_FIELD_NUMBER: _ClassVar[int]
+    tallies: _containers.MessageMap[str, Tally]
+    num_ues: int
+    def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ..., num_ues: _Optional[int] = ...) -> None: ...
+
+class Tally(_message.Message):
+    __slots__ = ("num_rows", "sums")
+    NUM_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SUMS_FIELD_NUMBER: _ClassVar[int]
+    num_rows: int
+    sums: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, num_rows: _Optional[int] = ..., sums: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class EdgeStatus(_message.Message):
+    __slots__ = ("census", "uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_bounded")
+    CENSUS_FIELD_NUMBER: _ClassVar[int]
+    UPLINK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DOWNLINK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NUM_LATE_FIELD_NUMBER: _ClassVar[int]
+    NUM_REJECTED_FIELD_NUMBER: _ClassVar[int]
+    NUM_BOUNDED_FIELD_NUMBER: _ClassVar[int]
+    census: Census
+    uplink_bytes: int
+    downlink_bytes: int
+    num_late: int
+    num_rejected: int
+    num_bounded: int
+    def __init__(self, census: _Optional[_Union[Census, _Mapping]] = ..., uplink_bytes: _Optional[int] = ..., downlink_bytes: _Optional[int] = ..., num_late: _Optional[int] = ..., num_rejected: _Optional[int] = ..., num_bounded: _Optional[int] = ...) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Finished(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Ping(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Pong(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Stop(_message.Message):
+    __slots__ = ("reason", "is_refusal")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    IS_REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    is_refusal: bool
+    def __init__(self, reason: _Optional[str] = ..., is_refusal: bool = ...) -> None: ...

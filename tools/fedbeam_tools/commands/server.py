@@ -1,0 +1,27 @@
+"""`fedbeam server`."""
+
+import click
+
+from fedbeam.settings.address import Address
+from fedbeam.settings.commands import ServerSettings
+from fedbeam_tools.command import Result, command
+from fedbeam_tools.progress import round_progress
+from fedbeam_tools.tables import show_summary
+
+
+def _show(result: Result) -> None:
+    if "rounds" in result:
+        show_summary(result)
+    else:
+        click.echo(f"The parent's run is finished; {result['name']} has handed its UEs the model.")
+
+
+@command(ServerSettings, _show, is_service=True)
+def server(settings: ServerSettings) -> Result:
+    """Run a base station, an edge (--parent) or the cloud."""
+    from bs_server.serve import serve_edge, serve_root
+
+    if settings.parent:
+        return serve_edge(settings, Address.parse(settings.parent))
+    with round_progress() as on_round:
+        return serve_root(settings, on_round)

@@ -1,0 +1,18 @@
+"""An agent as the child of `fedbeam train`."""
+
+from contextlib import suppress
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.run.child import Tell, serve_parent
+from fedbeam.settings.address import Address
+from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.responder import StoppedError
+from ue_agent.agent import serve_rows
+
+
+def work(tell: Tell, name: str, rows: Dataset, server: str) -> None:
+    with suppress(StoppedError):  # The server tells the launcher why.
+        serve_rows(name, rows, Dialler(Address.parse(server)), out=None)
+
+
+serve_parent(work)

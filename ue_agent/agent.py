@@ -1,0 +1,61 @@
+"""One UE: it reads its rows, trains for a server, and ends holding the trained model."""
+
+import hashlib
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.prepare import split_rows
+from fedbeam.data.reading import read_dataset
+from fedbeam.data.split import parts_by_hash
+from fedbeam.errors import InputError
+from fedbeam.files import write_whole
+from fedbeam.learning.model import Model
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.address import Address
+from fedbeam.settings.commands import AgentSettings
+from fedbeam.wire.client import take_part
+from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.responder import Responder
+from fedbeam.wire.ue_host import UeHost
+
+logger = logging.getLogger(__name__)
+
+
+def run_agent(settings: AgentSettings) -> dict[str, Any]:
+    dialler = Dialler(Address.parse(settings.server))
+    dataset = read_dataset(settings.data, settings)
+    # The plain hash, with no search for a salt: a drive that two UEs share must get one part.
+    rows = split_rows(dataset, settings, parts_by_hash)
+    name = settings.name or re.sub(r"[^\w.-]|^\W", "_", settings.data.resolve().stem)[:64]
+    if settings.out:
+        _check_out(settings.out)
+    counts = {"rows": len(rows), "blocked_rows": int(dataset.blocked().sum())}
+    del dataset
+    logger.info("%s holds %d rows; %d blocked ones are left out.", name, *counts.values())
+    return counts | serve_rows(name, rows, dialler, settings.out)
+
+
+def serve_rows(name: str, rows: Dataset, dialler: Dialler, out: Path | None) -> dict[str, Any]:
+    result: dict[str, Any] = {"name": name}
+
+    def keep(model: Model, parameters: FloatArray) -> None:
+        result["parameters_sha256"] = hashlib.sha256(parameters.tobytes()).hexdigest()
+        if out:
+            write_whole(out / "model.onnx", model.export(parameters))
+            result["model"] = str(out / "model.onnx")
+
+    take_part(dialler, Responder(UeHost(name, rows, keep)))
+    return result
+
+
+def _check_out(out: Path) -> None:
+    """Find out before training, not after it, that the model has nowhere to go."""
+    if (out / "run.toml").exists():
+        raise InputError(f"{out} is a run's folder. Choose another --out.")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{out} cannot hold the model: {error.strerror}.") from None
