@@ -50,7 +50,7 @@ class Contribution:
 
 @dataclass(frozen=True)
 class Average:
-    """`change` is the row-weighted mean of step length × gradient: subtract it to average models."""
+    """`change` is the row-weighted mean of step length × gradient: what averaging subtracts."""
 
     change: FloatArray
     step_length: float

@@ -123,5 +123,5 @@ def _check_loss(loss: float, history: History, tier: Tier, is_last: bool) -> Non
     at_chance = max(history.first_loss, math.log(tier.model.bundle.manifest.spec.num_classes))
     if loss > at_chance * (_FAILED_FINAL_LOSS if is_last else _EXPLODED_LOSS):
         raise DivergedError.because(
-            f"the loss rose from {history.first_loss:.3g} to {loss:.3g} by round {history.num_rounds}"
+            f"a loss of {history.first_loss:.3g} became {loss:.3g} in round {history.num_rounds}"
         )

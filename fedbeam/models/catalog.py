@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 
 from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.models import images
 from fedbeam.models.beamspace import Beamspace
 from fedbeam.models.flhb import Flhb
 from fedbeam.models.mlp import Mlp
@@ -14,6 +15,9 @@ _NETWORKS: dict[str, Callable[[ModelSpec], Network]] = {
     "beamspace": Beamspace,
     "flhb": Flhb,
     "mlp": Mlp,
+    "cnn": images.small_cnn,
+    "dense": images.small_dense,
+    "resnet18": images.resnet18,
 }
 
 

@@ -1,4 +1,4 @@
-"""The CNN of Elbir and Coleri, "Federated Learning for Hybrid Beamforming in mm-Wave Massive MIMO"."""
+"""The CNN of Elbir and Coleri's paper on federated learning for hybrid beamforming."""
 
 import math
 

@@ -29,7 +29,7 @@ _GRACE_S = 10.0
 
 @dataclass(frozen=True)
 class Event:
-    """`kind` is the child's own, or "done" (with the result), "failed" or "lost" (with an error)."""
+    """`kind` is the child's own, or "done" with the result, or "failed" or "lost" with why."""
 
     child: str
     kind: str

@@ -9,7 +9,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.deal import count_ues, deal
 from fedbeam.data.prepare import read_part, split_rows
 from fedbeam.data.reading import read_dataset
-from fedbeam.data.split import Part, fingerprint
+from fedbeam.data.split import Part, fingerprint, rows_of
 from fedbeam.data.synthetic import generate
 from fedbeam.errors import InputError
 from fedbeam.seeds import stream
@@ -53,6 +53,8 @@ def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federatio
     validation = None
     if settings.validation:
         validation = read_part(settings.validation, settings, rows.shape, Part.VALIDATION)
+    elif rows.kind == "image":  # Cloud and edges judge their models on one common set.
+        validation = rows.take(rows_of(rows, Part.VALIDATION))
     ues = deal(rows, settings.ues)
     federation = Federation(
         rows=rows,

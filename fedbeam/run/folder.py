@@ -95,7 +95,7 @@ def with_stored_settings(settings: S) -> S:
         is_same = was == (value.resolve() if isinstance(value, Path) else value)
         if not is_same and key not in _FREE_ON_RESUME:
             raise InputError(
-                f"The run in {settings.out} has {flag(key)} {was}, so it cannot resume with {value}."
+                f"Cannot resume: {settings.out} was run with {flag(key)} {was}, not {value}."
             )
     return settings.with_defaults(stored.given())
 

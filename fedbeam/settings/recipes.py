@@ -14,6 +14,7 @@ class Recipe:
     batch_size: int
     optimizer: OptimizerName
     rates: Mapping[OptimizerName, float]
+    local_steps: int = 1
 
     def defaults(self, settings: StepSettings) -> dict[str, object]:
         given = settings.given()
@@ -22,6 +23,7 @@ class Recipe:
         return {
             "rounds": self.rounds,
             "batch_size": self.batch_size,
+            "local_steps": self.local_steps,
             "server_optimizer": optimizer,
             "rate": rate,
             # With equal rates, SGD at the server is exactly federated averaging.
@@ -30,7 +32,19 @@ class Recipe:
         }
 
 
+# Federated averaging with the batch of Khan, An and Dressler.
+_IMAGES = Recipe(
+    rounds=100,
+    batch_size=10,
+    optimizer="sgd",
+    rates={"momentum": 0.01, "sgd": 0.02, "adam": 0.003},
+    local_steps=20,
+)
+
 RECIPES = {
+    "cnn": _IMAGES,
+    "dense": _IMAGES,
+    "resnet18": _IMAGES,
     "beamspace": Recipe(
         rounds=100,
         batch_size=16,

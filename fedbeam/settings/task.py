@@ -7,7 +7,7 @@ from pydantic import Field
 from fedbeam.settings.base import CommaSeparated, Settings
 from fedbeam.settings.codebook import CodebookSettings
 
-ModelName = Literal["beamspace", "flhb", "mlp"]
+ModelName = Literal["beamspace", "flhb", "mlp", "cnn", "dense", "resnet18"]
 SnrDb = Annotated[float, Field(ge=-100, le=200)]
 
 
@@ -29,4 +29,6 @@ class ExampleSettings(Settings):
 class TaskSettings(ExampleSettings, CodebookSettings):
     """The model"""
 
-    model: ModelName = Field("beamspace", description="The network to train.")
+    model: ModelName = Field(
+        "beamspace", description="The network. Images default to cnn (grey) or resnet18 (colour)."
+    )

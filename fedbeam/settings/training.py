@@ -77,7 +77,9 @@ class FederationSettings(Settings):
     participants: int | None = Field(
         None, ge=1, le=_MAX_COUNT, description="UEs that train in a round (K). Default: all."
     )
-    local_steps: int = Field(1, ge=1, le=_MAX_COUNT, description="A UE's steps in a round (E_c).")
+    local_steps: int = Field(
+        1, ge=1, le=_MAX_COUNT, description="A UE's steps in a round (E_c); 20 for images."
+    )
     edge_rounds: int = Field(
         1, ge=1, le=_MAX_COUNT, description="An edge's rounds in each round of the root (E_b)."
     )

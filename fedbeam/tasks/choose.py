@@ -3,24 +3,42 @@
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.data.dataset import DataShape
+from fedbeam.data.fit import describe
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.task import ExampleSettings, TaskSettings
+from fedbeam.tasks import images
 from fedbeam.tasks.codebook import bundle_codebook, choose_codebook
 from fedbeam.tasks.task import Task
 from fedbeam.tasks.whole_channel import WholeChannelTask
 
+_MODELS = {
+    "channel": ("beamspace", "flhb", "mlp"),
+    "power": (),
+    "image": ("cnn", "dense", "resnet18"),
+}
+
 
 def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]:
     """Return the defaults that depend on the data, or on other settings."""
+    if shape.kind == "image":
+        return {"model": "cnn" if shape.row_shape[0] == 1 else "resnet18"}
     return {"train_snr_db": (settings.snr_db,)} if "snr_db" in settings.given() else {}
 
 
 def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, dict[str, Array]]:
     """Return what to compile for data of this shape, and the arrays that its bundle must carry."""
-    if shape.kind != "channel":
-        raise InputError(f"The {settings.model} model learns from channels, not {shape.kind} data.")
+    if settings.model not in _MODELS[shape.kind]:
+        raise InputError(
+            f"--model {settings.model} cannot learn from {describe(shape)}. "
+            f"Choose from: {', '.join(_MODELS[shape.kind])}."
+        )
+    if shape.kind == "image":
+        grid = (images.NUM_CLASSES,)
+        return ModelSpec(
+            model=settings.model, kind="image", input_shape=shape.row_shape, output_grid=grid
+        ), {}
     array = shape.conventions.antenna_array(shape.row_shape[-1])
     codebook = choose_codebook(settings, array)
     if settings.label == "direction":
@@ -56,4 +74,6 @@ def data_for(spec: ModelSpec, label: str = "best-beam") -> DataShape:
 
 
 def open_task(bundle: Bundle, settings: ExampleSettings) -> Task:
+    if bundle.manifest.spec.kind == "image":
+        return images.ImageTask()
     return WholeChannelTask(bundle_codebook(bundle), settings)

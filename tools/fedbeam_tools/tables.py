@@ -28,9 +28,7 @@ def show_summary(summary: Result) -> None:
         rates = ", ".join(
             f"{_title(name)} {rate:.2f}" for name, rate in summary["sum_rate"].items()
         )
-        click.echo(
-            f"\nSum rate in bit/s/Hz at a link SNR of {summary['link_snr_db']:g} dB:\n  {rates}"
-        )
+        click.echo(f"\nSum rate in bit/s/Hz, link SNR {summary['link_snr_db']:g} dB:\n  {rates}")
     click.echo(
         f"\nAll UEs sent {_size(summary['uplink_bytes'])} and received "
         f"{_size(summary['downlink_bytes'])}; their training rows take {_size(summary['data_bytes'])}."

@@ -1,0 +1,41 @@
+"""Classifying images: the tasks on which FedTune was published."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.ndarrays import Array
+from fedbeam.tasks.tally import MODEL, Tally, best_three, tally_ranking
+from fedbeam.tasks.task import Layers, Predict, one_hot
+
+NUM_CLASSES = 10
+
+
+class ImageTask:
+    def __init__(self) -> None:
+        self.tables: Mapping[str, Array] = {}
+
+    def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
+        target = one_hot(rows.columns["label"], NUM_CLASSES)
+        return {"image": rows.values.astype(np.float32), "target": target}
+
+    def score(
+        self,
+        rows: Dataset,
+        predict: Predict,
+        layers: Layers,
+        rng: np.random.Generator,
+        with_baselines: bool,
+    ) -> dict[str, Tally]:
+        scores = {MODEL: predict({"image": rows.values.astype(np.float32)})}
+        if with_baselines:
+            scores["chance"] = rng.random((len(rows), NUM_CLASSES))
+        labels = rows.columns["label"]
+        return {name: tally_ranking(best_three(scores[name]), labels) for name in scores}
+
+    def metadata(self, layers: Layers) -> dict[str, str]:
+        return {}
+
+    def artifacts(self, layers: Layers) -> dict[str, Array]:
+        return {}
