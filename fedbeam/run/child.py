@@ -9,6 +9,7 @@ import logging
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -114,9 +115,11 @@ def serve_parent(work: Callable[..., Any]) -> None:
         arguments = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_exit_with_parent, daemon=True).start()
         try:
-            tell("done", work(tell, **arguments))
+            ending = "done", work(tell, **arguments)
         except (FedbeamError, OSError) as error:
-            tell("failed", error)
+            ending = "failed", error
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent sends it as soon as it hears.
+        tell(*ending)
     os._exit(0)  # Everything is written; tearing the interpreter down would only take time.
 
 

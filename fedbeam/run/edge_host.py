@@ -20,9 +20,7 @@ class EdgeHost:
 
     def __init__(self, station: Station, num_ues: int) -> None:
         self.name, self._station, self._cohort = station.name, station, station.cohort
-        agreed = station.await_hellos(num_ues)
-        peers = self._cohort.roster.by_name.values()
-        self.shape = replace(agreed, has_direction=all(peer.shape.has_direction for peer in peers))
+        self.shape = station.await_hellos(num_ues)
         self._edge: Edge | None = None
 
     def set_up(self, bundle: bytes, settings_json: str) -> None:

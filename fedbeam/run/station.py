@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from fedbeam.bundle.bundle import Bundle
@@ -89,7 +90,8 @@ class Station:
         while roster.shape is None or len(roster.by_name) < count:
             vigil.keep()
             self.cohort.poll(POLL_S)
-        return roster.shape
+        has_direction = all(peer.shape.has_direction for peer in roster.by_name.values())
+        return replace(roster.shape, has_direction=has_direction)
 
     def await_members(self, num_ues: int, num_edges: int, or_at_least: int | None = None) -> None:
         """Wait until so many UEs, here or at edges, have loaded the bundle.
