@@ -5,11 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.images import NUM_CLASSES
 from fedbeam.ndarrays import Array
 from fedbeam.tasks.tally import MODEL, Tally, best_three, tally_ranking
 from fedbeam.tasks.task import Layers, Predict, one_hot
-
-NUM_CLASSES = 10
 
 
 class ImageTask:
