@@ -1,0 +1,119 @@
+"""All that is decided about a file from its headers, before its values are read."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from fedbeam.data.dataset import Column, DataShape
+from fedbeam.data.reading import axes, names
+from fedbeam.data.reading.choice import choose_variable
+from fedbeam.data.reading.columns import find_columns
+from fedbeam.data.reading.formats import list_variables
+from fedbeam.data.reading.records import Record
+from fedbeam.data.reading.values import AS_CHANNELS
+from fedbeam.data.reading.variable import Variable
+from fedbeam.errors import InputError
+from fedbeam.settings.antennas import CONVENTIONS, ArraySettings
+from fedbeam.settings.reading import ReadSettings
+
+_NAMES = {"channel": ("h", "h_re_h_im", "h_real_h_imag"), "power": ("power", "power_db")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    record: Record
+    kind: Literal["channel", "power"]
+    layout: axes.Layout
+    columns: dict[Column, Variable]
+    conventions: ArraySettings
+
+
+def plan_record(record: Record, settings: ReadSettings, expect: DataShape | None) -> Plan:
+    variables = list_variables(record.path)
+    stored = _stored_settings(variables)
+    conventions = settings.over(stored)
+    variable = choose_variable(
+        record, variables, settings.variable, _preferred(variables, settings, expect)
+    )
+    # A file that names its own axes is right about them, whatever other files need.
+    stated_axes = stored.axes or settings.axes
+    kind = _kind(variable, stated_axes or "", settings, expect)
+    width = None
+    if kind == "channel" and conventions.array:
+        width = math.prod(map(int, conventions.array.split("x")))
+    if stated_axes:
+        layout = axes.stated_layout(variable, tuple(stated_axes.split(",")))
+    else:
+        last = "antenna" if kind == "channel" else "beam"
+        expected = expect.row_shape[-1] if expect else None
+        layout = axes.find_layout(variable, last, width, expected, settings.preset)
+    _check_layout(layout, kind, width)
+    columns = find_columns(record, variables, settings)
+    return Plan(record=record, kind=kind, layout=layout, columns=columns, conventions=conventions)
+
+
+def _stored_settings(variables: list[Variable]) -> ReadSettings:
+    """Read the conventions and axes that a file states as single strings."""
+    stored = {
+        variable.name: variable
+        for variable in variables
+        if variable.name in (*CONVENTIONS, "axes")
+        and variable.size == 1
+        and variable.dtype.kind in "UT"
+    }
+    return ReadSettings.parse(
+        {key: variable.read().item() for key, variable in stored.items()},
+        {key: str(variable.path) for key, variable in stored.items()},
+    )
+
+
+def _preferred(
+    variables: list[Variable], settings: ReadSettings, expect: DataShape | None
+) -> tuple[str, ...]:
+    """Of a file with both channels and powers, take the kind that is asked for."""
+    wanted = _NAMES.get("power" if settings.power_unit else expect.kind if expect else "", ())
+    is_held = any(names.plain(variable.name) in wanted for variable in variables)
+    return wanted if is_held else _NAMES["channel"] + _NAMES["power"]
+
+
+def _kind(
+    variable: Variable, stated_axes: str, settings: ReadSettings, expect: DataShape | None
+) -> Literal["channel", "power"]:
+    says_power = settings.power_unit is not None or "beam" in stated_axes
+    if variable.dtype.kind == "c" or "part" in stated_axes:
+        if says_power or names.plain(variable.name) in _NAMES["power"]:
+            raise InputError(
+                f"{variable} is complex, but beam powers are real. For channels, name it 'h' "
+                "and leave out --power-unit and any 'beam' in --axes."
+            )
+        return "channel"
+    said = set(names.words(variable.name))
+    if says_power or said & names.POWER_WORDS:
+        return "power"
+    if not stated_axes and axes.ends_in_parts(variable):
+        return "channel"
+    is_meant_as_channels = (
+        said & names.CHANNEL_WORDS
+        or names.part_of(variable.name)
+        or "antenna" in stated_axes
+        or settings.array
+        or (expect and expect.kind == "channel" and "beam" not in said)
+    )
+    if is_meant_as_channels:
+        raise InputError(
+            f"{variable} is real ({variable.extent}). {AS_CHANNELS} "
+            "If these are beam powers, give their --power-unit."
+        )
+    return "power"
+
+
+def _check_layout(layout: axes.Layout, kind: str, width: int | None) -> None:
+    found = f"{layout.variable} is {layout.variable.extent}"
+    if kind == "power" and not set(layout.axes) <= {"row", "beam", "antenna"}:
+        raise InputError(f"{found}, and beam powers have only row and beam in --axes.")
+    if layout.shape[2] < 2:
+        raise InputError(f"{found}: a row needs at least two antennas or beams.")
+    if width and layout.shape[2] != width:
+        raise InputError(
+            f"{found}, with {layout.shape[2]} antennas in a row, but --array says {width}."
+        )
