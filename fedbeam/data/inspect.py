@@ -1,0 +1,123 @@
+"""What a data file was understood to hold, and how well a codebook suits it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.reading.assembly import Reading
+from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
+from fedbeam.radio.channels import unit_power
+from fedbeam.radio.codebooks import beam_gain
+
+Facts = dict[str, Any]
+
+_BLOCK_ENTRIES = 1 << 19
+_LAYOUT_SAMPLE_ENTRIES = 1 << 15
+# With one beam for each antenna, losses between beams hide the difference between layouts.
+_OVERSAMPLING = 4
+# Ray-traced planar arrays gain 0.16 of the power or more from their layout; lines, 0.02 at most.
+_CLEARLY_MORE = 0.08
+
+
+def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
+    """Describe a dataset as JSON. Channels need the codebook that gives them a best beam."""
+    dataset = reading.dataset
+    heard = np.flatnonzero(~dataset.blocked())
+    facts = _understood(reading) | {"blocked_rows": len(dataset) - len(heard)}
+    if codebook is None:
+        facts["beams"] = num_beams = dataset.values.shape[1]
+        facts["power_unit"] = " and ".join(reading.power_units)
+    else:
+        facts["subcarriers"], facts["antennas"] = dataset.values.shape[1:]
+        facts["array"] = str(dataset.conventions.antenna_array(facts["antennas"]))
+        facts["codebook_beams"] = num_beams = len(codebook)
+    if len(heard) == 0:
+        return facts
+    pieces = [_measure(rows, codebook) for rows in _blocks(dataset, heard, num_beams)]
+    power_db, best, share = map(np.concatenate, zip(*pieces, strict=True))
+    levels = map(float, np.percentile(power_db, (0, 50, 100)))
+    facts["power_db"] = dict(zip(("min", "median", "max"), levels, strict=True))
+    facts["best_beams"] = _spread(best, num_beams)
+    if codebook is None:
+        return facts | {"unheard_share": float(share.mean())}
+    facts["power_caught"] = float(share.mean())
+    if dataset.conventions.array is None and (planar := _better_planar_array(dataset, heard)):
+        facts["planar_array"] = planar
+    return facts
+
+
+def _understood(reading: Reading) -> Facts:
+    dataset, plan = reading.dataset, reading.plans[0]
+    columns: Facts = {name: {"from": str(variable)} for name, variable in plan.columns.items()}
+    for name in dataset.columns.keys() & {"group", "ue"}:
+        columns[name]["distinct"] = len(np.unique(dataset.columns[name]))
+    return {
+        "path": dataset.source,
+        "kind": dataset.kind,
+        "files": len(reading.plans),
+        "variable": str(plan.layout.variable),
+        "imag_from": str(plan.record.imag) if plan.record.imag else None,
+        "shape": list(plan.layout.variable.shape),
+        "axes": ",".join(plan.layout.axes),
+        "columns": columns,
+        "rows": len(dataset),
+    }
+
+
+def _blocks(dataset: Dataset, rows: IntArray, num_beams: int) -> Iterator[Array]:
+    row_size = dataset.values[0].size
+    step = max(1, _BLOCK_ENTRIES // max(row_size, row_size // dataset.values.shape[-1] * num_beams))
+    for start in range(0, len(rows), step):
+        yield dataset.values[rows[start : start + step]]
+
+
+def _measure(rows: Array, codebook: ComplexArray | None) -> tuple[FloatArray, IntArray, FloatArray]:
+    """Return each row's power in dB, its best beam, and a share.
+
+    Of powers: the best beam's power, and the share of beams not heard. Of channels: the mean
+    |h_m|², and the share max_q Σ_k |w_qᴴh_k|² / Σ_k ‖h_k‖² over the subcarriers k.
+    """
+    if codebook is None:
+        return rows.max(axis=1), rows.argmax(axis=1), np.isneginf(rows).mean(axis=1)
+    scaled, power_db = unit_power(rows)
+    gain = beam_gain(scaled, codebook).mean(axis=1)
+    return power_db, gain.argmax(axis=1), gain.max(axis=1) / rows.shape[-1]
+
+
+def _spread(best: IntArray, num_beams: int) -> Facts:
+    counts = np.bincount(best, minlength=num_beams)
+    return {
+        "first": best[:5].tolist(),
+        "used": int(np.count_nonzero(counts)),
+        "most_frequent": int(counts.argmax()),
+        "most_frequent_share": float(counts.max() / len(best)),
+        "counts": counts.tolist(),
+    }
+
+
+def _better_planar_array(dataset: Dataset, heard: IntArray) -> Facts | None:
+    """Return the planar array on which finely steered beams catch clearly more power, if any."""
+    step = -(-len(heard) * dataset.values[0].size // _LAYOUT_SAMPLE_ENTRIES)
+    sample = unit_power(dataset.values[heard[::step]])[0]
+    num_antennas = sample.shape[-1]
+    line = dataset.conventions.antenna_array(num_antennas)
+    caught = {
+        str(array): _caught_by_dft(sample, array.grid)
+        for num_rows in range(1, num_antennas // 2 + 1)
+        if num_antennas % num_rows == 0
+        for array in [replace(line, num_rows=num_rows, num_columns=num_antennas // num_rows)]
+    }
+    best = max(caught, key=caught.__getitem__)
+    if caught[best] < caught[str(line)] + _CLEARLY_MORE:
+        return None
+    return {"array": best, "power_caught": caught[best], "line_power_caught": caught[str(line)]}
+
+
+def _caught_by_dft(channels: ComplexArray, grid: tuple[int, ...]) -> float:
+    on_grid = channels.reshape(*channels.shape[:2], *grid)
+    beam_grid = [_OVERSAMPLING * size for size in grid]
+    beams = np.fft.fftn(on_grid, beam_grid, range(2, on_grid.ndim)) / channels.shape[-1]
+    return float((np.abs(beams) ** 2).mean(axis=1).reshape(len(channels), -1).max(axis=1).mean())

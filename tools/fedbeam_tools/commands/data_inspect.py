@@ -1,0 +1,100 @@
+"""`fedbeam data inspect`: what a file was understood to hold."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from pydantic import Field
+
+from fedbeam.errors import InputError
+from fedbeam.settings.codebook import CodebookSettings
+from fedbeam.settings.reading import ReadSettings
+from fedbeam_tools.command import Result, command
+
+_NUM_RANGES = 8
+_BAR_WIDTH = 30
+
+
+class InspectSettings(CodebookSettings, ReadSettings):
+    """The file"""
+
+    data: Path = Field(description="A file of channels or beam powers, or a folder of them.")
+
+
+def _show(result: Result) -> None:
+    for title, text in (*_contents(result), *_beams(result)):
+        click.echo(f"{title:<12}{text}")
+    if planar := result.get("planar_array"):
+        click.echo(
+            f"\nThis may be a planar array: with --array {planar['array']} a finely steered beam "
+            f"catches {planar['power_caught']:.0%} of the power, and as a line only "
+            f"{planar['line_power_caught']:.0%}."
+        )
+
+
+def _contents(result: Result) -> Iterator[tuple[str, str]]:
+    yield "Data", result["variable"]
+    if result["imag_from"]:
+        yield "", f"imaginary parts from {result['imag_from']}"
+    if result["files"] > 1:
+        yield "", f"the first of {result['files']:,} files"
+    yield "Shape", f"{' x '.join(map(str, result['shape']))}, read as {result['axes']}"
+    yield "Rows", f"{result['rows']:,}, of which {result['blocked_rows']:,} blocked"
+    if result["kind"] == "power":
+        unit = result["power_unit"].replace("db", "dB")
+        yield "Beams", f"{result['beams']}, powers read as {unit}"
+    else:
+        array = result["array"] if "x" in result["array"] else "a line"
+        wide = f", on {result['subcarriers']} subcarriers" if result["subcarriers"] > 1 else ""
+        yield "Antennas", f"{result['antennas']} as {array}{wide}"
+    for name, column in result["columns"].items():
+        count = f"{column['distinct']:,} distinct, " if "distinct" in column else ""
+        yield "UE" if name == "ue" else name.title(), f"{count}from {column['from']}"
+
+
+def _beams(result: Result) -> Iterator[tuple[str, str]]:
+    if "best_beams" not in result:
+        return
+    best = result["best_beams"]
+    of_what = "the best beam" if result["kind"] == "power" else "an antenna"
+    levels = "{min:.1f} to {max:.1f} dB, median {median:.1f}".format(**result["power_db"])
+    yield "Power", f"{levels}, of {of_what}"
+    if result.get("unheard_share"):
+        yield "Not heard", f"{result['unheard_share']:.1%} of the beams in rows with a signal"
+    if "power_caught" in result:
+        caught = f"the best catches {result['power_caught']:.1%} of a channel's power on average"
+        yield "Codebook", f"{result['codebook_beams']} beams; {caught}"
+    most = f"beam {best['most_frequent']} in {best['most_frequent_share']:.1%} of rows"
+    yield "Best beams", f"{best['used']} of {len(best['counts'])} ever win; most often {most}"
+    yield "", f"first rows with a signal: {', '.join(map(str, best['first']))}"
+    for line in _histogram(best["counts"]):
+        yield "", line
+
+
+def _histogram(counts: list[int]) -> Iterator[str]:
+    step = -(-len(counts) // _NUM_RANGES)
+    sums = {start: sum(counts[start : start + step]) for start in range(0, len(counts), step)}
+    for start, count in sums.items():
+        beams = f"{start}-{min(start + step, len(counts)) - 1}" if step > 1 else str(start)
+        bar = "#" * round(_BAR_WIDTH * count / max(sums.values()))
+        yield f"{beams:>9} {count / sum(counts):6.1%} {bar}".rstrip()
+
+
+@command(InspectSettings, _show, positional=("data",))
+def inspect(settings: InspectSettings) -> Result:
+    """Show what a data file was understood to hold, and how its best beams are spread."""
+    from fedbeam.data.inspect import inspect_data
+    from fedbeam.data.reading.assembly import read
+    from fedbeam.tasks.codebook import choose_codebook
+
+    reading = read(settings.data, settings)
+    dataset = reading.dataset
+    if dataset.kind == "channel":
+        array = dataset.conventions.antenna_array(dataset.values.shape[-1])
+        return inspect_data(reading, choose_codebook(settings, array).vectors)
+    if settings.codebook != "dft" or settings.beams:
+        raise InputError(
+            f"{settings.data} holds powers of beams that were already chosen. "
+            "--codebook and --beams are for channels."
+        )
+    return inspect_data(reading, None)
