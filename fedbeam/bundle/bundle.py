@@ -16,6 +16,7 @@ from fedbeam.seeds import stream
 
 MAX_UNPACKED_BYTES = 512 << 20
 _FIRST_PARAMETERS = "first_parameters"
+_DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError, RuntimeError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,18 +82,27 @@ class Bundle:
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
         try:
-            with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                    raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB")
-                return cls(
-                    manifest=Manifest.model_validate_json(archive.read("manifest.json")),
-                    gradient_graph=archive.read("gradient.onnx"),
-                    inference_graph=archive.read("inference.onnx"),
-                    arrays={
-                        name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)))
-                        for name in archive.namelist()
-                        if name.endswith(".npy")
-                    },
-                )
-        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
+            files = _unpack(packed)
+            return cls(
+                manifest=Manifest.model_validate_json(files["manifest.json"]),
+                gradient_graph=files["gradient.onnx"],
+                inference_graph=files["inference.onnx"],
+                arrays={
+                    name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(content))
+                    for name, content in files.items()
+                    if name.endswith(".npy")
+                },
+            )
+        except _DAMAGE as error:
             raise InputError(f"The model bundle cannot be read: {error}") from None
+
+
+def _unpack(packed: bytes) -> dict[str, bytes]:
+    """Inflate no more than the declared sizes, which zipfile can do only for these two methods."""
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        members = archive.infolist()
+        if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB")
+        if {m.compress_type for m in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+            raise ValueError("it is packed by a method other than deflate")
+        return {member.filename: archive.open(member).read(member.file_size) for member in members}

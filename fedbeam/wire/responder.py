@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import asdict
 from typing import Protocol
 
+from fedbeam.bundle.check import check_bundle
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.cohort import Census, Counts
@@ -84,6 +85,7 @@ class Responder:
             bundle = setup.bundle or held.bundle
             if hashlib.sha256(bundle).digest() != setup.bundle_sha256:
                 raise FedbeamError("The model bundle does not match its hash.")
+            check_bundle(bundle)
             self.host.set_up(bundle, setup.settings_json)
             self._setup = pb.Setup(
                 bundle=bundle, bundle_sha256=setup.bundle_sha256, settings_json=setup.settings_json
