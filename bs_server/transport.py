@@ -4,42 +4,38 @@ import asyncio
 import itertools
 import queue
 import threading
-import time
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import grpc
 
+from bs_server.health import add_health_service
+from bs_server.link import Context, Link, Refusal
 from fedbeam.errors import FedbeamError
 from fedbeam.settings.address import Address
 from fedbeam.wire.dialling import require_loopback
-from fedbeam.wire.limits import HELLO_TIMEOUT_S, MAX_STREAMS, MAX_UNREAD_MESSAGES, SERVER_OPTIONS
+from fedbeam.wire.limits import MAX_STREAMS, SERVER_OPTIONS
 from fedbeam.wire.messages import METHOD
 from fedbeam.wire.transport import Event
 
+if TYPE_CHECKING:
+    from bs_server.gate import Gate
+
 T = TypeVar("T")
-Context = grpc.aio.ServicerContext[bytes, bytes]
 _FLUSH_S = 2.0
-
-
-@dataclass
-class _Link:
-    outbox: asyncio.Queue[bytes | None] = field(default_factory=asyncio.Queue)
-    # Each is written by one thread only.
-    num_received: int = 0
-    num_read: int = 0
+_REVIEW_EVERY_S = 1.0
 
 
 class GrpcTransport:
     """Listens from `__enter__` to `__exit__`. `address` then has the port that was bound."""
 
-    def __init__(self, address: Address) -> None:
-        require_loopback(address, "listen on")
-        self.address = address
+    def __init__(self, address: Address, gate: "Gate | None" = None) -> None:
+        if gate is None:
+            require_loopback(address, "server", "cloud", listen=address)
+        self.address, self._gate = address, gate
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._links: dict[int, _Link] = {}
+        self._links: dict[int, Link] = {}
         self._link_ids = itertools.count()
         self._loop = asyncio.new_event_loop()
 
@@ -63,9 +59,15 @@ class GrpcTransport:
             events.append(self._events.get(timeout=timeout_s))
             events += [self._events.get() for _ in range(self._events.qsize())]
         for event in events:
-            if link := self._links.get(event.link):
-                link.num_read += 1
+            if event.message is not None and (link := self._links.get(event.link)):
+                link.note_read(event.message)
         return events
+
+    def adopt_revocations(self, pem: bytes) -> None:
+        """Act on the parent's revocation list, and pass it on."""
+        if self._gate:
+            self._gate.revocations.adopt(pem)
+            self._loop.call_soon_threadsafe(self._review, self._gate)
 
     def _call(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -81,36 +83,43 @@ class GrpcTransport:
         # With no serializers, a broadcast is encoded once and bytes are counted as they are.
         handlers: dict[str, Any] = {method: grpc.stream_stream_rpc_method_handler(self._join)}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        try:
-            port = server.add_insecure_port(str(self.address))
-        except RuntimeError:
-            raise FedbeamError(f"Cannot listen on {self.address}: is the port in use?") from None
-        self.address = Address(self.address.host, port)
+        await add_health_service(server)
+        self.address = Address(self.address.host, self._bind(server))
         await server.start()
+        if self._gate:
+            self._keep_reviewing(self._gate)
         return server
 
-    async def _join(self, _: object, context: Context) -> None:
-        number, link = next(self._link_ids), _Link()
-        self._links[number] = link
-        reader = asyncio.create_task(self._read(number, link, context))
+    def _bind(self, server: grpc.aio.Server) -> int:
         try:
-            with suppress(grpc.aio.BaseError):  # The member has gone.
-                while (message := await link.outbox.get()) is not None:
-                    await context.write(message)
-        finally:
-            reader.cancel()
-            del self._links[number]
-            self._events.put(Event(number, None, time.monotonic()))
+            if self._gate:
+                return server.add_secure_port(str(self.address), self._gate.server_credentials())
+            return server.add_insecure_port(str(self.address))
+        except RuntimeError:
+            raise FedbeamError(
+                f"Cannot listen on {self.address}: is the port in use, or the host another machine?"
+            ) from None
 
-    async def _read(self, number: int, link: _Link, context: Context) -> None:
-        """gRPC hands over whole messages only, so an upload that is cut short never arrives."""
-        with suppress(TimeoutError, grpc.aio.BaseError):
-            message = await asyncio.wait_for(context.read(), HELLO_TIMEOUT_S)
-            while (
-                isinstance(message, bytes)
-                and link.num_received - link.num_read < MAX_UNREAD_MESSAGES
-            ):
-                link.num_received += 1
-                self._events.put(Event(number, message, time.monotonic()))
-                message = await context.read()
-        link.outbox.put_nowait(None)
+    async def _join(self, _: object, context: Context) -> None:
+        number, gate = next(self._link_ids), self._gate
+        verdict = gate.admit(number, context.auth_context()) if gate else None
+        if not isinstance(verdict, Refusal):
+            link = self._links[number] = Link(number, verdict, context)
+            try:
+                self._enqueue(gate.news() if gate else ())
+                verdict = await link.run(self._events.put)
+            finally:
+                del self._links[number]
+                if gate:
+                    gate.release(number)
+        if verdict:
+            await context.abort(*verdict)
+
+    def _review(self, gate: "Gate") -> None:
+        for number, refusal in gate.review().items():
+            self._links[number].end(refusal)
+        self._enqueue(gate.news())
+
+    def _keep_reviewing(self, gate: "Gate") -> None:
+        self._loop.call_later(_REVIEW_EVERY_S, self._keep_reviewing, gate)
+        self._review(gate)

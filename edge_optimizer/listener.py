@@ -49,7 +49,7 @@ def listening(endpoint: str, certs: Path | None) -> Iterator[zmq.Socket[bytes]]:
     if certs is None and not curve.is_local(endpoint):
         raise InputError(
             f"{endpoint} is beyond loopback, so it needs a CURVE allow-list: give --certs DIR, "
-            f"where DIR holds {curve.OWN_KEYS} and {curve.CLIENT_KEYS}/*.key."
+            f"where DIR holds {curve.OWN_KEYS} and {curve.CLIENT_KEYS}/*.key. {curve.HOW_TO_MAKE}"
         )
     with contextlib.ExitStack() as stack:
         context = stack.enter_context(zmq.Context())

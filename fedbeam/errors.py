@@ -6,7 +6,10 @@ import signal
 from collections.abc import Iterable
 from pathlib import Path
 
-_EXTRA_MODULES = {"service": ("zmq", "prometheus_client"), "server": ("torch", "onnxscript")}
+_EXTRA_MODULES = {
+    "service": ("zmq", "prometheus_client", "cryptography", "grpc_health"),
+    "server": ("torch", "onnxscript"),
+}
 
 
 class FedbeamError(Exception):

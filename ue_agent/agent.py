@@ -17,19 +17,19 @@ from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.dialling import Dialler, require_loopback
 from fedbeam.wire.responder import Responder
+from fedbeam.wire.tls.credentials import CertsFolder
 from fedbeam.wire.ue_host import UeHost
 
 logger = logging.getLogger(__name__)
 
 
 def run_agent(settings: AgentSettings) -> dict[str, Any]:
-    dialler = Dialler(Address.parse(settings.server))
+    name, dialler = _introduce(settings)
     dataset = read_dataset(settings.data, settings)
     # The plain hash, with no search for a salt: a drive that two UEs share must get one part.
     rows = split_rows(dataset, settings, parts_by_hash)
-    name = settings.name or re.sub(r"[^\w.-]|^\W", "_", settings.data.resolve().stem)[:64]
     if settings.out:
         _check_out(settings.out)
     counts = {"rows": len(rows), "blocked_rows": int(dataset.blocked().sum())}
@@ -49,6 +49,17 @@ def serve_rows(name: str, rows: Dataset, dialler: Dialler, out: Path | None) -> 
 
     take_part(dialler, Responder(UeHost(name, rows, keep)))
     return result
+
+
+def _introduce(settings: AgentSettings) -> tuple[str, Dialler]:
+    """Return this UE's name, and its way to the server."""
+    server = Address.parse(settings.server)
+    if settings.certs:
+        certs = CertsFolder(settings.certs, ["ue"], settings.name)
+        return certs.name, Dialler(server, certs)
+    name = settings.name or re.sub(r"[^\w.-]|^\W", "_", settings.data.resolve().stem)[:64]
+    require_loopback(server, "ue", name)
+    return name, Dialler(server)
 
 
 def _check_out(out: Path) -> None:

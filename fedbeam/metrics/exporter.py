@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
@@ -22,7 +22,8 @@ _RESPONSE_S = 0.2
 class Exporter:
     """A registry of its own, whose only unbounded label, `run`, is given to few runs at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, certificate_expiries: Callable[[], dict[str, float]] = dict) -> None:
+        self._certificate_expiries = certificate_expiries
         self.registry = CollectorRegistry()
         self._lock = threading.Lock()
         self._runs: dict[str, RunMetrics] = {}
@@ -89,6 +90,15 @@ class Exporter:
         for run in runs:
             info.add_metric([run.label, "measured" if run.measured_costs else "modelled"], 1)
         yield info
+        expiry = GaugeMetricFamily(
+            "fedbeam_certificate_expiry_timestamp_seconds",
+            "When a certificate expires, as Unix time: own, ca, or the first member's.",
+            labels=["certificate"],
+        )
+        for certificate, timestamp in self._certificate_expiries().items():
+            expiry.add_metric([certificate], timestamp)
+        if expiry.samples:
+            yield expiry
 
 
 def _filled(

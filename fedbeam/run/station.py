@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from fedbeam.bundle.bundle import Bundle
@@ -47,7 +49,10 @@ class Station:
         settings: RunSettings,
         transport: Transport,
         validation: Dataset | None = None,
+        certs: Path | None = None,
+        certificate_expiries: Callable[[], dict[str, float]] = dict,
     ) -> None:
+        self._certs, self._certificate_expiries = certs, certificate_expiries
         self.name, self.settings, self.validation = name, settings, validation
         self.cohort = WireCohort(transport, settings, self._note_connected)
         self.optimizer = settings.optimizer
@@ -60,12 +65,12 @@ class Station:
             require_extra("service", "--optimizer")
             from fedbeam.wire.optimizer_link import check_dialling
 
-            check_dialling(self.settings.optimizer, None)
+            check_dialling(self.settings.optimizer, self._certs)
         if self.settings.metrics:
             require_extra("service", "--metrics")
             from fedbeam.metrics.exporter import Exporter
 
-            self._exporter = Exporter()
+            self._exporter = Exporter(self._certificate_expiries)
             self._metrics = self._exporter.add_run(self.name, self.settings.costs == "measured")
             bound = self._exporter.serve(Address.parse(self.settings.metrics))
             logger.info("Metrics are at http://%s/metrics", bound)
@@ -156,6 +161,7 @@ class Station:
             return LocalAdvisor(config, state)
         from fedbeam.wire.optimizer_client import RemoteAdvisor
 
+        timeout_s = self.settings.optimizer_timeout_s
         return RemoteAdvisor(
-            self.optimizer, self.name, config, state, timeout_s=self.settings.optimizer_timeout_s
+            self.optimizer, self.name, config, state, self._certs, timeout_s=timeout_s
         )

@@ -62,6 +62,11 @@ class LinkSettings(Settings):
         pattern=NAME_PATTERN,
         description="This device's name. Default: an agent's data file, an edge's address.",
     )
+    certs: Path | None = Field(
+        None,
+        description="This device's folder from `fedbeam certs`, which also gives its name. "
+        "Needed beyond loopback.",
+    )
 
 
 class ServerSettings(RunSettings, LinkSettings):

@@ -29,13 +29,13 @@ def take_part(dialler: Dialler, responder: Responder) -> None:
     wait_s, last_reason = _FIRST_WAIT_S, ""
     while True:
         with dialler.open_channel() as channel:
-            stream = _Stream(channel)
+            stream = _Stream(channel, dialler)
             stream.converse(responder)
         if responder.is_finished:
             return
         if stream.was_answered:
             wait_s, last_reason = _FIRST_WAIT_S, ""
-        if (reason := dialler.explain(stream.failure)) != last_reason:
+        if (reason := dialler.explain(stream.failure, stream.was_answered)) != last_reason:
             logger.info("No link to %s: %s. Trying again.", dialler.address, last_reason := reason)
         # The jitter keeps a cell's UEs from all dialling a restarted server at once.
         resume_at = time.monotonic() + wait_s * random.uniform(0.5, 1)
@@ -48,7 +48,8 @@ def take_part(dialler: Dialler, responder: Responder) -> None:
 class _Stream:
     """A thread reads, so that pings are answered while the member computes."""
 
-    def __init__(self, channel: grpc.Channel) -> None:
+    def __init__(self, channel: grpc.Channel, dialler: Dialler) -> None:
+        self._dialler = dialler
         self.was_answered = False
         self.failure: grpc.RpcError | None = None
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -59,12 +60,14 @@ class _Stream:
         self._reader.start()
 
     def converse(self, responder: Responder) -> None:
-        """Return when the stream breaks or the run is finished."""
+        """Return when the stream breaks, the run is finished or the certificate is renewed."""
         self._outbox.put(responder.hello())
         try:
             while not responder.is_finished and (received := self._next(responder)):
                 self.was_answered = True
                 self._outbox.put(responder.respond(received))
+                if self._dialler.is_renewed():
+                    return
         except FedbeamError as error:
             field = "divergence" if isinstance(error, DivergedError) else "failure"
             setattr(last_words := pb.JoinRequest(), field, str(error))
@@ -86,6 +89,8 @@ class _Stream:
             for received in map(decode_order, replies):
                 if received.message.HasField("ping"):
                     self._outbox.put(pb.JoinRequest(pong=pb.Pong()).SerializeToString())
+                elif received.message.HasField("revocations"):
+                    self._dialler.on_revocations(received.message.revocations)
                 else:
                     self._inbox.put(received)
         except grpc.RpcError as error:

@@ -8,11 +8,13 @@ import zmq.auth
 from zmq.utils import z85
 
 from fedbeam.errors import InputError, require_path
+from fedbeam.files import write_whole
 from fedbeam.settings.optimizer import tcp_address
 
 OWN_KEYS = "curve.key_secret"
 OPTIMIZER_KEY = "optimizer.key"
 CLIENT_KEYS = "clients"
+HOW_TO_MAKE = "Make them with:\n  fedbeam certs optimizer NAME --clients SERVER"
 
 _KEY_LENGTH = 40
 _MAX_KEY_FILE_BYTES = 64 << 10
@@ -32,6 +34,19 @@ def set_own_keys(socket: zmq.Socket[bytes], certs: Path) -> None:
     if secret is None or zmq.curve_public(secret) != public:
         raise InputError(f"{certs / OWN_KEYS} does not hold the secret key of its public key.")
     socket.curve_publickey, socket.curve_secretkey = public, secret
+
+
+def obtain_keys(certs: Path) -> bytes:
+    """Return the public key of a folder's own pair, which is made if there is none."""
+    if not (certs / OWN_KEYS).exists():
+        write_keys(certs / OWN_KEYS, *zmq.curve_keypair())
+    return public_key(certs / OWN_KEYS)
+
+
+def write_keys(path: Path, public: bytes, secret: bytes | None = None) -> None:
+    """Write a file in ZeroMQ's certificate format."""
+    text = b'curve\n    public-key = "%s"\n' % public
+    write_whole(path, text + (b'    secret-key = "%s"\n' % secret if secret else b""))
 
 
 def _read_keys(path: Path) -> tuple[bytes, bytes | None]:

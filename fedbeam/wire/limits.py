@@ -3,8 +3,11 @@
 MAX_MESSAGE_BYTES = 256 << 20
 """One model as float32, so 67 million parameters."""
 MAX_STREAMS = 20_000
+MAX_STREAMS_PER_DEVICE = 8
+"""A device needs one, but those that it lost in a tunnel take a while to be noticed."""
 MAX_UNREAD_MESSAGES = 64
 """A member answers orders one by one, so more than this waiting from one link is a flood."""
+MAX_UNREAD_BYTES = MAX_MESSAGE_BYTES
 HELLO_TIMEOUT_S = 30.0
 
 _KEEPALIVE_MS = 10_000
@@ -22,6 +25,10 @@ _BOTH_ENDS = [
 ]
 SERVER_OPTIONS = [
     *_BOTH_ENDS,
+    ("grpc.max_allowed_incoming_connections", MAX_STREAMS),
+    ("grpc.max_concurrent_streams", MAX_STREAMS_PER_DEVICE),
+    ("grpc.server_handshake_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.max_connection_idle_ms", 60_000),
     ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
     ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
 ]

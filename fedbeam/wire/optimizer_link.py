@@ -105,7 +105,8 @@ def check_dialling(endpoint: str, certs: Path | None) -> str:
     if certs is None and not curve.is_local(endpoint):
         raise InputError(
             f"The optimizer at {endpoint} is beyond loopback, so it needs CURVE keys: give "
-            f"--certs DIR, where DIR holds {curve.OWN_KEYS} and {curve.OPTIMIZER_KEY}."
+            f"--certs DIR, where DIR holds {curve.OWN_KEYS} and {curve.OPTIMIZER_KEY}. "
+            + curve.HOW_TO_MAKE
         )
     return endpoint
 

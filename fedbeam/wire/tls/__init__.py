@@ -1,0 +1,1 @@
+"""Mutual TLS. A device needs only `credentials` and `handshake`: the standard library."""
