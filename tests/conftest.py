@@ -1,7 +1,9 @@
 import os
 
+import pytest
 from hypothesis import settings
-from support import ROOT
+from services import Service
+from support import ROOT, fedbeam
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -10,3 +12,26 @@ os.environ.setdefault("FEDBEAM_CACHE", str(ROOT / ".tools" / "bundles"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def start():
+    """Start `fedbeam ARGUMENTS --json` in the background."""
+    services = []
+
+    def start_service(*arguments, **options):
+        services.append(Service([*arguments, "--json"], **options))
+        return services[-1]
+
+    yield start_service
+    for service in services:
+        service.end()
+
+
+@pytest.fixture(scope="session")
+def small_cell(tmp_path_factory):
+    """A file of 16-antenna channels for four UEs, and beside it `ues/ue0.npz` to `ues/ue3.npz`."""
+    folder = tmp_path_factory.mktemp("cell")
+    fedbeam("data", "generate", "--array", 16, "--ues", 4, "--out", folder / "cell.npz")
+    fedbeam("data", "split", folder / "cell.npz", "--out", folder / "ues")
+    return folder / "cell.npz"

@@ -85,11 +85,11 @@ class Averager:
         rows = np.where(from_ue, np.minimum(claimed_rows, self._max_rows(members)), claimed_rows)
         weights = rows / rows.sum() * [c.update.step_length * c.discount for c in ordered]
         change, norms = self._weighted_sum(ordered, weights)
-        too_long = from_ue & (norms > (max_norm := self._max_norm(norms[from_ue].tolist())))
+        median, max_norm = self._usual(norms[from_ue].tolist())
+        too_long = from_ue & (norms > max_norm)
         if too_long.any():
-            shortened = weights * np.divide(
-                max_norm, norms, where=too_long, out=np.ones_like(norms)
-            )
+            # Not just to the bound: ten times an honest gradient would still outweigh the rest.
+            shortened = weights * np.divide(median, norms, where=too_long, out=np.ones_like(norms))
             change, _ = self._weighted_sum(ordered, shortened)
         num_bounded = int((too_long | (rows < claimed_rows)).sum())
         return Average(change, float(weights.sum()), int(rows.sum()), num_bounded, ordered)
@@ -110,11 +110,14 @@ class Averager:
         rows = [member.census.num_rows for member in members if not member.is_edge]
         return self._settings.max_rows_ratio * statistics.median_low(rows) if rows else math.inf
 
-    def _max_norm(self, norms: list[float]) -> float:
-        """One faulty UE cannot raise the lower median of two or more. A lone UE is its own."""
+    def _usual(self, norms: list[float]) -> tuple[float, float]:
+        """Return this round's median norm, and the most that an honest norm could be.
+
+        One faulty UE cannot raise the lower median of two or more. A lone UE goes by the past.
+        """
         median = statistics.median_low(norms or [0.0])
         if len(norms) == 1 and self._usual_norm > 0:
             median = min(median, _LONE_GROWTH * self._usual_norm)
         if math.isfinite(median):
             self._usual_norm = max(median, _NORM_MEMORY * self._usual_norm)
-        return self._settings.max_norm_ratio * self._usual_norm or math.inf
+        return median, self._settings.max_norm_ratio * self._usual_norm or math.inf

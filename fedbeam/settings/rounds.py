@@ -34,7 +34,7 @@ class RoundSettings(Settings):
         20, ge=0, description="With --asynchronous, drop updates to a model more rounds old."
     )
     max_norm_ratio: float = Field(
-        10.0, ge=1, description="Shorten a gradient to this many times the usual norm."
+        10.0, ge=1, description="Shorten a gradient over this many times the usual norm to it."
     )
     max_rows_ratio: float = Field(
         20.0, ge=1, description="Weigh no UE as more than this many times the median UE's rows."

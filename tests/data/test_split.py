@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.deal import deal
+from fedbeam.data.prepare import split_rows
+from fedbeam.data.reading import read_dataset
+from fedbeam.data.split import Part, parts_by_hash, rows_of
+from fedbeam.data.store import write_dataset
+from fedbeam.errors import InputError
+from fedbeam.radio.channels import complex_normal
+from fedbeam.settings.splitting import SplitSettings
+
+PLAIN = SplitSettings.parse({})
+
+
+def channels(num_rows, seed=0, **columns):
+    values = complex_normal((num_rows, 1, 8), np.random.default_rng(seed))
+    return Dataset(kind="channel", values=values, source="rows", columns=columns)
+
+
+def parts(dataset, settings=PLAIN, **options):
+    return split_rows(dataset, settings, **options).columns["split"]
+
+
+def test_shares_are_80_10_10_and_blocked_rows_are_left_out():
+    dataset = channels(21_000)
+    dataset.values[::21] = 0
+
+    # Four standard errors of a binomial share of 20,000 rows.
+    np.testing.assert_allclose(np.bincount(parts(dataset)) / 20_000, [0.8, 0.1, 0.1], atol=0.012)
+    assert len(parts(dataset)) == 20_000
+
+
+def test_copies_stay_together_and_new_rows_move_no_old_ones():
+    dataset = channels(600)
+    order = np.random.default_rng(1).integers(600, size=2000)
+
+    np.testing.assert_array_equal(parts(dataset.take(order)), parts(dataset)[order])
+    np.testing.assert_array_equal(parts(dataset.take(slice(400))), parts(dataset)[:400])
+
+
+@pytest.mark.parametrize("column", ["group", "position"])
+def test_noisy_copies_stay_together_by_group_or_position(column):
+    original = np.arange(1500) % 300
+    tag = original if column == "group" else np.column_stack([original, 2 * original]).astype(float)
+
+    by_copy = parts(channels(1500, **{column: tag})).reshape(5, 300)
+
+    assert (by_copy == by_copy[0]).all()
+    assert set(by_copy[0]) == set(Part)
+
+
+@pytest.mark.parametrize("num_groups", [3, 5, 12])
+def test_a_few_groups_still_fill_every_part(num_groups):
+    assert set(parts(channels(600, group=np.arange(600) % num_groups))) == set(Part)
+
+
+def test_agents_that_share_a_group_agree_on_its_part():
+    groups = np.arange(40)
+    one, other = (channels(20, seed, group=groups[seed : seed + 20]) for seed in (0, 10))
+
+    np.testing.assert_array_equal(
+        parts(one, assign=parts_by_hash)[10:], parts(other, assign=parts_by_hash)[:10]
+    )
+
+
+@pytest.mark.parametrize("in_degrees", [False, True])
+def test_areas_are_held_back_whole(in_degrees):
+    squares = np.random.default_rng(2).integers(10, size=(3000, 2))
+    metres = 20 * squares + np.random.default_rng(3).uniform(1, 19, (3000, 2))
+    position = metres / 111_320 if in_degrees else metres
+
+    split = parts(channels(3000, position=position), SplitSettings(test_area_m=20))
+
+    assert len(np.unique(np.column_stack([squares, split]), axis=0)) == 100
+    assert set(split) == set(Part)
+
+
+def test_a_test_file_is_the_whole_test_part_and_its_copies_leave_training(tmp_path):
+    dataset, fresh = channels(500), channels(30, seed=1)
+    test = Dataset(
+        kind="channel", values=np.concatenate([fresh.values, dataset.values[:20]]), source=""
+    )
+    write_dataset(test, tmp_path / "test.npz")
+
+    rows = split_rows(dataset, SplitSettings(test=tmp_path / "test.npz"))
+
+    np.testing.assert_array_equal(rows.values[rows_of(rows, Part.TEST)], test.values)
+    np.testing.assert_array_equal(
+        rows.values[rows.columns["split"] != Part.TEST], dataset.values[20:]
+    )
+
+
+@given(st.integers(1, 40), st.sampled_from(["position", "ue", "group", None]))
+def test_dealing_gives_every_row_to_one_ue_and_each_an_equal_share(num_ues, column):
+    rng = np.random.default_rng(num_ues)
+    tags = {
+        "position": rng.uniform(0, 99, (300, 3)),
+        "ue": np.arange(300),
+        "group": np.arange(300) // 3,
+    }
+    rows = split_rows(channels(300, **({column: tags[column]} if column else {})), PLAIN)
+
+    shares = deal(rows.with_column("label", np.arange(300)), num_ues).values()
+
+    assert sorted(np.concatenate([share.columns["label"] for share in shares])) == list(range(300))
+    assert np.ptp([len(rows_of(share, Part.TRAIN)) for share in shares]) <= 1
+
+
+def test_ues_get_separate_areas():
+    position = np.random.default_rng(4).uniform(0, 100, (2000, 2))
+    places = [
+        s.columns["position"]
+        for s in deal(split_rows(channels(2000, position=position), PLAIN), 8).values()
+    ]
+
+    for index, one in enumerate(places):
+        for other in places[:index]:
+            assert ((one.min(0) >= other.max(0)) | (one.max(0) <= other.min(0))).any()
+
+
+def test_ues_keep_the_names_that_the_data_gives_them_unless_those_could_be_paths():
+    def names(ids):
+        return list(deal(split_rows(channels(200, ue=np.array(ids).repeat(100)), PLAIN), 2))
+
+    assert names(["bus", "van"]) == ["bus", "van"]
+    assert names([7, 12]) == ["ue7", "ue12"]
+    assert names(["../bus", "van"]) == ["ue0", "ue1"]
+
+
+def test_more_ues_than_rows_is_refused():
+    with pytest.raises(InputError, match="too few for --ues 50"):
+        deal(split_rows(channels(30), PLAIN), 50)
+
+
+@pytest.mark.parametrize("num_subcarriers", [1, 3])
+def test_written_rows_read_back_the_same(tmp_path, num_subcarriers):
+    values = complex_normal((50, num_subcarriers, 8), np.random.default_rng(5))
+    conventions = SplitSettings.parse({"array": "2x4", "preset": "sionna"})
+    rows = split_rows(
+        Dataset(kind="channel", values=values, source="", conventions=conventions), PLAIN
+    )
+
+    write_dataset(rows, tmp_path / "rows.npz")
+    again = read_dataset(tmp_path / "rows.npz", PLAIN)
+
+    np.testing.assert_array_equal(again.values, values)
+    np.testing.assert_array_equal(again.columns["split"], rows.columns["split"])
+    assert again.conventions.stated() == conventions.stated()

@@ -1,0 +1,171 @@
+"""UEs that vanish, freeze, crawl or send nonsense."""
+
+import queue
+import signal
+import time
+from dataclasses import replace
+
+import grpc
+import numpy as np
+import pytest
+from scripted import ScriptedUe, join
+from services import free_address, logged_rounds, until
+from support import fedbeam
+
+from fedbeam.wire.messages import METHOD, decode_order
+from fedbeam.wire.responder import Responder
+
+ENDLESS = "--rounds", 10**8
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture
+def ues(small_cell):
+    return sorted(small_cell.parent.glob("ues/*.npz"))
+
+
+@pytest.fixture
+def serve(start, tmp_path):
+    return lambda *flags: start(
+        "server", "--listen", "127.0.0.1:0", "--ues", 4, "--out", tmp_path, *flags
+    )
+
+
+def next_rounds(folder, count):
+    seen = len(logged_rounds(folder))
+    until(lambda: len(logged_rounds(folder)) >= seen + count, "more rounds")
+    return logged_rounds(folder)[seen:]
+
+
+def test_agents_may_start_first_leave_and_come_back(start, ues, tmp_path):
+    address = free_address()
+    agents = [start("agent", "--server", address, "--data", path) for path in ues[:3]]
+    agents[0].says("nothing listens")
+    start("server", "--listen", address, "--ues", 3, "--out", tmp_path, *ENDLESS)
+    next_rounds(tmp_path, 3)
+
+    agents[0].process.kill()
+    until(lambda: logged_rounds(tmp_path)[-1]["participants"] == 2, "a round without it")
+    for path in (ues[0], ues[3]):
+        start("agent", "--server", address, "--data", path)
+
+    until(
+        lambda: logged_rounds(tmp_path)[-1]["participants"] == 4, "its return, and the late joiner"
+    )
+    assert sum(line["late"] for line in logged_rounds(tmp_path)) == 0
+
+
+@pytest.mark.parametrize("edges", [0, 2])
+def test_a_frozen_agent_costs_one_deadline_and_catches_up(start, small_cell, tmp_path, edges):
+    flags = "--min-deadline-s", 2, "--edges", edges, *ENDLESS
+    launcher = start("train", "--data", small_cell, "--out", tmp_path, *flags)
+    next_rounds(tmp_path, 30)
+
+    launcher.child("ue1").send_signal(signal.SIGSTOP)
+    launcher.says("Going on without ue1")
+    without = next_rounds(tmp_path, 50)
+    launcher.child("ue1").send_signal(signal.SIGCONT)
+
+    assert {line["participants"] for line in without[2:]} == {3}
+    until(lambda: logged_rounds(tmp_path)[-1]["participants"] == 4, "its return")
+    assert sum(line["late"] for line in logged_rounds(tmp_path)) == 1
+
+
+def test_below_quorum_train_says_for_whom_and_gives_up_resumable(start, small_cell, tmp_path):
+    launcher = start("train", "--data", small_cell, "--out", tmp_path, "--patience-s", 8, *ENDLESS)
+    next_rounds(tmp_path, 3)
+
+    for name in ("ue0", "ue2", "ue3"):
+        launcher.child(name).kill()
+
+    assert "waiting for ue0, ue2, ue3" in launcher.result(status=1)["error"]
+    assert "Waiting for ue0, ue2, ue3" in launcher.log
+    done = len(logged_rounds(tmp_path))
+    assert start("train", "--resume", "--out", tmp_path).says(r"Round (\d+)/") == str(done + 1)
+
+
+def test_a_name_is_refused_while_its_holder_answers_and_taken_over_when_not(start, serve, ues):
+    server = serve()
+    arguments = "agent", "--server", server.address, "--data", ues[0]
+    first = start(*arguments)
+    server.says("ue0 has joined")
+
+    assert "Another agent is connected under the name 'ue0'" in fedbeam(*arguments, status=2).stderr
+    first.process.send_signal(signal.SIGSTOP)
+    start(*arguments)
+
+    assert server.says(r"(?s)ue0 is silent.*ue0 has joined")
+
+
+def recoded(factor):
+    return lambda update, codec: replace(
+        update, payload=codec.encode(factor * codec.decode(update.payload), RNG)
+    )
+
+
+@pytest.mark.parametrize(
+    ("spoil", "counter"),
+    [
+        (recoded(np.float32(np.nan)), "rejected"),
+        (lambda update, codec: replace(update, payload=update.payload[:-1]), "rejected"),
+        (lambda update, codec: replace(update, payload=update.payload * 100), "rejected"),
+        (lambda update, codec: replace(update, step_length=1e9), "rejected"),
+        (recoded(np.float32(-1e12)), "bounded"),
+        (lambda update, codec: replace(update, num_rows=10**12), "bounded"),
+    ],
+    ids=["nan", "short", "long", "step", "huge", "rows"],
+)
+def test_one_faulty_ue_cannot_wreck_the_model(serve, ues, spoil, counter):
+    server = serve("--rounds", 60)
+    join(server.address, ues[0], spoil)
+    for path in ues[1:]:
+        join(server.address, path)
+
+    summary = server.result()
+
+    assert summary[counter] >= 55
+    assert summary["test"]["gain"] > 0.95
+
+
+def test_repeated_and_unasked_updates_are_never_counted(serve, ues, tmp_path):
+    def run(copies):
+        server = serve("--ues", 1, "--rounds", 5, "--out", tmp_path / str(copies))
+        responder, outbox = (
+            Responder(ScriptedUe(ues[0], lambda update, codec: update)),
+            queue.SimpleQueue(),
+        )
+        outbox.put(responder.hello())
+        with grpc.insecure_channel(server.address) as channel:
+            for received in map(
+                decode_order, channel.stream_stream(METHOD)(iter(outbox.get, None))
+            ):
+                answer = responder.respond(received)
+                for _ in range(copies if received.message.HasField("train") else 1):
+                    outbox.put(answer)
+            outbox.put(None)
+        return server.result()
+
+    once, thrice = run(1), run(3)
+
+    assert (once["rejected"], thrice["rejected"]) == (0, 10)
+    assert once["parameters_sha256"] == thrice["parameters_sha256"]
+
+
+@pytest.mark.parametrize("flags", [["--spares", 1, "--participants", 3], ["--asynchronous"]])
+def test_spares_and_asynchronous_rounds_do_not_wait_for_a_straggler(serve, ues, flags):
+    turns = []
+
+    def crawl(update, codec):
+        turns.append(time.sleep(1))
+        return update
+
+    server = serve("--rounds", 100, *flags)
+    join(server.address, ues[0], crawl)
+    for path in ues[1:]:
+        join(server.address, path)
+
+    summary = server.result()
+
+    assert 1 <= len(turns) < 50
+    assert summary["test"]["gain"] > 0.97
+    assert summary["test"]["ues"] == 4

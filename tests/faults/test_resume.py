@@ -1,0 +1,128 @@
+"""Checkpoints, and going on from them."""
+
+import random
+import resource
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+from services import free_address, logged_rounds, until
+from support import fedbeam, fedbeam_json
+
+RUN = "--model", "mlp", "--rounds", 250, "--participants", 3, "--batch-size", 4
+
+
+def rounds_done(folder):
+    return len(logged_rounds(folder))
+
+
+@pytest.fixture(scope="module")
+def unbroken(small_cell, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return fedbeam_json("train", "--data", small_cell, *RUN, "--in-process", "--out", folder)
+
+
+@pytest.fixture
+def stopped(start, small_cell, tmp_path):
+    """The folder of a run that SIGTERM has stopped part of the way."""
+    launcher = start("train", "--data", small_cell, *RUN, "--out", tmp_path / "run")
+    until(lambda: rounds_done(tmp_path / "run") > 5)
+    launcher.process.terminate()
+    launcher.result(status=143)
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize(
+    "tiers", [[], ["--edges", 2, "--tuner", "fedtune", "--max-tuned-local-steps", 2]]
+)
+def test_killed_at_any_moment_a_run_ends_with_the_unbroken_model(
+    start, small_cell, tmp_path, tiers
+):
+    flags, rng = ("train", "--data", small_cell, *RUN, *tiers), random.Random(0)
+    whole = fedbeam_json(*flags, "--in-process", "--out", tmp_path / "whole")
+    for past in (1, 60, 120):
+        launcher = start(*flags, "--resume", "--out", tmp_path / "run")
+        launcher.says("Round ")
+        until(lambda: rounds_done(tmp_path / "run") > past)  # noqa: B023
+        time.sleep(rng.uniform(0, 0.05))
+        launcher.process.kill()
+        launcher.process.wait()
+
+    resumed = fedbeam_json("train", "--resume", "--out", tmp_path / "run")
+
+    assert resumed["parameters_sha256"] == whole["parameters_sha256"]
+    assert resumed["costs"] == whole["costs"]
+    assert [line["round"] for line in logged_rounds(tmp_path / "run")] == list(range(1, 251))
+    assert len(list((tmp_path / "run" / "checkpoints").iterdir())) == 2
+    assert fedbeam_json("train", "--resume", "--out", tmp_path / "run") == resumed
+
+
+def test_agents_outlive_a_server_that_is_killed_and_resumed(start, small_cell, tmp_path, unbroken):
+    address = free_address()
+    flags = "server", "--listen", address, "--ues", 4, *RUN, "--resume", "--out", tmp_path
+    agents = [
+        start("agent", "--server", address, "--data", ue) for ue in small_cell.parent.glob("ues/*")
+    ]
+    for number, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 0)):
+        server = start(*flags)
+        server.says("Round ")
+        server.process.send_signal(number)
+        server.result(status)
+
+    assert start(*flags).result()["parameters_sha256"] == unbroken["parameters_sha256"]
+    assert {agent.result()["parameters_sha256"] for agent in agents} == {
+        unbroken["parameters_sha256"]
+    }
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(stopped, unbroken):
+    older, newer = sorted((stopped / "checkpoints").iterdir())
+    assert newer.stem == f"round-{rounds_done(stopped):010d}"  # SIGTERM has lost no round.
+    content = bytearray(newer.read_bytes())
+    content[len(content) // 2] ^= 1
+    newer.write_bytes(content)
+    hopeless = shutil.copytree(stopped, stopped.with_name("hopeless"))
+    (hopeless / "checkpoints" / older.name).write_bytes(b"")
+
+    refusal = fedbeam("train", "--resume", "--out", hopeless, "--in-process", status=1)
+    done = fedbeam("train", "--resume", "--out", stopped, "--in-process", "--json")
+
+    assert "Every checkpoint" in refusal.stderr
+    assert rounds_done(hopeless) > 5
+    assert f"{newer} is damaged" in done.stderr
+    assert unbroken["parameters_sha256"] in done.stdout
+
+
+def test_a_disk_that_fills_keeps_the_last_good_state(stopped, unbroken):
+    before = {path: path.read_bytes() for path in (stopped / "checkpoints").iterdir()}
+
+    def no_large_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+    flags = "train", "--resume", "--out", stopped, "--in-process"
+    failed = fedbeam(*flags, status=1, preexec_fn=no_large_files)
+
+    assert ".npz cannot be written" in failed.stderr
+    assert {path: path.read_bytes() for path in (stopped / "checkpoints").iterdir()} == before
+    assert fedbeam_json(*flags)["parameters_sha256"] == unbroken["parameters_sha256"]
+
+
+def test_resuming_refuses_a_folder_in_use_and_changed_settings_or_data(start, small_cell, tmp_path):
+    data, folder = shutil.copy(small_cell, tmp_path), tmp_path / "run"
+    resume = "train", "--resume", "--out", folder
+    launcher = start("train", "--data", data, "--rounds", 10**8, "--out", folder)
+    launcher.says("Round ")
+
+    in_use = fedbeam(*resume, status=2).stderr
+    launcher.process.terminate()
+    launcher.result(status=143)
+    changed_setting = fedbeam(*resume, "--bits", 2, status=2).stderr
+    stored = dict(np.load(data))
+    stored["h"][7, 3] *= 2
+    np.savez(data, **stored)
+
+    assert "in use" in in_use
+    assert "--bits 4, not 2" in changed_setting
+    assert "The data has changed" in fedbeam(*resume, status=2).stderr

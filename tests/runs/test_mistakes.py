@@ -1,0 +1,106 @@
+"""Wrong input is named, and costs nothing."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import fedbeam, fedbeam_json
+
+from fedbeam.errors import InputError
+from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.config import dump_settings, load_settings
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["trian"], "Did you mean 'train'?"),
+        (["train", "--round", "5"], "--rounds"),
+        (["train", "--model", "beamspase"], "Did you mean 'beamspace'?"),
+        (["train", "--bits", "9"], "--bits: should be from 1 to 8, or 32"),
+        (["train", "--rate", "nan"], "--rate: should be a finite number"),
+        (["train", "--target", "gian=0.9"], "'gain'"),
+        (["train", "--participants", "9"], "--participants 9 is more than the 8 UEs"),
+        (["train", "--data", "cel.npz"], "cel.npz does not exist. Did you mean 'cell.npz'?"),
+        (["train", "--data", "cell.npz", "--array", "8x8"], "but --array says 64"),
+        (["train", "--data", "cell.npz", "--model", "cnn"], "cannot learn from channels"),
+        (["train", "--data", "cell.npz", "--label", "direction"], "--codebook angle"),
+        (["train", "--config", "typo.toml"], "'ronds' in typo.toml is not a setting"),
+        (["train", "--config", "typo.toml"], "Did you mean 'rounds'?"),
+        (["agent", "--data", "cell.npz"], "--server is required"),
+        (["predict", "cell.npz", "cell.npz"], "cell.npz is not an ONNX model"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_the_folder_usable(small_cell, tmp_path, arguments, expected):
+    (tmp_path / "cell.npz").symlink_to(small_cell)
+    (tmp_path / "typo.toml").write_text("ronds = 3\n")
+
+    assert expected in fedbeam(*arguments, status=2, cwd=tmp_path).stderr
+    assert not list(tmp_path.glob("runs/*/*"))
+
+
+def test_no_run_overwrites_a_folder(small_cell, tmp_path):
+    quick = "train", "--data", small_cell, "--in-process", "--rounds", 2
+    first, second = (fedbeam_json(*quick, cwd=tmp_path)["out"] for _ in range(2))
+    before = (tmp_path / first / "summary.json").read_bytes()
+
+    assert first != second
+    assert "already holds a run" in fedbeam(*quick, "--out", tmp_path / first, status=2).stderr
+    assert "is not empty" in fedbeam(*quick, "--out", tmp_path, status=2).stderr
+    assert (tmp_path / first / "summary.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("rate", "how"),
+    [(1e3, []), (1e3, ["--in-process"]), (1e30, []), (1e3, ["--edges", 2]), (1e38, ["--edges", 2])],
+)
+def test_a_run_that_diverges_says_so_and_exports_nothing(small_cell, tmp_path, how, rate):
+    done = fedbeam("train", "--data", small_cell, "--rate", rate, "--out", tmp_path, *how, status=1)
+
+    assert "Training diverged" in done.stderr
+    assert not (tmp_path / "model.onnx").exists()
+
+
+def test_flags_override_a_config_whose_paths_start_at_its_own_folder(tmp_path):
+    config = tmp_path / "site.toml"
+    config.write_bytes(
+        b'\xef\xbb\xbfRounds = 7\r\nlocal-steps = "3"\r\nmodel = "MLP"\r\ndata = "h.npz"\r\n'
+    )
+
+    settings = load_settings(TrainSettings, config, {"rounds": "9"})
+
+    assert (settings.rounds, settings.local_steps, settings.model) == (9, 3, "mlp")
+    assert settings.data == tmp_path / "h.npz"
+
+
+@given(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "rate": st.floats(1e-12, 1e6),
+            "seed": st.integers(0, 2**63 - 1),
+            "array": st.sampled_from([64, "8X4", "1x16"]),
+            "train_snr_db": st.lists(st.floats(-50, 50), min_size=1, max_size=3),
+            "target": st.sampled_from(["gain=0.93", "Top1 = .8"]),
+            "in_process": st.booleans(),
+        },
+    )
+)
+def test_stored_settings_read_back_the_same(tmp_path_factory, values):
+    settings, path = TrainSettings.parse(values), tmp_path_factory.mktemp("toml") / "run.toml"
+
+    path.write_text(dump_settings(settings, set(TrainSettings.model_fields)))
+
+    assert load_settings(TrainSettings, path, {}).model_dump() == settings.model_dump()
+
+
+@given(
+    st.sampled_from(sorted(TrainSettings.model_fields)),
+    st.text(max_size=12) | st.floats() | st.lists(st.integers()),
+)
+def test_any_value_is_taken_or_refused_by_name(key, value):
+    try:
+        settings = TrainSettings.parse({key: value})
+    except InputError as error:
+        assert "--" in str(error)  # noqa: PT017
+    else:
+        assert key in settings.given()

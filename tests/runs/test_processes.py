@@ -1,0 +1,96 @@
+"""What the launcher starts, where it listens, and what it leaves behind."""
+
+import ipaddress
+import signal
+
+import pytest
+from services import is_alive, logged_rounds, until
+from support import fedbeam, fedbeam_json
+
+from fedbeam.bundle.predictor import BeamPredictor
+
+ENDLESS = "--rounds", 10**8, "--edges", 2, "--tuner", "fedtune"
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
+    start, small_cell, tmp_path, number, status
+):
+    launcher = start("train", "--data", small_cell, "--out", tmp_path, *ENDLESS)
+    until(lambda: logged_rounds(tmp_path))
+    children = launcher.process.children(recursive=True)
+    modules = sorted(child.cmdline()[-2] for child in children)
+    ends = [
+        end
+        for c in children
+        for link in c.net_connections()
+        for end in (link.laddr, link.raddr)
+        if end
+    ]
+    hosts = {ipaddress.ip_address(end.ip.removeprefix("::ffff:")) for end in ends}
+
+    launcher.process.send_signal(number)
+    launcher.result(status)
+
+    assert modules == ["bs_server"] * 3 + ["edge_optimizer"] + ["ue_agent"] * 4
+    assert {host.is_loopback for host in hosts} == {True}
+    until(lambda: not any(map(is_alive, children)), "the children to end")
+
+
+def test_a_dead_server_ends_the_run(start, small_cell, tmp_path):
+    launcher = start("train", "--data", small_cell, "--out", tmp_path, "--rounds", 10**8)
+    until(lambda: logged_rounds(tmp_path))
+    children = launcher.process.children()
+
+    launcher.child("the server").kill()
+
+    assert "killed by signal 9" in launcher.result(status=1)["error"]
+    assert not any(map(is_alive, children))
+
+
+def test_server_and_agents_on_their_own_give_trains_model(start, small_cell, tmp_path):
+    server = start("server", "--listen", "127.0.0.1:0", "--ues", 4, "--out", tmp_path / "run")
+    agents = [
+        start("agent", "--server", server.address, "--data", path, "--out", tmp_path / path.stem)
+        for path in small_cell.parent.glob("ues/*.npz")
+    ]
+
+    summary = server.result()
+    trained = fedbeam_json(
+        "train", "--data", small_cell, "--in-process", "--out", tmp_path / "same"
+    )
+
+    assert {agent.result()["parameters_sha256"] for agent in agents} == {
+        trained["parameters_sha256"]
+    }
+    assert summary["parameters_sha256"] == trained["parameters_sha256"]
+    held = BeamPredictor(tmp_path / "ue2").path.read_bytes()
+    assert held == (tmp_path / "run" / "model.onnx").read_bytes()
+
+
+def test_an_agent_whose_data_does_not_fit_is_refused_by_name(start, small_cell, tmp_path):
+    fedbeam("data", "generate", "--array", 8, "--out", tmp_path / "short.npz")
+    server = start(
+        "server", "--listen", "127.0.0.1:0", "--ues", 2, "--rounds", 3, "--out", tmp_path / "run"
+    )
+    join, ues = ("agent", "--server", server.address, "--data"), small_cell.parent / "ues"
+    start(*join, ues / "ue0.npz")
+    server.says("ue0 has joined")
+
+    short = fedbeam(*join, tmp_path / "short.npz", status=2).stderr
+    mirrored = fedbeam(*join, ues / "ue1.npz", "--steering-sign", "+", status=2).stderr
+    start(*join, ues / "ue1.npz")
+
+    assert "short holds channels of 8 antennas, but this run needs channels of 16" in short
+    assert "ue1 has --steering-sign +, but this run has -" in mirrored
+    assert server.result()["rejected"] == 2
+
+
+def test_a_port_in_use_is_named(start, tmp_path):
+    first = start("server", "--listen", "127.0.0.1:0", "--out", tmp_path / "a")
+
+    done = fedbeam("server", "--listen", first.address, "--out", tmp_path / "b", status=1)
+
+    assert f"Cannot listen on {first.address}" in done.stderr
