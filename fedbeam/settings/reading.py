@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from fedbeam.errors import suggest
 from fedbeam.settings.antennas import ArraySettings
 
 AXES = ("row", "antenna", "beam", "subcarrier", "receiver", "path", "part")
@@ -17,7 +16,7 @@ def _axes(value: Any) -> str:
     axes = [word.removesuffix("s") for word in re.findall(r"[^\s,]+", written.lower())]
     for axis in axes:
         if axis not in AXES:
-            raise ValueError(f"'{axis}' is none of {', '.join(AXES)}.{suggest(axis, AXES)}")
+            raise ValueError(f"'{axis}' is none of the words {', '.join(AXES)}")
     if ("antenna" in axes) == ("beam" in axes):
         raise ValueError("should name either an antenna axis or a beam axis")
     return ",".join(axes)

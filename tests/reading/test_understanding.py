@@ -63,6 +63,14 @@ def test_wideband_exports(read, save, channels):
         np.testing.assert_array_equal(read(path, **flags).values, by_subcarrier)
 
 
+def test_sionna_paths_are_not_taken_for_subcarriers(read, save, channels):
+    path = save("a.npy", channels(30, 1, 1, 8, 5, 1))
+
+    with pytest.raises(InputError, match="path"):
+        read(path, array=8, preset="sionna")
+    assert read(path, axes="row,antenna,path").values.shape == (30, 1, 8)
+
+
 def test_stored_conventions_yield_to_stated_ones(read, save, channels):
     stored = {"array": "2x4", "steering_sign": "-", "axes": "row,subcarrier,antenna"}
 
@@ -138,11 +146,11 @@ def test_units_of_power(read, save, name, row, flags, row_db):
         ),
         ({"power": [[1, 1], [np.nan, 1]]}, {}, "row 1, entry 0: NaN"),
         ({"h": [[1j, 1], [1, np.nan]]}, {}, "row 1, entry 1: NaN"),
-        ({"h": [[1j, 1], [1e300, 1]]}, {}, "row 1, entry 0: .* must be finite"),
+        ({"h": [[1j, 1], [1e300, 1]]}, {}, "row 1, entry 0: .* given and finite"),
         ({"h": [[1j, 1]]}, {"power_unit": "db"}, "is complex"),
         ({"h": np.ones((0, 4), complex)}, {}, "is empty"),
         ({"h": np.ones((5, 4, 3), complex)}, {"axes": "row,antenna"}, "a word for each axis"),
-        ({"h": [[1j, 1], [1, 1]], "split": [0, 3]}, {}, "row 1: 3 is none of"),
+        ({"h": [[1j, 1], [1, 1]], "split": [0, 3]}, {}, "row 1: 3.0 is none of"),
         ({"h": [[1j, 1], [1, 1]], "group": [1, 2, 3]}, {}, "should be 2 values"),
         ({"h": [[1j, 1]], "position": [[0, np.nan]]}, {}, "row 0, entry 1: NaN"),
     ],

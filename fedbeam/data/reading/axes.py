@@ -94,7 +94,9 @@ def find_layout(
         return Layout(variable, readings[0] + part)
     fitting = [axes for axes in readings if sizes[axes.index(last)] == (width or expected)]
     is_unique = len(fitting) == 1 and sizes.count(width or expected or 0) == 1
-    if is_unique and (len(sizes) == 2 or is_named or sizes[0] == max(sizes)):
+    # Sionna's exports have more than four axes, and their paths look just like subcarriers.
+    is_wideband = len(variable.shape) <= 4 and (is_named or sizes[0] == max(sizes))
+    if is_unique and (len(sizes) == 2 or is_wideband):
         return Layout(variable, fitting[0] + part)
     raise InputError(_ask(variable, [axes + part for axes in fitting or readings], last))
 

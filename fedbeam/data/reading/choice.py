@@ -75,7 +75,7 @@ def _likely(variables: list[Variable], preferred: Collection[str]) -> list[Varia
         variable
         for variable in variables
         if names.plain(variable.name) in preferred
-        and (variable.size != 1 or variable.dtype == object)
+        and (variable.dtype == object or (variable.size != 1 and variable.dtype.kind in "iufc"))
     ]
     return [variable for variable in named if variable in wide] or named + wide or numeric
 
@@ -83,7 +83,10 @@ def _likely(variables: list[Variable], preferred: Collection[str]) -> list[Varia
 def _refuse(record: Record, variables: list[Variable]) -> NoReturn:
     for variable in variables:
         variable.check()
-    hint = " Number their columns, as in beam_0, beam_1, and put the names on the line above them."
+    hint = (
+        " A line of words above the numbers is read as the header. It should name numbered "
+        "columns, such as beam_0, beam_1, and each further line should be one row."
+    )
     is_table = any(variable.has_header for variable in variables)
     raise InputError(
         f"{record.path} holds no array of channels or powers, only: "
@@ -97,7 +100,7 @@ def _pair_parts(variables: list[Variable]) -> list[Variable]:
     for real in variables:
         part = names.part_of(real.name)
         imag = by_name.get(part[1]) if part and part[0] == "real" else None
-        if imag and real.size > 1 and real.shape == imag.shape and real.dtype.kind != "c":
+        if imag and real.size > 1 and real.dtype.kind in "iuf":
             by_name[real.name] = _join(real, by_name.pop(imag.name))
     return list(by_name.values())
 

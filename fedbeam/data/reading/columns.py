@@ -45,11 +45,11 @@ def read_column(column: Column, variable: Variable, num_rows: int) -> Array:
         values = _by_row(column, variable, num_rows)
         if column in ("position", "direction"):
             return _finite(variable, values)
-        labels = _labels(variable, values)
         if column == "split":
             rule = "is none of 0 (training), 1 (validation) and 2 (test)."
-            refuse_any(variable, labels, lambda block: ~np.isin(block, (0, 1, 2)), rule)
-        return labels
+            values = _finite(variable, values)
+            refuse_any(variable, values, lambda block: ~np.isin(block, (0, 1, 2)), rule)
+        return _labels(variable, values)
     except InputError as error:
         if column not in _WITH_FLAG:
             raise
@@ -134,7 +134,7 @@ def _labels(variable: Variable, values: Array) -> Array:
             return _texts(values)
         values = numbers
     refuse_any(variable, values, lambda block: ~np.isfinite(block), "is no label.")
-    is_whole = (values == np.trunc(values)).all() and np.abs(values).max() < 2.0**63
+    is_whole = (values == np.trunc(values)).all() and float(np.abs(values).max()) < 2**63
     return values.astype(np.int64 if is_whole else str)
 
 

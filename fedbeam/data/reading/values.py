@@ -36,7 +36,7 @@ def refuse_any(
 
 
 def check_channels(variable: Variable, channels: Array) -> None:
-    rule = "is no channel value: it must be finite, also as float32. A blocked row is all zeros."
+    rule = "is no channel value, which must be given and finite. A blocked row is all zeros."
     refuse_any(variable, channels, lambda block: ~np.isfinite(block), rule)
 
 

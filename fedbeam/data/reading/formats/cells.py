@@ -30,6 +30,16 @@ def parse_number(cell: str, decimal_comma: bool) -> float | complex | None:
         return None
 
 
+def is_all_words(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell.strip()]
+    return bool(filled) and all(parse_number(cell, decimal_comma=True) is None for cell in filled)
+
+
+def is_note(cells: Sequence[str], width: int) -> bool:
+    """Tell a comment or a title from a row, which may begin with a spreadsheet's #DIV/0!."""
+    return f"{cells[0]} ".startswith("# ") or (len(cells) < width and is_all_words(cells))
+
+
 def counts_columns(cells: Sequence[str]) -> bool:
     """Tell whether a line is 0,1,2,…, which is how pandas heads columns with no names."""
     numbers = [cell.strip() for cell in cells if cell.strip()]

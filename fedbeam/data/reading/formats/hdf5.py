@@ -15,12 +15,13 @@ _PART_FIELDS = ({"real", "imag"}, {"re", "im"})
 
 def variables(path: Path) -> Iterator[Variable]:
     with h5py.File(path, "r", locking=False) as file:
-        yield from _walk(path, file, depth=0)
+        yield from _walk(path, file, depth=0, seen=set())
 
 
-def _walk(path: Path, group: h5py.Group, depth: int) -> Iterator[Variable]:
+def _walk(path: Path, group: h5py.Group, depth: int, seen: set[h5py.Group]) -> Iterator[Variable]:
     if depth > MAX_NESTING:
         raise InputError(f"{path} nests groups deeper than the limit of {MAX_NESTING}.")
+    seen.add(group)
     for name in group:
         # MATLAB keeps the contents of cells and objects under #refs# and #subsystem#.
         if name.startswith("#") or not isinstance(group.get(name, getlink=True), h5py.HardLink):
@@ -28,8 +29,8 @@ def _walk(path: Path, group: h5py.Group, depth: int) -> Iterator[Variable]:
         member = group[name]
         if isinstance(member, h5py.Dataset):
             yield _describe(path, member.name.lstrip("/"), member)
-        elif isinstance(member, h5py.Group):
-            yield from _walk(path, member, depth + 1)
+        elif isinstance(member, h5py.Group) and member not in seen:
+            yield from _walk(path, member, depth + 1, seen)
 
 
 def _describe(path: Path, location: str, dataset: h5py.Dataset) -> Variable:

@@ -1,7 +1,7 @@
 """MATLAB's level 5 files (`save -v6` and `-v7`): numeric arrays, also as fields of a struct.
 
-scipy.io.loadmat holds a complex array twice while it joins the parts, tells no variable's type
-without loading it, and would add 140 MB to a device's install.
+scipy.io.loadmat holds a complex array twice while it joins the parts, cannot tell that a variable
+is complex without loading it, and would add 140 MB to a device's install.
 """
 
 import io

@@ -121,21 +121,18 @@ def _find_separator(path: Path) -> str:
 
 
 def _find_header(table: _Table) -> _Table:
-    """Skip titles and comments above the column names, if there are any names."""
-    above = 0
-    for number, cells in itertools.islice(table.lines(), _SAMPLE_LINES):
-        names = tuple(cell.strip() for cell in cells)
-        if table.separator == " " and names[0] == "#":
-            names = names[1:]
-        if meaning.names_a_series(names) or (above == number - 1 and meaning.counts_columns(names)):
-            return replace(table, header=names, lines_above=number)
-        if above == number - 1 and cells[0].startswith("#") and cells[0] != "#N/A":
-            above = number
-    table = replace(table, lines_above=above)
-    number, first = next(table.lines(), (0, []))
-    if any(first) and all(table.number(cell) is None for cell in first if cell.strip()):
-        return replace(table, header=tuple(map(str.strip, first)), lines_above=number)
-    return table
+    """Skip titles and comments, and take the column names if there are any."""
+    sample = list(itertools.islice(table.lines(), _SAMPLE_LINES))
+    width = max((len(cells) for _, cells in sample), default=0)
+    above = len(list(itertools.takewhile(lambda line: meaning.is_note(line[1], width), sample)))
+    for index, (number, cells) in enumerate(sample):
+        names = cells[1:] if table.separator == " " and cells[0] == "#" else cells
+        if meaning.names_a_series(names) or (index <= above and meaning.counts_columns(names)):
+            return replace(table, header=tuple(map(str.strip, names)), lines_above=number)
+    for number, cells in sample[above : above + 1]:
+        if meaning.is_all_words(cells):
+            return replace(table, header=tuple(map(str.strip, cells)), lines_above=number)
+    return replace(table, lines_above=sample[above - 1][0] if above else 0)
 
 
 def _measure(table: _Table) -> tuple[int, int]:
