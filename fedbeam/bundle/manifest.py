@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.settings.base import Settings
+from fedbeam.settings.task import ProbeKind
 
 
 class ModelSpec(Settings):
@@ -16,6 +17,8 @@ class ModelSpec(Settings):
         input_shape: of one row of the model's input.
         output_grid: the classes, as laid out on one or two axes.
         array: behind the channels, for models that learn from channels.
+        probes: their kind, if the model's input is their powers.
+        num_subcarriers: of a row in the training batches of learned probes.
     """
 
     model: str
@@ -24,6 +27,8 @@ class ModelSpec(Settings):
     output_grid: tuple[PositiveInt, ...]
     array: AntennaArray | None = None
     codebook: Literal["dft", "angle", "custom"] | None = None
+    probes: ProbeKind | None = None
+    num_subcarriers: PositiveInt = 1
 
     @property
     def num_classes(self) -> int:

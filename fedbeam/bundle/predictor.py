@@ -1,7 +1,8 @@
 """Predicts beams with an exported model."""
 
+import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,24 @@ from numpy.typing import ArrayLike
 
 from fedbeam.bundle.export import FORMAT_VERSION
 from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.bundle.metadata import unpack_beams
 from fedbeam.bundle.runtime import open_session
 from fedbeam.errors import InputError, require_path
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
+from fedbeam.radio.codebooks import beam_gain
+from fedbeam.radio.probes import to_db
 
 # Bounds the memory of one run of the graph, and keeps its activations in cache.
 _VECTORS_PER_RUN = 256
 
 
 class BeamPredictor:
-    """An exported `model.onnx`, or the one in a run folder."""
+    """An exported `model.onnx`, or the one in a run folder.
+
+    Attributes:
+        probes: [num_probes, num_antennas], the beams to transmit, if they were made for channels.
+        probe_beams: the beams to measure, if the probes are beams of the codebook.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path)
@@ -30,14 +39,27 @@ class BeamPredictor:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         if self.metadata.get("format_version") != FORMAT_VERSION or "spec" not in self.metadata:
             raise InputError(f"{self.path} is not a fedbeam model of format {FORMAT_VERSION}.")
-        self.spec = ModelSpec.model_validate_json(self.metadata["spec"])
+        try:
+            self.spec = ModelSpec.model_validate_json(self.metadata["spec"])
+            self.probes = unpack_beams(self.metadata.get("probes", "{}"))
+            self.probe_beams: list[int] | None = json.loads(
+                self.metadata.get("probe_beams", "null")
+            )
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"The metadata of {self.path} is damaged: {error}") from None
+        if self.spec.kind == "image":
+            raise InputError(f"{self.path} classifies images; it predicts no beams.")
+        batch_size = self._session.get_inputs()[0].shape[0]
+        self._fixed_batch = batch_size if isinstance(batch_size, int) else None
 
     def predict(self, rows: ArrayLike) -> IntArray:
         """Return the best beam of each row, or −1 where a row holds no signal or a NaN.
 
         Args:
             rows: complex channels [num_rows, num_antennas] at any scale, or wideband
-                [num_rows, num_subcarriers, num_antennas].
+                [num_rows, num_subcarriers, num_antennas], on which any probes are measured with
+                no noise. Or powers in dB at any offset, −inf where not heard:
+                [num_rows, num_probes], or [num_rows, num_beams] if there are `probe_beams`.
         """
         return np.concatenate([beams for beams, _ in self._run_in_chunks(rows)])
 
@@ -45,25 +67,60 @@ class BeamPredictor:
         """Return [num_rows, num_beams]; the higher, the better the beam."""
         return np.concatenate([scores for _, scores in self._run_in_chunks(rows)])
 
+    def run(self, inputs: Mapping[str, Array]) -> FloatArray:
+        """Return the graph's `scores` for its own input, by name, at any batch size."""
+        ((name, batch),) = inputs.items()
+        size = self._fixed_batch or max(1, len(batch))
+        num_rows = len(batch)
+        if missing := -num_rows % size if num_rows else size:
+            batch = np.concatenate([batch, np.zeros((missing, *batch.shape[1:]), batch.dtype)])
+        starts = range(0, len(batch), size)
+        runs = [self._session.run(["scores"], {name: batch[at : at + size]})[0] for at in starts]
+        return np.asarray(np.concatenate(runs)[:num_rows])
+
+    def powers_taken(self) -> list[int]:
+        """Return how many powers a row may have."""
+        widths = [self.spec.input_shape[0]] if self.spec.probes else []
+        return [*widths, self.spec.num_classes] if self.probe_beams else widths
+
+    def describe_input(self) -> str:
+        array, widths = self.spec.array, self.powers_taken()
+        forms = [f"complex channels of {array.num_antennas} antennas"] if array else []
+        forms += [f"the powers of its {width} probes" for width in widths[:1]]
+        return " or ".join(forms + [f"the powers of all {width} beams" for width in widths[1:]])
+
     def _run_in_chunks(self, rows: ArrayLike) -> Iterator[tuple[IntArray, FloatArray]]:
-        channels = np.atleast_2d(rows)
-        num_antennas = self.spec.input_shape[0]
-        if channels.dtype.kind != "c" or channels.ndim > 3 or channels.shape[-1] != num_antennas:
-            raise InputError(
-                f"{self.path} takes complex channels of {num_antennas} antennas, "
-                f"got {channels.dtype} shaped {channels.shape}."
-            )
-        channels = channels[:, None] if channels.ndim == 2 else channels
-        step = max(1, _VECTORS_PER_RUN // channels.shape[1])
-        for start in range(0, max(1, len(channels)), step):
-            chunk = channels[start : start + step]
-            scores = band_scores(chunk, self._run)
-            has_signal = chunk.any(axis=(1, 2)) & np.isfinite(chunk).all(axis=(1, 2))
+        values = self._checked(rows)
+        step = max(1, _VECTORS_PER_RUN // values.shape[1]) if values.ndim == 3 else _VECTORS_PER_RUN
+        for start in range(0, max(1, len(values)), step):
+            chunk = values[start : start + step]
+            with np.errstate(all="ignore"):  # Rows with a NaN or no signal are marked below.
+                if self.spec.probes:
+                    power_db = self._probe_powers(chunk).astype(np.float32, order="C")
+                    scores = self.run({"power_db": power_db})
+                    has_signal = np.isfinite(power_db.max(axis=1))
+                else:
+                    scores = band_scores(chunk, lambda channel: self.run({"channel": channel}))
+                    has_signal = chunk.any(axis=(1, 2)) & np.isfinite(chunk).all(axis=(1, 2))
             yield np.where(has_signal, scores.argmax(axis=1), -1), scores
 
-    def _run(self, channel: FloatArray) -> FloatArray:
-        scores: FloatArray = self._session.run(["scores"], {"channel": channel})[0]
-        return scores
+    def _checked(self, rows: ArrayLike) -> Array:
+        """Return channels with three axes, or powers with two."""
+        values, array = np.atleast_2d(rows), self.spec.array
+        kind, width = values.dtype.kind, values.shape[-1]
+        if kind == "c" and values.ndim <= 3 and array and width == array.num_antennas:
+            return values[:, None] if values.ndim == 2 else values
+        if kind in "fiu" and values.ndim == 2 and width in self.powers_taken():
+            return values
+        raise InputError(
+            f"{self.path} takes {self.describe_input()}, got {values.dtype} shaped {values.shape}."
+        )
+
+    def _probe_powers(self, chunk: Array) -> FloatArray:
+        if chunk.ndim == 3 and self.probes is not None:
+            # In float32 the square of a weak channel would underflow.
+            return to_db(beam_gain(chunk.astype(np.complex128), self.probes).mean(axis=1))
+        return chunk if chunk.shape[1] == self.spec.input_shape[0] else chunk[:, self.probe_beams]
 
 
 def as_pairs(values: ComplexArray) -> FloatArray:

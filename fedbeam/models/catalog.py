@@ -10,9 +10,11 @@ from fedbeam.models.beamspace import Beamspace
 from fedbeam.models.flhb import Flhb
 from fedbeam.models.mlp import Mlp
 from fedbeam.models.network import Network
+from fedbeam.models.probe import probe_network
 
 _NETWORKS: dict[str, Callable[[ModelSpec], Network]] = {
     "beamspace": Beamspace,
+    "probe": probe_network,
     "flhb": Flhb,
     "mlp": Mlp,
     "cnn": images.small_cnn,

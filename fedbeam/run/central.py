@@ -20,7 +20,7 @@ def central_results(
 ) -> Summary:
     """Return the summary with the sum rates added, for narrowband channels."""
     rows = federation.rows
-    if rows.kind != "channel" or rows.values.shape[1] > 1:
+    if rows.kind != "channel" or settings.probes or rows.values.shape[1] > 1:
         return summary
     held_back = [ue.values[rows_of(ue, Part.TEST), 0] for ue in federation.ues.values()]
     rates = mean_sum_rates(

@@ -24,7 +24,7 @@ from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.recipes import RECIPES
 from fedbeam.tasks.choose import choose_model, task_defaults
-from fedbeam.tasks.tally import MODEL
+from fedbeam.tasks.results import score_tables
 from fedbeam.tuning.knobs import RoundReport
 
 logger = logging.getLogger(__name__)
@@ -134,6 +134,5 @@ def _summary(
         "snr_db": settings.snr_db if tier.model.bundle.manifest.spec.kind == "channel" else None,
         "untrained": history.untrained and history.untrained.means(),
         "validation": history.validation and history.validation.means(),
-        "test": test.means(),
-        "baselines": {method: test.means(method) for method in test.tallies if method != MODEL},
+        **score_tables(tier.model.task, test.tallies, ues=test.num_ues),
     }

@@ -51,6 +51,12 @@ RECIPES = {
         optimizer="momentum",
         rates={"momentum": 0.001, "sgd": 0.005, "adam": 0.02},
     ),
+    "probe": Recipe(
+        rounds=400,
+        batch_size=256,
+        optimizer="adam",
+        rates={"momentum": 0.02, "sgd": 0.1, "adam": 0.02},
+    ),
     "mlp": Recipe(
         rounds=300,
         batch_size=32,

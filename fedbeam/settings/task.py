@@ -2,24 +2,51 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from fedbeam.settings.base import CommaSeparated, Settings
 from fedbeam.settings.codebook import CodebookSettings
 
-ModelName = Literal["beamspace", "flhb", "mlp", "cnn", "dense", "resnet18"]
+ModelName = Literal["beamspace", "probe", "flhb", "mlp", "cnn", "dense", "resnet18"]
+ProbeKind = Literal["learned", "subset", "wide"]
 SnrDb = Annotated[float, Field(ge=-100, le=200)]
+MAX_PHASE_BITS = 16
 
 
-class ExampleSettings(Settings):
+class MeasurementSettings(Settings):
+    """Noise and hardware"""
+
+    snr_db: SnrDb = Field(
+        20.0, description="The SNR at which the model is scored; 5 in the paper's setting."
+    )
+    noise_floor_db: float | None = Field(
+        None,
+        ge=-1000,
+        le=1000,
+        description="One noise power for all rows, in dB of the data's own unit, in place of any "
+        "SNR. Measured powers below it are not heard.",
+    )
+    phase_bits: int | None = Field(
+        None, ge=1, le=MAX_PHASE_BITS, description="Bits of the phase shifters that form probes."
+    )
+    power_step_db: float | None = Field(
+        None, ge=0.01, le=20, description="The step in which the probes' powers are reported."
+    )
+    report_snr_db: Annotated[
+        tuple[SnrDb, ...], CommaSeparated, AfterValidator(lambda snrs: tuple(sorted(set(snrs))))
+    ] = Field(
+        (0.0, 10.0, 20.0, 30.0),
+        max_length=16,
+        description="SNRs of the table by SNR; under a noise floor, the edges of its bands.",
+    )
+
+
+class ExampleSettings(MeasurementSettings):
     """Labels and noise"""
 
     label: Literal["best-beam", "direction"] = Field(
         "best-beam",
         description="Learn the beam of highest gain, or the angle that holds the user's direction.",
-    )
-    snr_db: SnrDb = Field(
-        20.0, description="The SNR at which the model is scored; 5 in the paper's setting."
     )
     train_snr_db: Annotated[tuple[SnrDb, ...], CommaSeparated] = Field(
         (15.0, 20.0, 25.0), min_length=1, description="SNRs to train on; --snr-db if that is given."
@@ -30,5 +57,19 @@ class TaskSettings(ExampleSettings, CodebookSettings):
     """The model"""
 
     model: ModelName = Field(
-        "beamspace", description="The network. Images default to cnn (grey) or resnet18 (colour)."
+        "beamspace",
+        description="The network. With --probes, and for beam powers, it is probe. Images default "
+        "to cnn (grey) or resnet18 (colour).",
+    )
+    probes: int | None = Field(
+        None,
+        ge=2,
+        le=256,
+        description="Predict from this many received powers (M). Default: the whole channel; "
+        "8 of a file of beam powers.",
+    )
+    probe_kind: ProbeKind | None = Field(
+        None,
+        description="Learned constant-modulus beams (the default for channels), an evenly spread "
+        "subset of the codebook (the only choice for beam powers), or wide beams.",
     )

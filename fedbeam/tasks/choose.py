@@ -1,60 +1,74 @@
 """Chooses the model for some data, and the task for a model."""
 
+import math
+from typing import Any
+
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.data.dataset import DataShape
-from fedbeam.data.fit import describe
 from fedbeam.errors import InputError
-from fedbeam.ndarrays import Array
+from fedbeam.ndarrays import Array, ComplexArray
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.task import ExampleSettings, TaskSettings
 from fedbeam.tasks import images
-from fedbeam.tasks.codebook import bundle_codebook, choose_codebook
+from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.channel_probes import ChannelProbeTask
+from fedbeam.tasks.checks import check_measurement, check_model
+from fedbeam.tasks.codebook import choose_codebook, measured_grid, spec_codebook
+from fedbeam.tasks.measured_probes import MeasuredProbeTask
 from fedbeam.tasks.task import Task
 from fedbeam.tasks.whole_channel import WholeChannelTask
 
-_MODELS = {
-    "channel": ("beamspace", "flhb", "mlp"),
-    "power": (),
-    "image": ("cnn", "dense", "resnet18"),
-}
+_DEFAULT_PROBES = 8
+# Learned probes train on this many of a wideband row's subcarriers at a time.
+_MAX_SUBCARRIERS = 8
 
 
 def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]:
     """Return the defaults that depend on the data, or on other settings."""
     if shape.kind == "image":
         return {"model": "cnn" if shape.row_shape[0] == 1 else "resnet18"}
-    return {"train_snr_db": (settings.snr_db,)} if "snr_db" in settings.given() else {}
+    defaults: dict[str, object] = {}
+    if "snr_db" in settings.given():
+        defaults["train_snr_db"] = (settings.snr_db,)
+    if shape.kind == "power" or settings.probes or settings.probe_kind or settings.model == "probe":
+        defaults["model"] = "probe"
+        defaults["probes"] = max(2, min(_DEFAULT_PROBES, shape.row_shape[-1] // 2))
+        defaults["probe_kind"] = "subset" if shape.kind == "power" else "learned"
+    return defaults
 
 
 def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, dict[str, Array]]:
     """Return what to compile for data of this shape, and the arrays that its bundle must carry."""
-    if settings.model not in _MODELS[shape.kind]:
-        raise InputError(
-            f"--model {settings.model} cannot learn from {describe(shape)}. "
-            f"Choose from: {', '.join(_MODELS[shape.kind])}."
-        )
+    check_model(settings, shape)
+    fields: dict[str, Any] = {"model": settings.model, "kind": shape.kind}
+    arrays: dict[str, Array] = {}
     if shape.kind == "image":
-        grid = (images.NUM_CLASSES,)
-        return ModelSpec(
-            model=settings.model, kind="image", input_shape=shape.row_shape, output_grid=grid
-        ), {}
-    array = shape.conventions.antenna_array(shape.row_shape[-1])
-    codebook = choose_codebook(settings, array)
-    if settings.label == "direction":
-        if not shape.has_direction:
-            raise InputError("--label direction needs a 'direction' (radians) for each row.")
-        if codebook.family != "angle" or len(codebook.grid) > 1:
+        fields |= {"input_shape": shape.row_shape, "output_grid": (images.NUM_CLASSES,)}
+    elif shape.kind == "power":
+        fields["output_grid"] = measured_grid(settings, shape.row_shape[-1])
+    else:
+        array = shape.conventions.antenna_array(shape.row_shape[-1])
+        codebook = choose_codebook(settings, array)
+        if settings.label == "direction" and (codebook.family != "angle" or len(codebook.grid) > 1):
             raise InputError("--label direction needs a line array and --codebook angle.")
-    spec = ModelSpec(
-        model=settings.model,
-        kind=shape.kind,
-        input_shape=(array.num_antennas, 2),
-        output_grid=codebook.grid,
-        array=array,
-        codebook=codebook.family,
-    )
-    return spec, {"codebook": codebook.vectors} if codebook.family == "custom" else {}
+        fields |= {"input_shape": (array.num_antennas, 2), "output_grid": codebook.grid}
+        fields |= {"array": array, "codebook": codebook.family}
+        arrays = {"codebook": codebook.vectors} if codebook.family == "custom" else {}
+    if settings.probes:
+        fields |= _probe_fields(settings, shape, math.prod(fields["output_grid"]))
+    spec = ModelSpec(**fields)
+    check_measurement(settings, spec)
+    return spec, arrays
+
+
+def _probe_fields(settings: TaskSettings, shape: DataShape, num_beams: int) -> dict[str, Any]:
+    if settings.probes and settings.probes > num_beams:
+        raise InputError(f"--probes {settings.probes} is more than the {num_beams} beams.")
+    fields = {"input_shape": (settings.probes,), "probes": settings.probe_kind}
+    if settings.probe_kind == "learned":
+        return fields | {"num_subcarriers": min(shape.row_shape[0], _MAX_SUBCARRIERS)}
+    return fields
 
 
 def data_for(spec: ModelSpec, label: str = "best-beam") -> DataShape:
@@ -64,7 +78,7 @@ def data_for(spec: ModelSpec, label: str = "best-beam") -> DataShape:
         conventions, row_shape = ArraySettings.describing(spec.array), (1, spec.array.num_antennas)
     else:
         conventions = ArraySettings.parse({})
-        row_shape = spec.output_grid if spec.kind == "power" else spec.input_shape
+        row_shape = (spec.num_classes,) if spec.kind == "power" else spec.input_shape
     return DataShape(
         kind=spec.kind,
         row_shape=row_shape,
@@ -76,4 +90,19 @@ def data_for(spec: ModelSpec, label: str = "best-beam") -> DataShape:
 def open_task(bundle: Bundle, settings: ExampleSettings) -> Task:
     if bundle.manifest.spec.kind == "image":
         return images.ImageTask()
-    return WholeChannelTask(bundle_codebook(bundle), settings)
+    return beam_task(bundle.manifest.spec, settings, bundle.arrays.get("codebook"))
+
+
+def beam_task(
+    spec: ModelSpec,
+    settings: ExampleSettings,
+    own_codebook: ComplexArray | None,
+    probes: ComplexArray | None = None,
+) -> BeamTask:
+    """`probes` are those of a trained model; without them the spec says which there are."""
+    if spec.array is None:
+        return MeasuredProbeTask(spec, settings)
+    codebook = spec_codebook(spec, own_codebook)
+    if spec.probes:
+        return ChannelProbeTask(spec, spec.array, codebook, settings, probes)
+    return WholeChannelTask(codebook, settings)

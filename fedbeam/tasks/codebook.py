@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.data.reading import read_codebook
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import ComplexArray
@@ -39,14 +40,27 @@ def choose_codebook(settings: CodebookSettings, array: AntennaArray) -> Codebook
     return Codebook("custom", (len(vectors),), vectors)
 
 
-def bundle_codebook(bundle: Bundle) -> Codebook:
-    """Return the codebook of a model that learns from channels."""
-    spec = bundle.manifest.spec
-    if spec.array is None or spec.codebook is None:
-        raise InputError(f"The {spec.model} model of this bundle has no codebook.")
-    if spec.codebook == "custom":
-        return Codebook("custom", spec.output_grid, bundle.arrays["codebook"])
+def spec_codebook(spec: ModelSpec, own_beams: ComplexArray | None) -> Codebook:
+    """Return the codebook of a model that learns from channels; a custom one is `own_beams`."""
+    if spec.array and spec.codebook == "custom" and own_beams is not None:
+        return Codebook("custom", spec.output_grid, own_beams)
+    if spec.array is None or spec.codebook is None or spec.codebook == "custom":
+        raise InputError(f"This {spec.model} model has no codebook.")
     return _computed(spec.codebook, spec.output_grid, spec.array)
+
+
+def bundle_codebook(bundle: Bundle) -> Codebook:
+    return spec_codebook(bundle.manifest.spec, bundle.arrays.get("codebook"))
+
+
+def measured_grid(settings: CodebookSettings, num_beams: int) -> tuple[int, ...]:
+    """Return how measured beams neighbour each other: in a line, unless `--beams` says 4x16."""
+    if settings.codebook != "dft":
+        raise InputError("--codebook is for channels. Measured powers come with their own beams.")
+    grid = tuple(map(int, settings.beams.split("x"))) if settings.beams else (num_beams,)
+    if math.prod(grid) != num_beams:
+        raise InputError(f"--beams is {settings.beams}, but the data has powers of {num_beams}.")
+    return grid
 
 
 def _computed(

@@ -44,3 +44,10 @@ def one_hot(labels: IntArray, num_classes: int) -> FloatArray:
     target = np.zeros((len(labels), num_classes), dtype=np.float32)
     target[np.arange(len(labels)), labels] = 1
     return target
+
+
+def soft_labels(power: FloatArray, sharpness: int) -> FloatArray:
+    """Return shares in proportion to power^sharpness: a beam nearly as strong is nearly right."""
+    # The floor keeps the weights from becoming denormal numbers, which are very slow.
+    weight = np.maximum(power / power.max(axis=1, keepdims=True), 1e-2) ** sharpness
+    return np.asarray(weight / weight.sum(axis=1, keepdims=True), dtype=np.float32)

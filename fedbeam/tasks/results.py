@@ -1,0 +1,34 @@
+"""Tallies, laid out as the tables of a summary."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedbeam.tasks.beams import BeamTask, in_band
+from fedbeam.tasks.tally import MODEL, Tally
+from fedbeam.tasks.task import Task
+
+Results = dict[str, Any]
+
+
+def score_tables(task: Task, tallies: Mapping[str, Tally], **coverage: int) -> Results:
+    """Return `test` and `baselines`; for beams also the `noise` model and both `by_snr`.
+
+    `coverage` is added to every method's scores.
+    """
+    if not isinstance(task, BeamTask):
+        return _table({name: tally.means() | coverage for name, tally in tallies.items()})
+
+    def scores(band: str | None) -> dict[str, Results]:
+        return {
+            method: tally.means() | coverage | {"measurements": num_measurements}
+            for method, num_measurements in task.num_measurements.items()
+            if (tally := tallies.get(in_band(method, band) if band else method))
+        }
+
+    by_snr = {band: _table(methods) for band in task.snr_bands() if (methods := scores(band))}
+    return _table(scores(None)) | {"noise": task.noise, "by_snr": by_snr}
+
+
+def _table(methods: dict[str, Results]) -> Results:
+    baselines = {method: scores for method, scores in methods.items() if method != MODEL}
+    return {"test": methods.get(MODEL), "baselines": baselines}
