@@ -11,10 +11,7 @@ from fedbeam.learning.model import Model
 from fedbeam.learning.work import Scores, TrainOrder, Update
 from fedbeam.ndarrays import FloatArray
 from fedbeam.seeds import stream
-from fedbeam.tasks.tally import add_tallies
-
-# Bounds the memory of scoring, whatever the number of rows or subcarriers.
-_VALUES_PER_CHUNK = 1 << 15
+from fedbeam.tasks.task import score_rows
 
 
 class Ue:
@@ -51,12 +48,8 @@ class Ue:
         rng = stream(model.settings.seed, "score", self._name, int(part))
         predict = functools.partial(model.runtime.scores, parameters)
         layers = model.bundle.layers(parameters)
-        size = max(1, _VALUES_PER_CHUNK // self._rows.values[0].size)
-        chunks = (self._rows.take(indices[at : at + size]) for at in range(0, len(indices), size))
-        with np.errstate(all="ignore"):
-            tallies = add_tallies(
-                model.task.score(rows, predict, layers, rng, part == Part.TEST) for rows in chunks
-            )
+        rows = self._rows.take(indices)
+        tallies = score_rows(model.task, rows, predict, layers, rng, part == Part.TEST)
         return Scores(tallies, num_ues=int(len(indices) > 0))
 
     def _gradient(

@@ -1,14 +1,28 @@
-"""Results that need every UE's rows in one place, which only `train` has."""
+"""Results that need every UE's rows in one place, which only `train` and `evaluate` have."""
+
+from collections.abc import Sequence
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
+from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, rows_of
+from fedbeam.ndarrays import ComplexArray
+from fedbeam.run.exported import exported_task
 from fedbeam.run.federation import Federation
-from fedbeam.run.folder import Summary
+from fedbeam.run.folder import RunFolder, Summary
+from fedbeam.run.pooled_training import PooledTraining, TrainingPlan
+from fedbeam.run.seen_rows import record_seen_rows
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.tasks.codebook import bundle_codebook
+from fedbeam.settings.task import MeasurementSettings
+from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.choose import open_task
+from fedbeam.tasks.pooled import pooled_tallies
+from fedbeam.tasks.results import Results, with_baselines
 from fedbeam.tasks.sum_rates import mean_sum_rates
+from fedbeam.tasks.tally import Tally
+from fedbeam.tasks.task import Task
+from fedbeam.tasks.whole_channel import WholeChannelTask
 
 
 def central_results(
@@ -16,19 +30,57 @@ def central_results(
     settings: TrainSettings,
     federation: Federation,
     bundle: Bundle,
-    predictor: BeamPredictor,
+    folder: RunFolder,
 ) -> Summary:
-    """Return the summary with the sum rates added, for narrowband channels."""
-    rows = federation.rows
-    if rows.kind != "channel" or settings.probes or rows.values.shape[1] > 1:
-        return summary
-    held_back = [ue.values[rows_of(ue, Part.TEST), 0] for ue in federation.ues.values()]
+    """Return the summary with the pooled baselines and the sum rates added."""
+    rows, task = federation.rows, open_task(bundle, settings)
+    if rows.kind != "image":
+        predictor = BeamPredictor(folder.model)
+        record_seen_rows(predictor, rows, federation.validation)
+        task = exported_task(predictor, rows, MeasurementSettings.parse({}))
+        users = [ue.values[rows_of(ue, Part.TEST)] for ue in federation.ues.values()]
+        summary = summary | sum_rates(task, predictor, users, settings.link_snr_db, settings.seed)
+    training, test = (rows.take(rows_of(rows, part)) for part in (Part.TRAIN, Part.TEST))
+    central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
+    tallies = comparisons(task, training, test, central, settings.seed)
+    return with_baselines(summary, task, tallies) | {"split": _describe_split(settings, rows)}
+
+
+def comparisons(
+    task: Task, training: Dataset, scored: Dataset, central: PooledTraining | None, seed: int
+) -> dict[str, Tally]:
+    """Score the methods that are fitted on pooled training rows. `task` has the trained probes."""
+    tallies = central.tallies(training, scored) if central else {}
+    if isinstance(task, BeamTask) and len(training):
+        tallies |= pooled_tallies(task, training, scored, stream(seed, "pooled baselines"))
+    return tallies
+
+
+def sum_rates(
+    task: BeamTask,
+    predictor: BeamPredictor,
+    users: Sequence[ComplexArray],
+    link_snr_db: float,
+    seed: int,
+) -> Results:
+    """Return the `sum_rate` of each method, for whole narrowband channels at one SNR."""
+    has_one_snr = task.settings.noise_floor_db is None
+    if not isinstance(task, WholeChannelTask) or not has_one_snr or users[0].shape[1] > 1:
+        return {}
     rates = mean_sum_rates(
-        [channels for channels in held_back if len(channels)],
+        [channels[:, 0] for channels in users if len(channels)],
         predictor.predict,
-        bundle_codebook(bundle).vectors,
-        settings.snr_db,
-        settings.link_snr_db,
-        stream(settings.seed, "sum rate"),
+        task.codebook.vectors,
+        task.settings.snr_db,
+        link_snr_db,
+        stream(seed, "sum rate"),
     )
-    return summary | {"link_snr_db": settings.link_snr_db, "sum_rate": rates}
+    return {"link_snr_db": link_snr_db, "sum_rate": rates}
+
+
+def _describe_split(settings: TrainSettings, rows: Dataset) -> str:
+    if settings.test:
+        return f"those of {settings.test.name}"
+    if settings.test_area_m:
+        return f"squares of {settings.test_area_m:g} m held back from training"
+    return f"{'whole groups' if 'group' in rows.columns else 'single rows'} held back from training"

@@ -2,7 +2,6 @@
 
 from threadpoolctl import threadpool_limits
 
-from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.errors import require_extra
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import gather_federation
@@ -30,8 +29,6 @@ def train(settings: TrainSettings, on_round: OnRound = lambda line, num_rounds: 
             bundle = prepare_bundle(settings, federation.rows.shape)
             run = simulate if settings.in_process else launch
             summary = run(settings, federation, folder, on_round) | federation.row_counts()
-            summary = central_results(
-                summary, settings, federation, bundle, BeamPredictor(folder.model)
-            )
+            summary = central_results(summary, settings, federation, bundle, folder)
             folder.write_summary(summary)
     return summary

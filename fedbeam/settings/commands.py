@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from fedbeam.settings.address import HostPort
 from fedbeam.settings.base import Settings
 from fedbeam.settings.costs import CostSettings
+from fedbeam.settings.evaluation import ComparisonSettings
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.settings.splitting import SplitSettings
@@ -42,16 +43,13 @@ class RunSettings(SharedSettings, RoundSettings, StepSettings, TaskSettings, Rea
         return self
 
 
-class TrainSettings(RunSettings, SyntheticSettings, SplitSettings):
+class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSettings):
     """The job"""
 
     data: Path | None = Field(
         None, description="Channels or beam powers. Default: the paper's synthetic setting."
     )
     in_process: bool = Field(False, description="Simulate all UEs here, with no sockets.")
-    link_snr_db: float = Field(
-        10.0, ge=-100, le=200, description="The link SNR at which sum rates are reported."
-    )
 
 
 class LinkSettings(Settings):

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, FloatArray, IntArray
 from fedbeam.settings.task import ExampleSettings
-from fedbeam.tasks.tally import Tally, best_three, tally_ranking
+from fedbeam.tasks.tally import MODEL, Tally, best_three, tally_ranking
 from fedbeam.tasks.task import Layers, Predict
+
+CENTRAL, NEIGHBOURS, MOST_FREQUENT = "central_model", "nearest_neighbours", "most_frequent_beam"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,17 @@ class BeamTask(ABC):
     def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
         """Return scores [num_rows, num_beams] by method; the higher, the better the beam."""
 
+    def methods(self) -> dict[str, int | None]:
+        """Return `num_measurements`, with those of the methods that need pooled rows."""
+        own = self.num_measurements[MODEL]
+        return {
+            MODEL: own,
+            CENTRAL: own,
+            MOST_FREQUENT: 0,
+            NEIGHBOURS: own,
+            **self.num_measurements,
+        }
+
     def labels(self, rows: Dataset, power: FloatArray) -> IntArray:
         return np.asarray(power.argmax(axis=1))
 
@@ -81,17 +94,28 @@ class BeamTask(ABC):
         with_baselines: bool,
     ) -> dict[str, Tally]:
         """With the baselines come all methods' tallies by SNR, named by `in_band`."""
+        rank = functools.partial(self.rank, predict=predict, with_baselines=with_baselines)
+        return self.tally(rows, rank, layers, rng, by_snr=with_baselines)
+
+    def tally(
+        self,
+        rows: Dataset,
+        rank: Callable[[Trial], Mapping[str, FloatArray]],
+        layers: Layers,
+        rng: np.random.Generator,
+        by_snr: bool,
+    ) -> dict[str, Tally]:
         power = self.true_power(rows)
         labels = self.labels(rows, power)
 
         @functools.cache
         def rankings(snr_db: float) -> dict[str, IntArray]:
-            scores = self.rank(Trial(rows, layers, rng, snr_db), predict, with_baselines)
+            scores = rank(Trial(rows, layers, rng, snr_db))
             return {method: best_three(scores[method]) for method in scores}
 
         ranked = rankings(self.settings.snr_db)
         tallies = {method: tally_ranking(ranked[method], labels, power) for method in ranked}
-        if not with_baselines:
+        if not by_snr:
             return tallies
         band_of = self.band_of(rows)
         for index, band in enumerate(self.snr_bands()):
@@ -100,7 +124,7 @@ class BeamTask(ABC):
             tallies |= {
                 in_band(method, band): tally_ranking(ranking[chosen], labels[chosen], power[chosen])
                 for method, ranking in here.items()
-                if len(labels[chosen]) and self.num_measurements[method]
+                if len(labels[chosen]) and self.methods()[method]
             }
         return tallies
 

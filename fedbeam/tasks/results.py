@@ -21,12 +21,26 @@ def score_tables(task: Task, tallies: Mapping[str, Tally], **coverage: int) -> R
     def scores(band: str | None) -> dict[str, Results]:
         return {
             method: tally.means() | coverage | {"measurements": num_measurements}
-            for method, num_measurements in task.num_measurements.items()
+            for method, num_measurements in task.methods().items()
             if (tally := tallies.get(in_band(method, band) if band else method))
         }
 
     by_snr = {band: _table(methods) for band in task.snr_bands() if (methods := scores(band))}
     return _table(scores(None)) | {"noise": task.noise, "by_snr": by_snr}
+
+
+def with_baselines(results: Results, task: Task, tallies: Mapping[str, Tally]) -> Results:
+    """Return `score_tables` results, with more baselines ahead of those that they have."""
+    more = score_tables(task, tallies)
+
+    def merged(table: Results, extra: Results) -> Results:
+        return table | {"baselines": extra.get("baselines", {}) | table["baselines"]}
+
+    by_snr = {
+        band: merged(table, more["by_snr"].get(band, {}))
+        for band, table in results.get("by_snr", {}).items()
+    }
+    return merged(results, more) | ({"by_snr": by_snr} if by_snr else {})
 
 
 def _table(methods: dict[str, Results]) -> Results:

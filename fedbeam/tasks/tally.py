@@ -55,9 +55,13 @@ def add_tallies(many: Iterable[Mapping[str, Tally]]) -> dict[str, Tally]:
 
 
 def best_three(scores: FloatArray) -> IntArray:
-    """Return [num_rows, 3]: the best-scored classes, best first, ties going to the lowest."""
+    return best_of(scores, 3)
+
+
+def best_of(scores: FloatArray, count: int) -> IntArray:
+    """Return [num_rows, count]: the best-scored classes, best first, ties going to the lowest."""
     remaining, ranked = scores.copy(), []
-    for _ in range(3):
+    for _ in range(count):
         ranked.append(remaining.argmax(axis=1))
         remaining[np.arange(len(scores)), ranked[-1]] = -np.inf
     return np.stack(ranked, axis=1)

@@ -1,13 +1,18 @@
 """What the engine needs to know of a task."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, FloatArray, IntArray
-from fedbeam.tasks.tally import Tally
+from fedbeam.tasks.tally import Tally, add_tallies
+
+# Bounds the memory of scoring, whatever the number of rows or subcarriers.
+_VALUES_PER_CHUNK = 1 << 15
+_MAX_ROWS_PER_CHUNK = 512
 
 Layers = Mapping[str, FloatArray]
 Predict = Callable[[Mapping[str, Array]], FloatArray]
@@ -38,6 +43,26 @@ class Task(Protocol):
 
     def artifacts(self, layers: Layers) -> dict[str, Array]:
         """Return the arrays that a run folder should hold, by file stem."""
+
+
+def in_chunks(rows: Dataset) -> Iterator[Dataset]:
+    size = min(_MAX_ROWS_PER_CHUNK, max(1, _VALUES_PER_CHUNK // math.prod(rows.values.shape[1:])))
+    return (rows.take(slice(at, at + size)) for at in range(0, len(rows), size))
+
+
+def score_rows(
+    task: Task,
+    rows: Dataset,
+    predict: Predict,
+    layers: Layers,
+    rng: np.random.Generator,
+    with_baselines: bool,
+) -> dict[str, Tally]:
+    """Return `task.score` of any number of rows."""
+    with np.errstate(all="ignore"):  # A model that has diverged still gets a score.
+        return add_tallies(
+            task.score(chunk, predict, layers, rng, with_baselines) for chunk in in_chunks(rows)
+        )
 
 
 def one_hot(labels: IntArray, num_classes: int) -> FloatArray:

@@ -6,7 +6,17 @@ import os
 import click
 
 # Each name is a module in `commands`, which defines the command under the same name.
-COMMANDS = ("train", "server", "agent", "optimizer", "certs", "health", "data", "predict")
+COMMANDS = (
+    "train",
+    "server",
+    "agent",
+    "optimizer",
+    "certs",
+    "health",
+    "data",
+    "predict",
+    "evaluate",
+)
 
 
 class _LazyGroup(click.Group):

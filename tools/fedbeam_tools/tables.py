@@ -1,13 +1,21 @@
 """Prints results for people."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
 from fedbeam_tools.command import Result
 
-_COLUMNS = {"top1": "top-1", "top3": "top-3", "gain": "gain", "loss_db": "dB lost"}
+_COLUMNS = {
+    "measurements": "measures",
+    "top1": "top-1",
+    "top3": "top-3",
+    "gain": "gain",
+    "loss_db": "dB lost",
+    "top3_gain": "gain\nof 3",
+    "top3_loss_db": "dB lost\nof 3",
+}
 
 
 def show_summary(summary: Result) -> None:
@@ -19,42 +27,84 @@ def show_summary(summary: Result) -> None:
         click.echo(
             f"Target {summary['target']}: {'' if summary['reached_target'] else 'not '}reached"
         )
-    if test := summary["test"]:
-        noise = "" if summary["snr_db"] is None else f", SNR {summary['snr_db']:g} dB"
-        click.echo(f"\nOn {test['rows']:,} test rows of {test['ues']} UEs{noise}:")
-        rows = {"untrained (validation rows)": summary["untrained"], "model": test}
-        show_scores(rows | summary["baselines"])
-    if "sum_rate" in summary:
-        rates = ", ".join(
-            f"{_title(name)} {rate:.2f}" for name, rate in summary["sum_rate"].items()
-        )
-        click.echo(f"\nSum rate in bit/s/Hz, link SNR {summary['link_snr_db']:g} dB:\n  {rates}")
+    show_results(summary)
     click.echo(
         f"\nAll UEs sent {_size(summary['uplink_bytes'])} and received "
-        f"{_size(summary['downlink_bytes'])}; their training rows take {_size(summary['data_bytes'])}."
+        f"{_size(summary['downlink_bytes'])}; "
+        f"their training rows take {_size(summary['data_bytes'])}."
     )
     costs = ", ".join(f"{name} {cost:.4g}" for name, cost in summary["costs"].items())
     click.echo(f"Costs ({summary['costs_are']}): {costs}")
     click.echo(f"The model and the results are in {summary['out']}")
 
 
+def show_results(results: Result) -> None:
+    """Print the scores of a run or an evaluation, each table under its split and noise model."""
+    if not (test := results["test"]):
+        return
+    holders = f" of {test['ues']} UEs" if "ues" in test else ""
+    split = results.get("split", "held back from training by each UE")
+    click.echo(f"\nOn {test['rows']:,} test rows{holders}: {split}.")
+    if "noise" in results:
+        click.echo(f"Noise: {results['noise']}. 'Of 3' takes 3 more measurements.")
+    untrained = {"untrained (validation)": results.get("untrained")}
+    show_scores(untrained | {"model": test} | results["baselines"])
+    for name, scores in results["baselines"].items():
+        if scores["rows"] != test["rows"]:
+            click.echo(f"  {_title(name)}: scored on {scores['rows']:,} rows")
+    if by_snr := results.get("by_snr"):
+        _show_by_snr(by_snr, test["rows"])
+    if "sum_rate" in results:
+        rates = (f"{_title(name)} {rate:.2f}" for name, rate in results["sum_rate"].items())
+        click.echo(f"\nSum rate in bit/s/Hz, link SNR {results['link_snr_db']:g} dB:")
+        click.echo(f"  {', '.join(rates)}")
+
+
 def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
+    scored = {name: scores for name, scores in methods.items() if scores}
+    keys = [key for key in _COLUMNS if any(s.get(key) is not None for s in scored.values())]
+    rows = [[_title(name), *(_cell(scored[name], key) for key in keys)] for name in scored]
+    _print_table([_COLUMNS[key] for key in keys], rows)
+
+
+def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
+    bands = [{"model": table["test"]} | table["baselines"] for table in by_snr.values()]
+    click.echo("\nThe same rows by SNR, as gain / dB lost:")
+    rows = [
+        [_title(name), _cell(first, "measurements"), *(_pair(band.get(name)) for band in bands)]
+        for name, first in bands[0].items()
+    ]
+    counts = [band["model"]["rows"] for band in bands]
+    if set(counts) != {num_rows}:
+        rows.append(["rows", "", *(f"{count:,}" for count in counts)])
+    _print_table([_COLUMNS["measurements"], *(f"{band} dB" for band in by_snr)], rows)
+
+
+def _pair(scores: Mapping[str, Any] | None) -> str:
+    return f"{scores['gain']:.3f}/{scores['loss_db']:5.2f}" if scores else ""
+
+
+def _cell(scores: Mapping[str, Any], key: str) -> str:
+    value = scores.get(key)
+    return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    scored = {name: scores for name, scores in methods.items() if scores}
-    keys = [key for key in _COLUMNS if any(s.get(key) is not None for s in scored.values())]
-    table = Table("", box=box.SIMPLE_HEAD, show_edge=False)
-    for key in keys:
-        table.add_column(_COLUMNS[key], justify="right")
-    for name, scores in scored.items():
-        table.add_row(_title(name), *(f"{scores[key]:.3f}" for key in keys))
-    Console(markup=False, highlight=False).print(table)
+    table = Table("", box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for header in headers:
+        table.add_column(header, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    # A narrow terminal should wrap the lines, never cut a number short.
+    Console(markup=False, highlight=False, width=400).print(table)
 
 
 def _title(name: str) -> str:
-    return name.replace("_", " ").replace("somp", "SOMP")
+    return name.replace("two_", "two-").replace("_", " ").replace("somp", "SOMP")
 
 
 def _size(num_bytes: int) -> str:

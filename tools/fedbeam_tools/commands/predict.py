@@ -13,7 +13,7 @@ class PredictSettings(ReadSettings):
     """Prediction"""
 
     model: Path = Field(description="A model.onnx, or the run folder that holds one.")
-    data: Path = Field(description="The rows to predict for.")
+    data: Path = Field(description="Channels, or the powers of the probes or of all beams.")
 
 
 def _show(result: Result) -> None:
@@ -24,11 +24,8 @@ def _show(result: Result) -> None:
 def predict(settings: PredictSettings) -> Result:
     """Print the best beam of each row, or -1 for a row with no signal."""
     from fedbeam.bundle.predictor import BeamPredictor
-    from fedbeam.data.fit import fitted
-    from fedbeam.data.reading import read_dataset
-    from fedbeam.tasks.choose import data_for
+    from fedbeam.run.exported import read_for
 
     predictor = BeamPredictor(settings.model)
-    wanted = data_for(predictor.spec)
-    rows = fitted(read_dataset(settings.data, settings, expect=wanted), wanted, str(predictor.path))
+    rows = read_for(predictor, settings.data, settings)
     return {"beams": predictor.predict(rows.values).tolist()}

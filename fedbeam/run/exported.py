@@ -1,0 +1,76 @@
+"""An exported model meets a data file: reading rows that fit it, and the task that scores it."""
+
+import json
+from pathlib import Path
+
+from fedbeam.bundle.metadata import unpack_beams
+from fedbeam.bundle.predictor import BeamPredictor
+from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.fit import describe, fitted
+from fedbeam.data.reading import read_dataset
+from fedbeam.errors import InputError
+from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.task import ExampleSettings, MeasurementSettings
+from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.checks import check_measurement
+from fedbeam.tasks.choose import beam_task, data_for
+
+
+def read_for(predictor: BeamPredictor, path: Path, settings: ReadSettings) -> Dataset:
+    """Read a file as whichever of the model's inputs it holds, in the model's conventions."""
+    shapes, refusal = _shapes_taken(predictor), None
+    for expected in shapes:
+        try:
+            rows = read_dataset(path, settings, expect=expected)
+        except InputError as error:
+            refusal = error
+            continue
+        if fitting := [shape for shape in shapes if describe(shape) == describe(rows.shape)]:
+            _check_axes(rows, predictor, settings)
+            return fitted(rows, fitting[0], str(predictor.path))
+        raise InputError(
+            f"{rows.source} holds {describe(rows.shape)}, but {predictor.path} needs "
+            f"{' or '.join(map(describe, shapes))}."
+        )
+    raise refusal or InputError(f"{predictor.path} takes no known kind of data.")
+
+
+def exported_task(predictor: BeamPredictor, rows: Dataset, given: MeasurementSettings) -> BeamTask:
+    """Return the task for these rows. What is not given is as it was in training."""
+    spec, metadata = predictor.spec, predictor.metadata
+    if rows.kind == "power" and rows.values.shape[1] != spec.num_classes:
+        raise InputError(
+            f"{rows.source} holds only the probes' powers, so its best beams are unknown. Scoring "
+            f"needs channels or the powers of all {spec.num_classes} beams; `predict` does not."
+        )
+    trained = json.loads(metadata.get("trained_with", "{}"))
+    if rows.kind != spec.kind:  # Trained on channels, scored on its codebook's measured powers.
+        spec = spec.model_copy(update={"kind": rows.kind, "array": None})
+        trained = {"power_step_db": trained.get("power_step_db")}
+    changes = MeasurementSettings.of(given).given()
+    if "snr_db" in changes:
+        trained.pop("noise_floor_db", None)
+    if "direction" not in rows.columns:
+        trained.pop("label", None)
+    settings = ExampleSettings.parse(trained | changes)
+    check_measurement(settings, spec)
+    return beam_task(spec, settings, unpack_beams(metadata.get("codebook", "{}")), predictor.probes)
+
+
+def _shapes_taken(predictor: BeamPredictor) -> list[DataShape]:
+    conventions = ArraySettings.parse({})
+    powers = [
+        DataShape(kind="power", row_shape=(width,), conventions=conventions, has_direction=False)
+        for width in reversed(predictor.powers_taken())
+    ]
+    return [data_for(predictor.spec), *powers] if predictor.spec.array else powers
+
+
+def _check_axes(rows: Dataset, predictor: BeamPredictor, settings: ReadSettings) -> None:
+    sizes = set(rows.values.shape)
+    if rows.kind == "power" and not settings.axes and len(sizes & {*predictor.powers_taken()}) > 1:
+        raise InputError(
+            f"{rows.source} could hold {min(sizes)} rows of all {max(sizes)} beams, or "
+            f"{max(sizes)} rows of the {min(sizes)} probes. Add --axes row,beam or --axes beam,row."
+        )

@@ -1,0 +1,66 @@
+"""Trains a model on all UEs' rows at once: what federation is compared with."""
+
+import functools
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.dataset import Dataset
+from fedbeam.errors import DivergedError
+from fedbeam.learning import optimizers
+from fedbeam.learning.model import Model
+from fedbeam.ndarrays import FloatArray
+from fedbeam.seeds import stream
+from fedbeam.settings.training import FederationSettings, StepSettings, UeSettings
+from fedbeam.tasks.beams import CENTRAL
+from fedbeam.tasks.tally import MODEL, Tally
+from fedbeam.tasks.task import score_rows
+
+logger = logging.getLogger(__name__)
+
+_MAX_BATCH = 4096
+
+
+class TrainingPlan(UeSettings, StepSettings, FederationSettings):
+    """The settings of a federated run that central training follows."""
+
+
+@dataclass(frozen=True)
+class PooledTraining:
+    """The run's optimizer takes one step for each local step, on all participants' batches in one.
+
+    Nothing is quantized.
+    """
+
+    bundle: Bundle
+    plan: TrainingPlan
+
+    def tallies(self, training: Dataset, scored: Dataset) -> dict[str, Tally]:
+        model = Model(self.bundle, UeSettings.of(self.plan))
+        with np.errstate(all="ignore"):
+            parameters = self._train(model, training)
+        if not np.isfinite(parameters).all():
+            raise DivergedError.because("the central model is no longer finite")
+        predict = functools.partial(model.runtime.scores, parameters)
+        layers, rng = self.bundle.layers(parameters), stream(self.plan.seed, "central score")
+        tallies = score_rows(model.task, scored, predict, layers, rng, with_baselines=True)
+        return {
+            CENTRAL + name.removeprefix(MODEL): tally
+            for name, tally in tallies.items()
+            if name.startswith(MODEL)
+        }
+
+    def _train(self, model: Model, rows: Dataset) -> FloatArray:
+        plan, rng = self.plan, stream(self.plan.seed, "central")
+        steps = StepSettings.of(plan, rounds=plan.rounds * plan.edge_rounds * plan.local_steps)
+        batch_size = min(plan.batch_size * (plan.participants or plan.ues), len(rows), _MAX_BATCH)
+        logger.info("Training centrally: %d steps on %d rows each.", steps.rounds, batch_size)
+        parameters = self.bundle.first_parameters(plan.seed)
+        slots: optimizers.Slots = {}
+        for number in range(1, steps.rounds + 1):
+            chosen = rows.take(rng.choice(len(rows), batch_size, replace=False, shuffle=False))
+            _, gradient = model.runtime.gradient(parameters, model.task.batch(chosen, rng), rng)
+            parameters, slots = optimizers.step(steps, parameters, slots, gradient, number)
+        return parameters
