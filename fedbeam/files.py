@@ -10,17 +10,19 @@ from fedbeam.errors import FedbeamError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` once it is whole and on the disk."""
+def replacing(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` once it is whole and, with `sync`, on disk."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
-        _sync_folder(path.parent)
+        if sync:
+            _sync_folder(path.parent)
     except OSError as error:
         raise FedbeamError(f"{path} cannot be written: {error.strerror or error}.") from None
     finally:

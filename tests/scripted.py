@@ -21,11 +21,12 @@ class ScriptedUe(UeHost):
         super().__init__(path.stem, split_rows(read_dataset(path, settings), settings))
         self.spoil = spoil
 
-    def work(self, parameters, order):
-        answer = super().work(parameters, order)
+    def work(self, version, order):
+        answer = super().work(version, order)
         return self.spoil(answer, self._ue.model.codec) if isinstance(answer, Update) else answer
 
 
 def join(address, path, spoil=lambda update, codec: update):
     arguments = Dialler(Address.parse(address)), Responder(ScriptedUe(path, spoil))
     threading.Thread(target=take_part, args=arguments, daemon=True).start()
+    return arguments[1]

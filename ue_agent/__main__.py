@@ -1,6 +1,7 @@
 """An agent as the child of `fedbeam train`."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.run.child import Tell, serve_parent
@@ -10,9 +11,9 @@ from fedbeam.wire.responder import StoppedError
 from ue_agent.agent import serve_rows
 
 
-def work(tell: Tell, name: str, rows: Dataset, server: str) -> None:
+def work(tell: Tell, name: str, rows: Dataset, server: str, state: Path) -> None:
     with suppress(StoppedError):  # The server tells the launcher why.
-        serve_rows(name, rows, Dialler(Address.parse(server)), out=None)
+        serve_rows(name, rows, Dialler(Address.parse(server)), state, out=None)
 
 
 serve_parent(work)

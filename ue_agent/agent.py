@@ -35,10 +35,12 @@ def run_agent(settings: AgentSettings) -> dict[str, Any]:
     counts = {"rows": len(rows), "blocked_rows": int(dataset.blocked().sum())}
     del dataset
     logger.info("%s holds %d rows; %d blocked ones are left out.", name, *counts.values())
-    return counts | serve_rows(name, rows, dialler, settings.out)
+    return counts | serve_rows(name, rows, dialler, settings.out, settings.out)
 
 
-def serve_rows(name: str, rows: Dataset, dialler: Dialler, out: Path | None) -> dict[str, Any]:
+def serve_rows(
+    name: str, rows: Dataset, dialler: Dialler, state: Path | None, out: Path | None
+) -> dict[str, Any]:
     result: dict[str, Any] = {"name": name}
 
     def keep(model: Model, parameters: FloatArray) -> None:
@@ -47,7 +49,7 @@ def serve_rows(name: str, rows: Dataset, dialler: Dialler, out: Path | None) -> 
             write_whole(out / "model.onnx", model.export(parameters))
             result["model"] = str(out / "model.onnx")
 
-    take_part(dialler, Responder(UeHost(name, rows, keep)))
+    take_part(dialler, Responder(UeHost(name, rows, state, keep)))
     return result
 
 

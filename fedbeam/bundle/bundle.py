@@ -60,7 +60,9 @@ class Bundle:
         """Return views of the flat parameter vector, by layer."""
         views, start = {}, 0
         for layer in self.manifest.layers:
-            views[layer.name] = parameters[start : (start := start + layer.size)].reshape(layer.shape)
+            views[layer.name] = parameters[start : (start := start + layer.size)].reshape(
+                layer.shape
+            )
         return views
 
     def to_bytes(self) -> bytes:

@@ -27,7 +27,9 @@ def read_part(path: Path, settings: ReadSettings, like: DataShape, part: Part) -
     """Read a file that is all validation or all test, in the training data's conventions."""
     # Files of positions and the like belong to the main file's rows.
     flags = ReadSettings.of(settings).given()
-    own = ReadSettings.parse({key: flags[key] for key in flags if not isinstance(flags[key], Path)})
+    own = ReadSettings.parse(
+        {key: v for key, v in flags.items() if not (isinstance(v, Path) and v.is_file())}
+    )
     rows = read_dataset(path, own, expect=like)
     rows = without_blocked(fitted(rows, like, "the training data"))
     return rows.with_column("split", np.full(len(rows), part))
@@ -58,7 +60,8 @@ def _with_test_file(rows: Dataset, test: Dataset) -> Dataset:
     if not len(rows):
         raise InputError(f"Every row of {rows.source} is also in {test.source}.")
     # Some UE has to score each test row, so they borrow the ids and places of other rows.
-    theirs = rows.take(np.arange(len(test)) % len(rows)).columns | {"split": test.columns["split"]}
+    theirs = rows.take(np.arange(len(test)) % len(rows)).columns
+    theirs["split"] = test.columns["split"]
     theirs.pop("direction", None)
     if "direction" in rows.columns and "direction" in test.columns:
         theirs["direction"] = test.columns["direction"]

@@ -11,10 +11,12 @@ from fedbeam.files import replacing
 
 def write_dataset(dataset: Dataset, path: Path) -> None:
     arrays: dict[str, Any] = {**dataset.conventions.stated(), **dict(dataset.columns.items())}
-    if dataset.kind != "channel":
-        arrays["power_db" if dataset.kind == "power" else "image"] = dataset.values
+    if dataset.kind == "image":
+        arrays["image"] = dataset.values
+    elif dataset.kind == "power":
+        arrays |= {"power_db": dataset.values, "axes": "row,beam"}
     elif dataset.values.shape[1] == 1:
-        arrays["h"] = dataset.values[:, 0]
+        arrays |= {"h": dataset.values[:, 0], "axes": "row,antenna"}
     else:
         arrays |= {"h": dataset.values, "axes": "row,subcarrier,antenna"}
     with replacing(path) as file:

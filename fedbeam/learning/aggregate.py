@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from fedbeam.learning.codec import Codec
 from fedbeam.learning.cohort import Member, Request
+from fedbeam.learning.model import Model
 from fedbeam.learning.work import Update
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.rounds import RoundSettings
@@ -73,8 +73,8 @@ class Average:
 class Averager:
     """Bounds each UE's norm and rows by the median UE's. Edges have bounded their own UEs."""
 
-    def __init__(self, codec: Codec, settings: RoundSettings) -> None:
-        self._codec, self._settings = codec, settings
+    def __init__(self, model: Model, settings: RoundSettings) -> None:
+        self._model, self._settings = model, settings
         self._usual_norm = 0.0
 
     def average(self, contributions: Sequence[Contribution], members: Sequence[Member]) -> Average:
@@ -98,10 +98,12 @@ class Averager:
         self, ordered: Sequence[Contribution], weights: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Return the sum and each gradient's norm, holding one decoded gradient at a time."""
-        total, norms = np.zeros(self._codec.num_values, dtype=np.float32), []
+        total, norms = np.zeros(self._model.codec.num_values, dtype=np.float32), []
         with np.errstate(over="ignore", invalid="ignore"):
             for contribution, weight in zip(ordered, weights.astype(np.float32), strict=True):
-                gradient = self._codec.decode(contribution.update.payload)
+                update = contribution.update
+                codec = self._model.edge_codec if update.edge else self._model.codec
+                gradient = codec.decode(update.payload)
                 norms.append(math.sqrt(gradient @ gradient))
                 total += weight * gradient
         return total, np.array(norms)

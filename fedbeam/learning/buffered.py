@@ -8,8 +8,8 @@ from fedbeam.learning.cohort import Cohort, Request
 from fedbeam.learning.exchange import POLL_S, places_in
 from fedbeam.learning.model import Model
 from fedbeam.learning.rounds import Rounds
+from fedbeam.learning.versions import Version
 from fedbeam.learning.work import TrainOrder
-from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.rounds import RoundSettings
 
 
@@ -26,14 +26,14 @@ class BufferedRounds(Rounds):
         self._waves = itertools.count()
 
     def _collect(
-        self, parameters: FloatArray, order: TrainOrder, draw_key: tuple[int, ...]
+        self, version: Version, order: TrainOrder, draw_key: tuple[int, ...]
     ) -> list[Contribution]:
         self._version += 1
         taken: list[Request] = []
         vigil, arrivals = self.exchange.vigil(), self.exchange.arrivals
         while sum(map(places_in, taken)) < order.knobs.participants:
             if not arrivals:
-                self._occupy(parameters, order)
+                self._occupy(version, order)
                 if not self.exchange.responsive():
                     vigil.keep()
                 self.exchange.poll(POLL_S)
@@ -44,7 +44,7 @@ class BufferedRounds(Rounds):
         self.exchange.deadlines.learn(taken)
         return [Contribution.of(r, discount=(1 + self._staleness(r)) ** -0.5) for r in taken]
 
-    def _occupy(self, parameters: FloatArray, order: TrainOrder) -> None:
+    def _occupy(self, version: Version, order: TrainOrder) -> None:
         """The key's additions give a UE a new batch each time, and date its answer."""
         shares = {
             member.name: member.census.num_ues
@@ -53,7 +53,7 @@ class BufferedRounds(Rounds):
             and not any(isinstance(r.order, TrainOrder) for r in member.pending.values())
         }
         dated = replace(order, round_key=(*order.round_key, next(self._waves), self._version))
-        self.cohort.ask(parameters, self._orders(dated, shares))
+        self.cohort.ask(version, self._orders(dated, shares))
 
     def _staleness(self, request: Request) -> int:
         order = request.order

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Answer, Order
-from fedbeam.ndarrays import FloatArray
 
 
 @dataclass
@@ -50,6 +50,8 @@ class Request:
     order: Order
     sent_at: float
     to_edge: bool
+    version: Version | None = None
+    was_repeated: bool = False
     answer: Answer | None = None
     took_s: float = 0.0
 
@@ -74,8 +76,8 @@ class Cohort(Protocol):
     def absentees(self) -> list[str]:
         """Return the names of those who were members once, and are not now."""
 
-    def ask(self, parameters: FloatArray, orders: Mapping[str, Order]) -> list[Request]:
-        """Send orders, with the model to those who do not hold it yet."""
+    def ask(self, version: Version | None, orders: Mapping[str, Order]) -> list[Request]:
+        """Send orders, with whatever brings each member's model to this version."""
 
     def poll(self, timeout_s: float) -> list[Request]:
         """Wait until anything happens, and return the requests that have come to an end."""

@@ -8,8 +8,8 @@ import numpy as np
 from fedbeam.data.split import Part
 from fedbeam.learning.cohort import census
 from fedbeam.learning.tier import Outcome, Tier
+from fedbeam.learning.versions import Version
 from fedbeam.learning.work import EdgeEpoch, Scores, TrainOrder, Update
-from fedbeam.ndarrays import FloatArray
 from fedbeam.seeds import stream
 from fedbeam.tuning.advisor import Advisor
 from fedbeam.tuning.costs import Costs
@@ -23,28 +23,31 @@ class Edge:
         self._advisor: Advisor | None = None
         self._advised_from: Knobs | None = None
 
-    def train(self, parameters: FloatArray, order: TrainOrder) -> Update:
+    def train(self, version: Version, order: TrainOrder) -> Update:
         """Run one global epoch: E_b edge rounds, or as many as it takes to meet the target."""
         started = time.perf_counter()
         advisor = self._advisor_for(order)
         to_target = self._shared.edges_run_to_target
-        change, step_length, costs = np.zeros_like(parameters), 0.0, Costs()
-        model, losses = parameters, []
-        for number in range(self._shared.max_edge_rounds if to_target else order.knobs.edge_rounds):
-            outcome = self._round(model, order, number, advisor)
+        num_rounds = self._shared.max_edge_rounds if to_target else order.knobs.edge_rounds
+        change, step_length, costs = np.zeros_like(version.parameters), 0.0, Costs()
+        own, losses = version, []
+        for number in range(num_rounds):
+            outcome = self._round(own, order, number, advisor)
             change += outcome.average.change
             step_length += outcome.average.step_length
             costs += outcome.costs
             losses.append(outcome.average.loss)
-            model = parameters - change
-            scores = self._tier.validate(model) if to_target else None
+            if to_target or number + 1 < num_rounds:
+                goal = version.parameters - change
+                own = self._tier.model.downlink.towards(own, goal, at_edge=True)
+            scores = self._tier.validate(own) if to_target else None
             self._tier.report(outcome, scores)
             if self._tier.meets_target(scores):
                 break
         rng = stream(self._shared.seed, "edge", self._name, *order.round_key)
         kept = advisor.state() if self._tunes and self._shared.keep_edge_tuners else b""
         return Update(
-            payload=self._tier.model.codec.encode(change / step_length, rng),
+            payload=self._tier.model.edge_codec.encode(change / step_length, rng),
             step_length=step_length,
             num_rows=outcome.average.num_rows,
             num_samples=0,
@@ -53,23 +56,24 @@ class Edge:
             edge=EdgeEpoch(costs, replace(outcome.knobs, edge_rounds=len(losses)), kept),
         )
 
-    def score(self, parameters: FloatArray, part: Part) -> Scores:
+    def score(self, version: Version, part: Part) -> Scores:
         rounds = self._tier.rounds
-        return rounds.test(parameters) if part == Part.TEST else rounds.validate(parameters)
+        return rounds.test(version) if part == Part.TEST else rounds.validate(version)
 
-    def finish(self, parameters: FloatArray) -> None:
-        self._tier.rounds.finish(parameters)
+    def keep(self) -> None:
+        self._tier.rounds.keep()
+
+    def finish(self, version: Version) -> None:
+        self._tier.rounds.finish(version)
         self._tier.report(None)
 
-    def _round(
-        self, model: FloatArray, order: TrainOrder, number: int, advisor: Advisor
-    ) -> Outcome:
+    def _round(self, version: Version, order: TrainOrder, number: int, advisor: Advisor) -> Outcome:
         """Participants are drawn for each round if this edge tunes, and otherwise for the epoch."""
         key, knobs = (*order.round_key, number), advisor.knobs if self._tunes else order.knobs
         present = max(1, census(self._tier.cohort).num_ues)
         knobs = Knobs(min(knobs.participants, present), knobs.local_steps)
         return self._tier.train(
-            model, TrainOrder(key, knobs), key if self._tunes else order.round_key
+            version, TrainOrder(key, knobs), key if self._tunes else order.round_key
         )
 
     def _advisor_for(self, order: TrainOrder) -> Advisor:

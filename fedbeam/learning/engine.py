@@ -11,6 +11,7 @@ from fedbeam.errors import DivergedError
 from fedbeam.learning import optimizers
 from fedbeam.learning.cohort import Counts, census
 from fedbeam.learning.tier import Outcome, Tier
+from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores, TrainOrder
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.commands import RunSettings
@@ -20,6 +21,8 @@ from fedbeam.tuning.knobs import Knobs, RoundReport
 # Multiples of the loss at chance. Adam's first steps can overshoot it a few times over.
 _EXPLODED_LOSS = 100.0
 _FAILED_FINAL_LOSS = 2.0
+# The difference of two such values is still a float32.
+_LARGEST_PARAMETER = 1e37
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +43,14 @@ class History:
 
 @dataclass(frozen=True)
 class Progress:
-    """A run between two rounds: all that is needed to go on from there."""
+    """A run between two rounds: all that is needed to go on from there.
 
-    parameters: FloatArray
+    `version` is the model: what members hold, and what is scored and exported. `goal` is where the
+    optimizer has got to. They differ by what encoding the last change lost, which the next makes up.
+    """
+
+    version: Version
+    goal: FloatArray
     slots: optimizers.Slots
     history: History
 
@@ -70,15 +78,16 @@ def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterato
     advisor = tier.advise_from(first_knobs(settings), history.tuner or None)
     earlier_counts, clock_zero = history.counts, time.perf_counter() - history.train_seconds
     if history.untrained is None:
-        history = replace(history, untrained=tier.validate(progress.parameters))
+        history = replace(history, untrained=tier.validate(progress.version))
     while not is_finished(history, settings):
         number = history.num_rounds + 1
         tier.rounds.edge_tuners = history.edge_tuners
         order = TrainOrder((number,), _with_late_joiners(advisor.knobs, tier, settings))
-        outcome = tier.train(progress.parameters, order, order.round_key)
-        parameters, slots = _step(settings, progress, outcome, number)
+        outcome = tier.train(progress.version, order, order.round_key)
+        goal, slots = _step(settings, progress, outcome, number)
+        version = tier.model.downlink.towards(progress.version, goal, at_edge=False)
         is_last = number == settings.rounds
-        scores = tier.validate(parameters) if is_last or number % settings.eval_every == 0 else None
+        scores = tier.validate(version) if is_last or number % settings.eval_every == 0 else None
         report = tier.report(outcome, scores)
         epochs = {c.name: c.update.edge for c in outcome.average.contributions if c.update.edge}
         history = replace(
@@ -94,7 +103,7 @@ def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterato
             edge_tuners={**history.edge_tuners, **{n: e.tuner_state for n, e in epochs.items()}},
         )
         _check_loss(outcome.average.loss, history, tier, is_last)
-        progress = Progress(parameters, slots, history)
+        progress = Progress(version, goal, slots, history)
         yield Round(progress, report, outcome.average.loss, scores)
 
 
@@ -112,10 +121,10 @@ def _step(
     with np.errstate(all="ignore"):
         gradient = outcome.average.change / settings.local_rate
         parameters, slots = optimizers.step(
-            settings, progress.parameters, progress.slots, gradient, number
+            settings, progress.goal, progress.slots, gradient, number
         )
-    if not np.isfinite(parameters).all():
-        raise DivergedError.because(f"the model is no longer finite after round {number}")
+    if not np.abs(parameters).max() < _LARGEST_PARAMETER:
+        raise DivergedError.because(f"the model has overflowed in round {number}")
     return parameters, slots
 
 

@@ -8,9 +8,9 @@ from fedbeam.data.split import Part
 from fedbeam.learning.cohort import Cohort, Member, Request, census
 from fedbeam.learning.inspection import Inspector
 from fedbeam.learning.model import Model
+from fedbeam.learning.versions import Version
 from fedbeam.learning.waiting import Deadlines, Vigil, some_of
 from fedbeam.learning.work import Order, ScoreOrder, Scores, TrainOrder
-from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.rounds import RoundSettings
 
 logger = logging.getLogger(__name__)
@@ -43,9 +43,7 @@ class Exchange:
                 self.arrivals.append(request)
         return [request for request in ended if request in awaited]
 
-    def gather(
-        self, parameters: FloatArray, recruit: Recruit, wanted: int, quorum: int
-    ) -> list[Request]:
+    def gather(self, version: Version, recruit: Recruit, wanted: int, quorum: int) -> list[Request]:
         """Return the answers once `wanted` places are filled, or `quorum` are by the deadline.
 
         While the quorum is out of reach or overdue, it recruits whoever else is idle.
@@ -58,7 +56,7 @@ class Exchange:
         while filled < quorum or (waiting and filled < wanted and time.monotonic() < due):
             if not waiting or time.monotonic() >= due:
                 idle = [m for m in self.cohort.members() if not m.pending and m.name not in asked]
-                if requests := self.cohort.ask(parameters, recruit(idle, wanted - filled)):
+                if requests := self.cohort.ask(version, recruit(idle, wanted - filled)):
                     asked.update(request.name for request in requests)
                     waiting.update(requests)
                     due = self.deadlines.due(requests)

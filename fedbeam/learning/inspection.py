@@ -5,21 +5,21 @@ import math
 import sys
 
 from fedbeam.errors import DivergedError
-from fedbeam.learning.codec import Codec
+from fedbeam.learning.codecs import Codec, NotFiniteError
 from fedbeam.learning.cohort import Cohort, Request
 from fedbeam.learning.model import Model
-from fedbeam.learning.work import FinishOrder, ScoreOrder, Scores, TrainOrder, Update
+from fedbeam.learning.work import FinishOrder, KeepOrder, ScoreOrder, Scores, TrainOrder, Update
 from fedbeam.tasks.tally import MAX_LOSS_DB, Tally
 
 logger = logging.getLogger(__name__)
 
-_NOT_FINITE = "holds values that are not finite"
+_NOT_FINITE = str(NotFiniteError())
 _ROUNDING = 1 + 1e-6
 
 
 class Inspector:
     def __init__(self, cohort: Cohort, model: Model) -> None:
-        self._cohort, self._codec, self._local_rate = cohort, model.codec, model.settings.local_rate
+        self._cohort, self._model = cohort, model
         self.refused: dict[str, str] = {}
         """Those whose latest update was refused, and why."""
 
@@ -47,22 +47,24 @@ class Inspector:
         if isinstance(order, ScoreOrder) and isinstance(answer, Scores):
             possible = all(map(_is_possible, answer.tallies.values()))
             return None if possible else "has impossible scores"
-        if isinstance(order, FinishOrder):
+        if isinstance(order, KeepOrder | FinishOrder):
             return None
         if not (isinstance(order, TrainOrder) and isinstance(answer, Update)):
             return "is of the wrong kind"
         if (answer.edge is not None) != request.to_edge:
             return "is of the wrong kind"
-        ordered_length = self._local_rate * order.knobs.local_steps * _ROUNDING
-        return _fault_in(
-            answer, self._codec, sys.float_info.max if request.to_edge else ordered_length
-        )
+        if request.to_edge:
+            return _fault_in(answer, self._model.edge_codec, sys.float_info.max)
+        ordered_length = self._model.settings.local_rate * order.knobs.local_steps
+        return _fault_in(answer, self._model.codec, ordered_length * _ROUNDING)
 
 
 def _fault_in(update: Update, codec: Codec, max_step_length: float) -> str | None:
-    if len(update.payload) != codec.payload_bytes:
-        return f"has {len(update.payload)} bytes in place of {codec.payload_bytes}"
-    if not (math.isfinite(update.loss) and codec.is_finite(update.payload)):
+    try:
+        codec.check(update.payload)
+    except ValueError as error:
+        return str(error)
+    if not math.isfinite(update.loss):
         return _NOT_FINITE
     if not 0 < update.step_length <= max_step_length or update.num_rows < 1:
         return f"has a step length of {update.step_length:g} and {update.num_rows} rows"

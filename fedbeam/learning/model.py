@@ -6,20 +6,27 @@ from typing import Self
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import export_model
 from fedbeam.bundle.runtime import Runtime
-from fedbeam.learning.codec import Codec
+from fedbeam.learning.codecs import make_codec
+from fedbeam.learning.versions import Downlink
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.training import UeSettings
 from fedbeam.tasks.choose import open_task
 
 
 class Model:
-    """Everything about a model but its parameters. It has no state, so UEs may share one."""
+    """Everything about a model but its parameters. UEs in one process share it."""
 
     def __init__(self, bundle: Bundle, settings: UeSettings) -> None:
         self.bundle = bundle
         self.settings = settings
         self.task = open_task(bundle, settings)
-        self.codec = Codec(bundle.manifest.layer_sizes, settings.bits)
+        sizes = bundle.manifest.layer_sizes
+        self.codec = make_codec(sizes, settings.bits, settings.keep)
+        # An edge carries no remainder over, so that it needs no disk. Its link can afford that.
+        self.edge_codec = make_codec(sizes, 4) if settings.keep < 1 else self.codec
+        changes = make_codec(sizes, settings.downlink_bits, settings.downlink_keep)
+        is_exact = settings.downlink_bits == 32 and settings.downlink_keep == 1
+        self.downlink = Downlink(None if is_exact else changes)
 
     @classmethod
     @functools.lru_cache(maxsize=1)

@@ -11,9 +11,9 @@ from fedbeam.learning.cohort import Cohort, Member, Request
 from fedbeam.learning.exchange import Exchange
 from fedbeam.learning.model import Model
 from fedbeam.learning.schedule import line_up, share_out
+from fedbeam.learning.versions import Version
 from fedbeam.learning.waiting import steps_in
-from fedbeam.learning.work import FinishOrder, Order, ScoreOrder, Scores, TrainOrder
-from fedbeam.ndarrays import FloatArray
+from fedbeam.learning.work import FinishOrder, KeepOrder, Order, ScoreOrder, Scores, TrainOrder
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.tasks.tally import add_tallies
 
@@ -26,20 +26,18 @@ class Rounds:
         self.exchange = Exchange(cohort, model, settings)
         self.edge_tuners: Mapping[str, bytes] = {}
         """What each edge's tuner should go on from, by the edge's name."""
-        self._averager = Averager(model.codec, settings)
+        self._averager = Averager(model, settings)
         self._pace_s: dict[str, float] = {}
 
-    def train(
-        self, parameters: FloatArray, order: TrainOrder, draw_key: tuple[int, ...]
-    ) -> Average:
+    def train(self, version: Version, order: TrainOrder, draw_key: tuple[int, ...]) -> Average:
         """Average the updates of `order.knobs.participants` UEs, or of a quorum of them."""
         self.exchange.poll(0)
-        contributions = self._collect(parameters, order, draw_key)
+        contributions = self._collect(version, order, draw_key)
         average = self._averager.average(contributions, self.cohort.members())
         self.cohort.counts.num_bounded += average.num_bounded
         return average
 
-    def validate(self, parameters: FloatArray) -> Scores:
+    def validate(self, version: Version) -> Scores:
         """Add up the validation scores of all members, selected for training or not.
 
         A member that is still at work is not waited for: its latest score stands in.
@@ -48,32 +46,37 @@ class Rounds:
         order, members = ScoreOrder(Part.VALIDATION), self.cohort.members()
         idle = {member.name for member in members if not member.pending}
         to_ask = [m for m in members if all(r.order != order for r in m.pending.values())]
-        requests = self._ask(parameters, to_ask, order)
+        requests = self._ask(version, to_ask, order)
         self._await_validation([request for request in requests if request.name in idle])
         latest = self.exchange.latest_validation
         return _total(latest[m.name] for m in self.cohort.members() if m.name in latest)
 
-    def test(self, parameters: FloatArray) -> Scores:
-        requests = self._ask(parameters, self.exchange.responsive(), ScoreOrder(Part.TEST))
+    def test(self, version: Version) -> Scores:
+        requests = self._ask(version, self.exchange.responsive(), ScoreOrder(Part.TEST))
         answered = sorted(
             self.exchange.wait_for(requests, self._settings.quorum), key=lambda r: r.name
         )
         return _total(request.answer for request in answered if isinstance(request.answer, Scores))
 
-    def finish(self, parameters: FloatArray) -> None:
+    def finish(self, version: Version) -> None:
         """Hand every member the trained model."""
         responsive = {member.name for member in self.exchange.responsive()}
-        requests = self._ask(parameters, self.cohort.members(), FinishOrder())
+        requests = self._ask(version, self.cohort.members(), FinishOrder())
         self.exchange.wait_for([r for r in requests if r.name in responsive], quorum=0)
 
-    def _ask(self, parameters: FloatArray, members: list[Member], order: Order) -> list[Request]:
-        return self.cohort.ask(parameters, {member.name: order for member in members})
+    def keep(self) -> None:
+        """Have the UEs keep their remainders, for a checkpoint."""
+        idle = [member for member in self.cohort.members() if not member.pending]
+        self.exchange.wait_for(self._ask(None, idle, KeepOrder()), quorum=0)
+
+    def _ask(self, version: Version | None, members: list[Member], order: Order) -> list[Request]:
+        return self.cohort.ask(version, {member.name: order for member in members})
 
     def _await_validation(self, requests: list[Request]) -> None:
         self.exchange.wait_for(requests, self._settings.quorum)
 
     def _collect(
-        self, parameters: FloatArray, order: TrainOrder, draw_key: tuple[int, ...]
+        self, version: Version, order: TrainOrder, draw_key: tuple[int, ...]
     ) -> list[Contribution]:
         def recruit(idle: list[Member], places: int) -> dict[str, Order]:
             places += self._settings.spares
@@ -84,7 +87,7 @@ class Rounds:
 
         wanted = order.knobs.participants
         quorum = math.ceil(self._settings.quorum * wanted)
-        answered = self.exchange.gather(parameters, recruit, wanted, quorum)
+        answered = self.exchange.gather(version, recruit, wanted, quorum)
         self._pace_s |= {request.name: request.took_s / steps_in(request) for request in answered}
         return [Contribution.of(request) for request in answered]
 

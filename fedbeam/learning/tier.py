@@ -11,8 +11,8 @@ from fedbeam.learning.buffered import open_rounds
 from fedbeam.learning.cohort import Cohort, Counts, census
 from fedbeam.learning.model import Model
 from fedbeam.learning.ue import Ue
+from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores, TrainOrder
-from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.commands import SharedSettings
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.tuning.advisor import Advisor
@@ -79,11 +79,9 @@ class Tier:
         self._advisor = self._open_advisor(config, state)
         return self._advisor
 
-    def train(
-        self, parameters: FloatArray, order: TrainOrder, draw_key: tuple[int, ...]
-    ) -> Outcome:
+    def train(self, version: Version, order: TrainOrder, draw_key: tuple[int, ...]) -> Outcome:
         started_at = time.perf_counter()
-        average = self.rounds.train(parameters, order, draw_key)
+        average = self.rounds.train(version, order, draw_key)
         ue_work, edge_work = average.ue_work(), average.edge_work()
         if self._is_edge or edge_work:
             costs = self._costs.edge_round(order.round_key, ue_work) + self._costs.epoch(edge_work)
@@ -97,10 +95,10 @@ class Tier:
         )
         return Outcome(average, costs, knobs, started_at)
 
-    def validate(self, parameters: FloatArray) -> Scores:
+    def validate(self, version: Version) -> Scores:
         if self._validator:
-            return self._validator.score(parameters, Part.VALIDATION)
-        return self.rounds.validate(parameters)
+            return self._validator.score(version.parameters, Part.VALIDATION)
+        return self.rounds.validate(version)
 
     def accuracy(self, scores: Scores | None) -> float | None:
         """Return the one score that stopping and tuning go by."""

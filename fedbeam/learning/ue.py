@@ -8,6 +8,7 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, rows_of
 from fedbeam.learning.model import Model
+from fedbeam.learning.remainder import Remainder
 from fedbeam.learning.work import Scores, TrainOrder, Update
 from fedbeam.ndarrays import FloatArray
 from fedbeam.seeds import stream
@@ -15,9 +16,12 @@ from fedbeam.tasks.task import score_rows
 
 
 class Ue:
-    """Its results depend on the seed, its name and the order, and on nothing that came before."""
+    """Its results depend on the seed, its name and the order, and on its remainder if it has one."""
 
-    def __init__(self, name: str, rows: Dataset, model: Model) -> None:
+    def __init__(
+        self, name: str, rows: Dataset, model: Model, remainder: Remainder | None = None
+    ) -> None:
+        self.remainder = remainder
         self._name, self._rows, self.model = name, rows, model
         self._training = rows_of(rows, Part.TRAIN)
 
@@ -32,7 +36,11 @@ class Ue:
             for _ in range(num_steps - 1):
                 local = parameters - settings.local_rate * total
                 total += self._gradient(local, batch_size, rng)[1]
-            payload = self.model.codec.encode(total / num_steps if num_steps > 1 else total, rng)
+            mean, codec = total / num_steps if num_steps > 1 else total, self.model.codec
+            if self.remainder:
+                payload = self.remainder.encode(mean, order.round_key, codec)
+            else:
+                payload = codec.encode(mean, rng)
         return Update(
             payload=payload,
             step_length=settings.local_rate * num_steps,

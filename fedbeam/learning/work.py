@@ -30,7 +30,12 @@ class FinishOrder:
     """The model that comes with this order is the trained one."""
 
 
-Order = TrainOrder | ScoreOrder | FinishOrder
+@dataclass(frozen=True)
+class KeepOrder:
+    """The root is about to write a checkpoint, so UEs should keep their remainders."""
+
+
+Order = TrainOrder | ScoreOrder | KeepOrder | FinishOrder
 
 
 @dataclass(frozen=True)
@@ -81,8 +86,8 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Finished:
-    """The answer to a `FinishOrder`."""
+class Done:
+    """The answer to a `KeepOrder` or a `FinishOrder`."""
 
 
-Answer = Update | Scores | Finished
+Answer = Update | Scores | Done

@@ -47,8 +47,8 @@ class Flhb(Network):
 
     def scores(self, inputs: Inputs) -> Tensor:
         real, imag = canonical(inputs["channel"])
-        # The offset moves the jump from −π to π off the real axis, where rounding would decide it.
-        planes = torch.stack([real, imag, torch.atan2(imag + 1e-4, real)], dim=1)
+        # The offsets keep rounding from deciding the phase of a real or a zero element.
+        planes = torch.stack([real, imag, torch.atan2(imag + 1e-4, real + 1e-4)], dim=1)
         hidden = self.features(torch.unflatten(planes, 2, self._columns).transpose(2, 3))
         scores: Tensor = self.classifier(
             hidden * inputs["dropout"] if "dropout" in inputs else hidden

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from fedbeam.errors import FedbeamError
 from fedbeam.files import replacing
 from fedbeam.learning.engine import History, Progress
+from fedbeam.learning.versions import Version
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     arrays["record"] = np.frombuffer(record.model_dump_json().encode(), dtype=np.uint8)
     path = folder / f"round-{progress.history.num_rounds:010d}.npz"
     with replacing(path) as file:
-        np.savez(file, parameters=progress.parameters, **arrays)
+        np.savez(file, parameters=progress.version.parameters, goal=progress.goal, **arrays)
     kept = [other for other in stored(folder) if other <= path][:2]
     for other in set(folder.iterdir()) - set(kept):
         if "round-" in other.name:  # Also what a crash left half written.
@@ -75,5 +76,7 @@ def _load(path: Path) -> Checkpoint:
     with np.load(path) as arrays:
         record = _Record.model_validate_json(arrays["record"].tobytes())
         slots = {name[5:]: arrays[name] for name in arrays if name.startswith("slot_")}
-        progress = Progress(arrays["parameters"], slots, record.history)
+        progress = Progress(
+            Version.whole(arrays["parameters"]), arrays["goal"], slots, record.history
+        )
     return Checkpoint(progress, record.log_bytes, record.data_sha256)

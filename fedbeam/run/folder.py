@@ -52,6 +52,11 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def ue_states(self) -> Path:
+        """Where the UEs that `train` starts keep their remainders."""
+        return self.path / "ues"
+
+    @property
     def bundle(self) -> Path:
         return self.path / "model.bundle"
 

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, Self
@@ -17,10 +18,16 @@ _CHECKPOINT_EVERY_S = 1.0
 
 
 class Journal:
-    """On the way out it saves the last whole round, whatever has ended the run."""
+    """On the way out it saves the last whole round, whatever has ended the run.
 
-    def __init__(self, folder: RunFolder, start: Checkpoint) -> None:
-        self._folder = folder
+    But if UEs have state of their own, `keep` must have them save it before each checkpoint, and
+    in the middle of a round it is too late for that: the last checkpoint then stands.
+    """
+
+    def __init__(
+        self, folder: RunFolder, start: Checkpoint, keep: Callable[[], None] | None
+    ) -> None:
+        self._folder, self._keep = folder, keep
         self._saved = self._latest = start
         self._saved_at = -_CHECKPOINT_EVERY_S
 
@@ -37,7 +44,8 @@ class Journal:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # A second failure, most likely of the same full disk, must not hide the first.
         with self._log, suppress(*([FedbeamError, OSError] if kind else [])):
-            self._save()
+            if not (kind and self._keep):
+                self._save()
 
     def add(self, finished: Round) -> dict[str, Any]:
         """Log a round, and return its line."""
@@ -56,6 +64,8 @@ class Journal:
 
     def _save(self) -> None:
         if self._latest is not self._saved:
+            if self._keep:
+                self._keep()
             os.fsync(self._log.fileno())
             checkpoints.save(self._folder.checkpoints, self._latest)
             self._saved, self._saved_at = self._latest, time.monotonic()

@@ -51,7 +51,8 @@ def launch(
             ue: edge_addresses[edge] for edge, group in federation.edges.items() for ue in group
         }
         for name, rows in federation.ues.items():
-            children.instruct(name, name=name, rows=rows, server=servers.get(name, root_address))
+            server = servers.get(name, root_address)
+            children.instruct(name, name=name, rows=rows, server=server, state=folder.ue_states)
         return _follow(children, settings.rounds, on_round)
 
 

@@ -14,6 +14,7 @@ from fedbeam.files import write_whole
 from fedbeam.learning.cohort import Counts, census
 from fedbeam.learning.engine import History, Progress, first_knobs, run_rounds
 from fedbeam.learning.tier import Tier
+from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores
 from fedbeam.run import checkpoints
 from fedbeam.run.bundles import obtain_bundle
@@ -58,15 +59,15 @@ def conduct(station: Station, folder: RunFolder, data_sha256: str, on_round: OnR
     earlier = start.progress.history
     tier = station.open_tier(bundle, settings, is_edge=False)
     _await_start(station, settings, earlier)
-    with Journal(folder, start) as journal:
+    with Journal(folder, start, tier.rounds.keep if settings.keep < 1 else None) as journal:
         for finished in run_rounds(tier, settings, start.progress):
             on_round(journal.add(finished), settings.rounds)
     progress = journal.progress
-    test = tier.rounds.test(progress.parameters)
-    write_whole(folder.model, tier.model.export(progress.parameters))
-    folder.write_arrays(tier.model.task.artifacts(bundle.layers(progress.parameters)))
+    test = tier.rounds.test(progress.version)
+    write_whole(folder.model, tier.model.export(progress.version.parameters))
+    folder.write_arrays(tier.model.task.artifacts(bundle.layers(progress.version.parameters)))
     present = census(tier.cohort)
-    tier.rounds.finish(progress.parameters)
+    tier.rounds.finish(progress.version)
     tier.report(None)
     summary = _summary(settings, tier, progress, test, earlier.counts + tier.cohort.counts)
     return summary | {
@@ -89,7 +90,8 @@ def _begin(
     bundle = prepare_bundle(settings, shape)
     folder.write_settings(settings)
     write_whole(folder.bundle, bundle.to_bytes())
-    progress = Progress(bundle.first_parameters(settings.seed), {}, History())
+    first = bundle.first_parameters(settings.seed)
+    progress = Progress(Version.whole(first), first, {}, History())
     return settings, bundle, Checkpoint(progress, 0, data_sha256)
 
 
@@ -123,8 +125,8 @@ def _summary(
         "format_version": SUMMARY_VERSION,
         "model": settings.model,
         "rounds": history.num_rounds,
-        "parameters": len(progress.parameters),
-        "parameters_sha256": hashlib.sha256(progress.parameters.tobytes()).hexdigest(),
+        "parameters": len(progress.version.parameters),
+        "parameters_sha256": hashlib.sha256(progress.version.parameters.tobytes()).hexdigest(),
         **{name.removeprefix("num_"): count for name, count in asdict(counts).items()},
         "train_seconds": history.train_seconds,
         "costs": asdict(history.costs),

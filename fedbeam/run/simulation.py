@@ -16,7 +16,7 @@ from fedbeam.wire.ue_host import UeHost
 def simulate(
     settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
 ) -> Summary:
-    ues = {name: UeHost(name, rows) for name, rows in federation.ues.items()}
+    ues = {name: UeHost(name, rows, folder.ue_states) for name, rows in federation.ues.items()}
     with ExitStack() as stations:
 
         def open_station(name: str, settings: TrainSettings, hosts: list[Host]) -> Station:

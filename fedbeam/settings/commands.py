@@ -81,4 +81,6 @@ class AgentSettings(LinkSettings, SplitSettings):
 
     server: HostPort = Field(description="The server's HOST:PORT.")
     data: Path = Field(description="This UE's channels or beam powers.")
-    out: Path | None = Field(None, description="Keep the trained model.onnx in this folder.")
+    out: Path | None = Field(
+        None, description="Keep the trained model.onnx, and what resuming needs, here."
+    )

@@ -1,7 +1,7 @@
 """The defaults with which each model learns well."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedbeam.settings.training import OptimizerName, StepSettings
 
@@ -15,12 +15,16 @@ class Recipe:
     optimizer: OptimizerName
     rates: Mapping[OptimizerName, float]
     local_steps: int = 1
+    compression: Mapping[str, object] = field(default_factory=dict)
+    """Used as a whole or not at all: a user who gives `bits` means plain quantization."""
 
     def defaults(self, settings: StepSettings) -> dict[str, object]:
         given = settings.given()
         optimizer = given.get("server_optimizer", self.optimizer)
         rate = given.get("rate", self.rates[optimizer])
+        exact = {"downlink_bits": 32} if given.get("bits") == 32 else {}
         return {
+            **(exact if "bits" in given or given.get("keep") == 1 else self.compression),
             "rounds": self.rounds,
             "batch_size": self.batch_size,
             "local_steps": self.local_steps,

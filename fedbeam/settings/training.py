@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from fedbeam.errors import suggest
 from fedbeam.settings.base import Settings
@@ -36,6 +36,10 @@ def _bits(bits: int) -> int:
     return bits
 
 
+Bits = Annotated[int, AfterValidator(_bits)]
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
 class UeSettings(ExampleSettings):
     """On each UE"""
 
@@ -43,12 +47,26 @@ class UeSettings(ExampleSettings):
     batch_size: int = Field(
         16, ge=1, le=65536, description="Rows in one step. Other models have their own default."
     )
-    bits: Annotated[int, AfterValidator(_bits)] = Field(
-        4, description="Bits for each value of an update: 1 to 8, or 32 for none."
+    bits: Bits = Field(4, description="Bits for each value of an update: 1 to 8, or 32 for none.")
+    keep: Share = Field(
+        1.0,
+        description="Send only this share of each layer, its largest values, and carry the rest "
+        "over. The probe model has its own default, with --bits 1, unless --bits is given.",
     )
+    downlink_bits: Bits = Field(
+        4,
+        description="Bits for each value of a model's change. 32, as under --bits 32, sends models.",
+    )
+    downlink_keep: Share = Field(1.0, description="As --keep, for a model's change.")
     local_rate: float = Field(
         0.001, gt=0, description="The rate of a UE's own SGD steps; --rate, except under Adam."
     )
+
+    @model_validator(mode="after")
+    def _downlink_converges(self) -> Self:
+        if self.downlink_keep == 1 and self.downlink_bits < 3:
+            raise ValueError("Below 3 --downlink-bits, errors would pile up: add --downlink-keep.")
+        return self
 
 
 class StepSettings(Settings):

@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 
 from fedbeam.errors import DivergedError
 from fedbeam.learning.cohort import Census, Counts, Member, Request
+from fedbeam.learning.versions import Held, Version
 from fedbeam.learning.work import Order
-from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.wire.messages import encode_order, read_answer, read_census, read_counts
 from fedbeam.wire.roster import Peer, Roster
@@ -33,8 +33,6 @@ class WireCohort:
         self.counts = Counts()
         self.roster = Roster(transport, conventions, self.counts)
         self._order_ids = itertools.count(1)
-        self._model: FloatArray | None = None
-        self._model_version = 0
         self._has_changed = False
 
     def members(self) -> list[Member]:
@@ -44,24 +42,14 @@ class WireCohort:
     def absentees(self) -> list[str]:
         return sorted(self.roster.departed)
 
-    def ask(self, parameters: FloatArray, orders: Mapping[str, Order]) -> list[Request]:
-        """Equal messages are encoded once, whatever the number of members."""
-        if parameters is not self._model:
-            self._model, self._model_version = parameters, self._model_version + 1
+    def ask(self, version: Version | None, orders: Mapping[str, Order]) -> list[Request]:
         order_id, now = next(self._order_ids) if orders else 0, time.monotonic()
-        encoded: dict[tuple[int, bool], bytes] = {}
-        requests, messages = [], []
+        requests = []
         for name, order in orders.items():
-            peer = self.roster.by_name[name]
-            if member := peer.member:
-                key = id(order), peer.model_version == self._model_version
-                if key not in encoded:
-                    encoded[key] = encode_order(order_id, order, None if key[1] else parameters)
-                peer.model_version = self._model_version
-                member.pending[order_id] = Request(name, order, now, member.is_edge)
+            if member := self.roster.by_name[name].member:
+                member.pending[order_id] = Request(name, order, now, member.is_edge, version)
                 requests.append(member.pending[order_id])
-                messages.append((peer, encoded[key]))
-        self.roster.send(messages)
+        self._send(order_id, requests)
         return requests
 
     def poll(self, timeout_s: float) -> list[Request]:
@@ -77,6 +65,19 @@ class WireCohort:
         """Tell every member that the run has failed."""
         for link in self.roster.by_link:
             self.roster.stop(link, reason)
+
+    def _send(self, order_id: int, requests: list[Request]) -> None:
+        """Equal messages are encoded once, whatever the number of members."""
+        encoded: dict[tuple[int, Held], tuple[bytes, Held]] = {}
+        messages = []
+        for request in requests:
+            peer, version = self.roster.by_name[request.name], request.version
+            if (key := (id(request.order), peer.held)) not in encoded:
+                route, held = version.route_from(peer.held) if version else (None, peer.held)
+                encoded[key] = encode_order(order_id, request.order, route), held
+            message, peer.held = encoded[key]
+            messages.append((peer, message))
+        self.roster.send(messages)
 
     def _handle(self, event: Event) -> list[Request]:
         if event.message is None:
@@ -113,12 +114,18 @@ class WireCohort:
             self._take_status(peer.member, message.edge_status)
         if body in (None, "ready", "pong"):
             return []
-        answer = read_answer(message)
         if peer.member is None or message.order_id not in peer.member.pending:
             self.counts.num_rejected += 1  # Repeated, or from an earlier stream.
             return []
-        request = peer.member.pending.pop(message.order_id)
-        request.answer, request.took_s = answer, event.took_s or event.arrived_at - request.sent_at
+        request = peer.member.pending[message.order_id]
+        if body == "fetch" and not request.was_repeated:
+            logger.warning("%s's copy of the model differs; sending it whole.", hello.name)
+            peer.held, request.was_repeated = Held(), True
+            self._send(message.order_id, [request])
+            return []
+        request.answer = read_answer(message)
+        request.took_s = event.took_s or event.arrived_at - request.sent_at
+        del peer.member.pending[message.order_id]
         return [request]
 
     def _take_status(self, edge: Member, status: pb.EdgeStatus) -> None:

@@ -9,18 +9,19 @@ from fedbeam.data.dataset import DataShape, Kind
 from fedbeam.data.split import Part
 from fedbeam.errors import InputError
 from fedbeam.learning.cohort import Census, Counts
+from fedbeam.learning.versions import Route
 from fedbeam.learning.work import (
     Answer,
+    Done,
     EdgeEpoch,
-    Finished,
     FinishOrder,
+    KeepOrder,
     Order,
     ScoreOrder,
     Scores,
     TrainOrder,
     Update,
 )
-from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.tasks.tally import Tally
 from fedbeam.tuning.costs import Costs
@@ -38,13 +39,17 @@ class Received:
 
     message: pb.JoinResponse
     order: Order | None
-    parameters: FloatArray | None
+    route: Route | None
 
 
-def encode_order(order_id: int, order: Order, parameters: FloatArray | None) -> bytes:
+def encode_order(order_id: int, order: Order, route: Route | None) -> bytes:
     message = pb.JoinResponse(order_id=order_id)
-    if parameters is not None:
-        message.parameters = parameters.astype("<f4", copy=False).tobytes()
+    if route:
+        message.route.checksum, message.route.from_base = route.checksum, route.from_base
+        if route.whole is not None:
+            message.route.whole = route.whole.astype("<f4", copy=False).tobytes()
+        message.route.root_changes.extend(route.root_changes)
+        message.route.edge_changes.extend(route.edge_changes)
     if isinstance(order, TrainOrder):
         message.train.round_key.extend(order.round_key)
         message.train.schedule.CopyFrom(pb.Schedule(**vars(order.knobs)))
@@ -52,7 +57,7 @@ def encode_order(order_id: int, order: Order, parameters: FloatArray | None) -> 
     elif isinstance(order, ScoreOrder):
         message.score.is_test = order.part == Part.TEST
     else:
-        message.finish.SetInParent()
+        (message.keep if isinstance(order, KeepOrder) else message.finish).SetInParent()
     return message.SerializeToString()
 
 
@@ -67,8 +72,9 @@ def decode_order(encoded: bytes) -> Received:
             order = ScoreOrder(Part.TEST if message.score.is_test else Part.VALIDATION)
         case "finish":
             order = FinishOrder()
-    packed = message.parameters
-    return Received(message, order, np.frombuffer(packed, dtype="<f4") if packed else None)
+        case "keep":
+            order = KeepOrder()
+    return Received(message, order, _route(message.route) if message.HasField("route") else None)
 
 
 def answer_message(order_id: int, answer: Answer) -> pb.JoinRequest:
@@ -87,7 +93,7 @@ def answer_message(order_id: int, answer: Answer) -> pb.JoinRequest:
             message.scores.tallies[method].num_rows, *sums = vars(tally).values()
             message.scores.tallies[method].sums.extend(sums)
     else:
-        message.finished.SetInParent()
+        message.done.SetInParent()
     return message
 
 
@@ -101,8 +107,8 @@ def read_answer(message: pb.JoinRequest) -> Answer:
             return Scores(
                 {m: Tally(t.num_rows, *t.sums) for m, t in tallies}, message.scores.num_ues
             )
-        case "finished":
-            return Finished()
+        case "done":
+            return Done()
         case other:
             raise ValueError(f"{other} is no answer")
 
@@ -149,6 +155,12 @@ def read_counts(status: pb.EdgeStatus) -> Counts:
 
 def read_census(census: pb.Census) -> Census:
     return Census(census.num_ues, census.num_rows, census.data_bytes)
+
+
+def _route(route: pb.Route) -> Route:
+    packed = route.whole
+    whole = np.frombuffer(packed, dtype="<f4") if packed else None
+    return Route(route.checksum, whole, route.from_base, route.root_changes, route.edge_changes)
 
 
 def _knobs(schedule: pb.Schedule) -> Knobs:

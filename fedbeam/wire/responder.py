@@ -8,8 +8,9 @@ from fedbeam.bundle.check import check_bundle
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.cohort import Census, Counts
-from fedbeam.learning.work import Answer, FinishOrder, Order
-from fedbeam.ndarrays import FloatArray
+from fedbeam.learning.model import Model
+from fedbeam.learning.versions import Route, Version
+from fedbeam.learning.work import Answer, Done, FinishOrder, KeepOrder, ScoreOrder, TrainOrder
 from fedbeam.wire.messages import Received, answer_message, hello_message, status_message
 from fedbeam.wire.v1 import federation_pb2 as pb
 
@@ -27,9 +28,12 @@ class Host(Protocol):
     @property
     def shape(self) -> DataShape: ...
 
-    def set_up(self, bundle: bytes, settings_json: str) -> None: ...
+    def set_up(self, bundle: bytes, settings_json: str) -> Model:
+        """Get ready for a run. It comes before any `work` or `keep`."""
 
-    def work(self, parameters: FloatArray, order: Order) -> Answer: ...
+    def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer: ...
+
+    def keep(self) -> None: ...
 
     def census(self) -> Census: ...
 
@@ -48,7 +52,8 @@ class Responder:
         self.is_finished = False
         self._setup = pb.Setup()
         self._is_ready = False
-        self._parameters: FloatArray | None = None
+        self._model: Model | None = None
+        self._version: Version | None = None
         self._told = Census(), Counts()
 
     def hello(self) -> bytes:
@@ -65,11 +70,15 @@ class Responder:
             raise StoppedError(f"The server ended the run. {message.stop.reason}")
         if message.HasField("setup"):
             return self._set_up(message.setup)
-        if received.parameters is not None:
-            self._parameters = received.parameters
-        if order is None or self._parameters is None or not self._is_ready:
+        if order is None or self._model is None or not self._is_ready:
             raise FedbeamError("The server sent an order that this release cannot follow.")
-        answer = self.host.work(self._parameters, order)
+        if isinstance(order, KeepOrder):
+            self.host.keep()
+            return self._encode(answer_message(message.order_id, Done()))
+        self._version = _follow(self._model, self._version, received.route)
+        if self._version is None:
+            return self._encode(pb.JoinRequest(order_id=message.order_id, fetch=pb.Fetch()))
+        answer = self.host.work(self._version, order)
         self.is_finished = isinstance(order, FinishOrder)
         return self._encode(answer_message(message.order_id, answer))
 
@@ -86,11 +95,11 @@ class Responder:
             if hashlib.sha256(bundle).digest() != setup.bundle_sha256:
                 raise FedbeamError("The model bundle does not match its hash.")
             check_bundle(bundle)
-            self.host.set_up(bundle, setup.settings_json)
+            self._model = self.host.set_up(bundle, setup.settings_json)
             self._setup = pb.Setup(
                 bundle=bundle, bundle_sha256=setup.bundle_sha256, settings_json=setup.settings_json
             )
-        self._is_ready, self._parameters = True, None
+        self._is_ready, self._version = True, None
         self._told = self.host.census(), self._told[1]
         return self._encode(
             pb.JoinRequest(ready=pb.Ready(census=pb.Census(**asdict(self._told[0]))))
@@ -102,3 +111,20 @@ class Responder:
             message.edge_status.CopyFrom(status_message(census, counts - self._told[1]))
             self._told = census, counts
         return message.SerializeToString()
+
+
+def _follow(model: Model, held: Version | None, route: Route | None) -> Version | None:
+    """Return the version that an order is about, or None if the whole model must be fetched."""
+    if route is None:
+        return held
+    try:
+        if route.whole is not None and len(route.whole) != model.codec.num_values:
+            raise ValueError(f"it has {len(route.whole)} parameters")
+        version = model.downlink.follow(held, route)
+        if version is None and route.whole is not None:
+            raise ValueError("its checksum is wrong")
+    except ValueError as error:
+        raise FedbeamError(
+            f"The server sent a model that does not fit its bundle: {error}"
+        ) from None
+    return version

@@ -10,6 +10,7 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit
 from fedbeam.errors import InputError
 from fedbeam.learning.cohort import Counts, Member
+from fedbeam.learning.versions import Held
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import NAME_PATTERN
 from fedbeam.wire.messages import PROTOCOL_VERSION, read_shape
@@ -42,7 +43,7 @@ class Peer:
     hello: pb.Hello
     shape: DataShape
     member: Member | None = None
-    model_version: int = 0
+    held: Held = field(default_factory=Held)
 
 
 class Roster:
@@ -91,7 +92,7 @@ class Roster:
         """Set up those who are here and those to come."""
         self._offer, self.shape = offer, shape
         for peer in list(self.by_link.values()):
-            peer.member, peer.model_version = None, 0
+            peer.member, peer.held = None, Held()
             try:
                 check_fit(peer.shape, shape, peer.hello.name, "this run")
                 self._set_up(peer)

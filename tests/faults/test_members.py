@@ -127,6 +127,29 @@ def test_one_faulty_ue_cannot_wreck_the_model(serve, ues, spoil, counter):
     assert summary["test"]["gain"] > 0.95
 
 
+def test_an_agent_whose_copy_differs_fetches_the_whole_model(start, ues, tmp_path):
+    def run(name, drift):
+        server = start(
+            "server", "--listen", "127.0.0.1:0", "--ues", 1, "--rounds", 9, "--out", tmp_path / name
+        )
+        responder, turns = None, []
+
+        def spoil(update, codec):
+            turns.append(update)
+            if len(turns) == 4:
+                held = responder._version
+                responder._version = replace(held, parameters=held.parameters + np.float32(drift))
+            return update
+
+        responder = join(server.address, ues[0], spoil)
+        return server.result(), server.log
+
+    (clean, _), (drifted, log) = run("clean", 0), run("drifted", 0.5)
+
+    assert log.count("ue0's copy of the model differs") == 1
+    assert drifted["parameters_sha256"] == clean["parameters_sha256"]
+
+
 def test_repeated_and_unasked_updates_are_never_counted(serve, ues, tmp_path):
     def run(copies):
         server = serve("--ues", 1, "--rounds", 5, "--out", tmp_path / str(copies))

@@ -35,7 +35,22 @@ def stopped(start, small_cell, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "tiers", [[], ["--edges", 2, "--tuner", "fedtune", "--max-tuned-local-steps", 2]]
+    "tiers",
+    [
+        [],
+        [
+            "--keep",
+            0.1,
+            "--edges",
+            2,
+            "--edge-rounds",
+            2,
+            "--tuner",
+            "fedtune",
+            "--max-tuned-local-steps",
+            2,
+        ],
+    ],
 )
 def test_killed_at_any_moment_a_run_ends_with_the_unbroken_model(
     start, small_cell, tmp_path, tiers

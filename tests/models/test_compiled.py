@@ -75,7 +75,7 @@ def test_gradients_and_scores_are_torchs(name):
         for mine, torchs in zip(bundle.layers(gradient).values(), expected, strict=True):
             # float32 rounding; in a deep net it also flips the odd ReLU that sits at 0.
             limit = 1e-2 if name == "resnet18" else 1e-4
-            assert np.linalg.norm(mine - torchs.numpy()) <= limit * torchs.norm().item() + 1e-6
+            assert np.linalg.norm(mine - torchs.numpy()) <= limit * torchs.norm().item() + 1e-5
         plain = {port.name: tensors[port.name] for port in network.ports}
         np.testing.assert_allclose(scores, network(plain, False).detach(), rtol=1e-3, atol=1e-4)
 

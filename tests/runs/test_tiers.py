@@ -57,7 +57,7 @@ def test_two_tiers_of_updates_are_averaged_models(small_cell, tmp_path):
     groups = federation.edges.values()
     weights = [sum(len(training[ue]) for ue in ues) for ues in groups]
     expected = np.average([edge_model(ues) for ues in groups], 0, weights)
-    trained = checkpoints.load_latest(tmp_path / "checkpoints").progress.parameters
+    trained = checkpoints.load_latest(tmp_path / "checkpoints").progress.version.parameters
     assert np.abs(expected - bundle.first_parameters(0)).max() > 1e-2
     np.testing.assert_allclose(trained, expected, atol=1e-6)
 

@@ -27,6 +27,7 @@ def test_the_default_run_learns_and_fills_its_folder(paper_run):
     assert (summary["rounds"], summary["parameters"], summary["test"]["ues"]) == (100, 514, 8)
     assert summary["untrained"]["top1"] < 0.02
     assert summary["test"]["gain"] > summary["baselines"]["matched_filter"]["gain"] - 0.01
+    assert summary["uplink_bytes"] + summary["downlink_bytes"] < 8 * 90_000
     assert summary["bounded"] == summary["late"] == summary["rejected"] == 0
     assert [line["round"] for line in logged_rounds(folder)] == list(range(1, 101))
 

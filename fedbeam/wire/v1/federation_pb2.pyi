@@ -7,13 +7,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("order_id", "hello", "ready", "update", "scores", "finished", "pong", "failure", "divergence", "edge_status")
+    __slots__ = ("order_id", "hello", "ready", "update", "scores", "done", "fetch", "pong", "failure", "divergence", "edge_status")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     UPDATE_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
-    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    FETCH_FIELD_NUMBER: _ClassVar[int]
     PONG_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
@@ -23,34 +24,51 @@ class JoinRequest(_message.Message):
     ready: Ready
     update: Update
     scores: Scores
-    finished: Finished
+    done: Done
+    fetch: Fetch
     pong: Pong
     failure: str
     divergence: str
     edge_status: EdgeStatus
-    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
+    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
 
 class JoinResponse(_message.Message):
-    __slots__ = ("order_id", "parameters", "setup", "train", "score", "finish", "ping", "stop", "revocations")
+    __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
-    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     order_id: int
-    parameters: bytes
+    route: Route
     setup: Setup
     train: Train
     score: Score
     finish: Finish
+    keep: Keep
     ping: Ping
     stop: Stop
     revocations: bytes
-    def __init__(self, order_id: _Optional[int] = ..., parameters: _Optional[bytes] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, order_id: _Optional[int] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., keep: _Optional[_Union[Keep, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ...) -> None: ...
+
+class Route(_message.Message):
+    __slots__ = ("checksum", "whole", "from_base", "root_changes", "edge_changes")
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
+    FROM_BASE_FIELD_NUMBER: _ClassVar[int]
+    ROOT_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    EDGE_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    checksum: int
+    whole: bytes
+    from_base: bool
+    root_changes: _containers.RepeatedScalarFieldContainer[bytes]
+    edge_changes: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, checksum: _Optional[int] = ..., whole: _Optional[bytes] = ..., from_base: bool = ..., root_changes: _Optional[_Iterable[bytes]] = ..., edge_changes: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol_version", "name", "is_edge", "kind", "row_shape", "conventions", "has_direction", "bundle_sha256")
@@ -202,7 +220,15 @@ class Finish(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
-class Finished(_message.Message):
+class Keep(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Done(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Fetch(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
