@@ -36,7 +36,9 @@ class Gate:
 
     def server_credentials(self) -> grpc.ServerCredentials:
         return grpc.dynamic_ssl_server_credentials(
-            _configuration(self._served), self._renewed, require_client_authentication=True
+            _configuration(self._served),
+            self._renewed,  # type: ignore[arg-type]  # The stubs forget that None means unchanged.
+            require_client_authentication=True,
         )
 
     def admit(self, link: int, auth_context: Mapping[str, Iterable[bytes]]) -> Identity | Refusal:

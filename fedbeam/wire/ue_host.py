@@ -43,7 +43,10 @@ class UeHost:
 
     def set_up(self, bundle: bytes, settings_json: str) -> Model:
         model, remainder = Model.shared(bundle, UeSettings.parse(json.loads(settings_json))), None
-        model.load()
+        try:
+            model.load()
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise FedbeamError(f"This device cannot load the model bundle: {error}") from None
         if model.settings.keep < 1:
             run = hashlib.sha256(bundle + settings_json.encode()).hexdigest()
             remainder = Remainder(self.name, self._state, run)

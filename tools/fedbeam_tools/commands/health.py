@@ -31,6 +31,7 @@ def health(settings: HealthSettings) -> Result:
     from fedbeam.wire.dialling import Dialler
     from fedbeam.wire.tls.credentials import CertsFolder
 
-    certs = settings.certs and CertsFolder(settings.certs, ("operator", "server", "edge", "ue"))
+    roles = "operator", "server", "edge", "ue"
+    certs = CertsFolder(settings.certs, roles) if settings.certs else None
     check_health(Dialler(Address.parse(settings.server), certs), settings.timeout_s)
     return {"server": settings.server, "serving": True}

@@ -1,0 +1,123 @@
+import stat
+import subprocess
+
+import pytest
+from support import fedbeam, fedbeam_json, program
+
+from fedbeam.errors import InputError
+from fedbeam.settings.certs import ServingSettings
+from fedbeam.wire.tls.authority import open_authority
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("made")
+    for line in (
+        "init",
+        "server cloud --hosts cloud.example,192.0.2.1,::1",
+        "edge edge-1 --hosts edge.example",
+        "ue ue0 ue1",
+        "operator alice --days 7",
+        "optimizer tuner --clients cloud,edge-1",
+    ):
+        fedbeam("certs", *line.split(), cwd=folder, umask=0)
+    return folder / "certs"
+
+
+def openssl_accepts(root, name, *flags):
+    command = [program("openssl"), "verify", "-x509_strict", "-CAfile", root / "ca/ca.pem", *flags]
+    return subprocess.run([*command, root / name / "cert.pem"], capture_output=True).returncode == 0
+
+
+def test_everything_is_private_and_the_cas_key_is_in_one_place(root):
+    ca_key = (root / "ca/ca.key").read_bytes()
+    for path in (root, *root.rglob("*")):
+        assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600), path
+    assert [p for p in root.rglob("*.*") if ca_key in p.read_bytes()] == [root / "ca/ca.key"]
+    assert {path.name for path in (root / "ue0").iterdir()} == {"ca.pem", "cert.pem", "key.pem"}
+
+
+def test_openssl_lets_only_servers_and_edges_serve(root):
+    names = ("cloud", "edge-1", "ue0", "alice")
+    assert all(openssl_accepts(root, name, "-purpose", "sslclient") for name in names)
+    assert [n for n in names if openssl_accepts(root, n, "-purpose", "sslserver")] == [*names[:2]]
+    assert openssl_accepts(root, "cloud", "-verify_hostname", "cloud.example", "-verify_ip", "::1")
+    assert not openssl_accepts(root, "cloud", "-verify_hostname", "edge.example")
+
+
+def test_a_second_init_keeps_the_ca_and_the_list_starts_with_the_soonest_to_expire(root):
+    before = (root / "ca/ca.pem").read_bytes()
+    fedbeam("certs", "init", "--dir", root)
+
+    devices = fedbeam_json("certs", "list", "--dir", root)["devices"]
+
+    assert (root / "ca/ca.pem").read_bytes() == before
+    assert (devices[0]["name"], devices[0]["role"], len(devices)) == ("alice", "operator", 5)
+
+
+def test_renewal_needs_no_key_and_revocation_covers_earlier_certificates(pki):
+    first = (pki / "ue0/cert.pem").read_bytes()
+    (pki / "ue0/key.pem").unlink()
+    fedbeam("certs", "renew", "ue0", "--dir", pki.root)
+    assert (pki / "ue0/cert.pem").read_bytes() != first
+
+    fedbeam("certs", "revoke", "ue0", "--dir", pki.root)
+
+    with_list = "-crl_check", "-CRLfile", pki / "edge0/revoked.pem"
+    assert openssl_accepts(pki.root, "ue1", *with_list)
+    assert not openssl_accepts(pki.root, "ue0", *with_list)
+    (pki / "ue0/cert.pem").write_bytes(first)
+    assert not openssl_accepts(pki.root, "ue0", *with_list)
+    assert "is revoked" in fedbeam("certs", "renew", "ue0", "--dir", pki.root, status=2).stderr
+    fedbeam("certs", "ue", "ue0", "--dir", pki.root)
+    assert openssl_accepts(pki.root, "ue0", *with_list)
+
+
+def test_a_revoked_edge_loses_its_curve_keys(pki):
+    fedbeam("certs", "optimizer", "tuner", "--clients", "cloud,edge0", "--dir", pki.root)
+
+    told = fedbeam("certs", "revoke", "edge0", "--dir", pki.root).stdout
+
+    assert [path.name for path in (pki / "tuner/clients").iterdir()] == ["cloud.key"]
+    assert not (pki / "edge0/curve.key_secret").exists()
+    assert "clients/edge0.key" in told
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("ue new ue0", "has a certificate"),
+        ("ue tuner", "exists already"),
+        ("ue", "is required"),
+        ("server new", "--hosts is required"),
+        ("revoke ue0 ue9", "no device 'ue9'"),
+        ("renew ue0 --hosts a.example", "for servers and edges"),
+        ("optimizer cloud --clients edge-1", "not an optimizer's folder"),
+        ("optimizer new --clients ue0", "is neither"),
+        ("ue new --dir nowhere", "holds no CA"),
+    ],
+)
+def test_a_wrong_command_changes_nothing(root, line, complaint):
+    def content():
+        return {path: path.is_file() and path.read_bytes() for path in root.parent.rglob("*")}
+
+    before = content()
+    assert complaint in fedbeam("certs", *line.split(), cwd=root.parent, status=2).stderr
+    assert content() == before
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"names": name} for name in ("../up", "a/b", "CA", ".hidden", "a\nb", "x" * 65, "é", "a,A")]
+    + [{"hosts": host} for host in ("0.0.0.0", "a.example:50051", "*.example", "", "a b")],
+)
+def test_names_and_hosts_are_checked(wrong):
+    with pytest.raises(InputError, match=f"--{next(iter(wrong))}: should"):
+        ServingSettings.parse({"names": "cloud", "hosts": "a.example"} | wrong)
+
+
+def test_a_ca_that_lost_its_key_is_not_made_anew(pki):
+    (pki / "ca/ca.key").unlink()
+
+    with pytest.raises(InputError, match="is gone"), open_authority(pki.root, 30):
+        pass
