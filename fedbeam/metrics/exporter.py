@@ -97,8 +97,7 @@ class Exporter:
         )
         for certificate, timestamp in self._certificate_expiries().items():
             expiry.add_metric([certificate], timestamp)
-        if expiry.samples:
-            yield expiry
+        yield expiry
 
 
 def _filled(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, rows_of
-from fedbeam.errors import InputError
+from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.cohort import Census, Counts
 from fedbeam.learning.model import Model
 from fedbeam.learning.remainder import Remainder

@@ -2,11 +2,13 @@ import stat
 import subprocess
 
 import pytest
+from cryptography.hazmat.primitives.serialization import Encoding
 from support import fedbeam, fedbeam_json, program
 
 from fedbeam.errors import InputError
 from fedbeam.settings.certs import ServingSettings
 from fedbeam.wire.tls.authority import open_authority
+from fedbeam.wire.tls.certificates import Signer
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +116,12 @@ def test_a_wrong_command_changes_nothing(root, line, complaint):
 def test_names_and_hosts_are_checked(wrong):
     with pytest.raises(InputError, match=f"--{next(iter(wrong))}: should"):
         ServingSettings.parse({"names": "cloud", "hosts": "a.example"} | wrong)
+
+
+def test_an_expired_ca_signs_nothing(pki):
+    (pki / "ca/ca.pem").write_bytes(Signer.create(days=-0.1).certificate.public_bytes(Encoding.PEM))
+
+    assert "has expired" in fedbeam("certs", "ue", "new", "--dir", pki.root, status=2).stderr
 
 
 def test_a_ca_that_lost_its_key_is_not_made_anew(pki):

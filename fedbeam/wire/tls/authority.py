@@ -7,6 +7,7 @@ ROOT/NAME/   ca.pem, cert.pem, key.pem, and for a server or an edge revoked.pem
 import fcntl
 import itertools
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,6 +41,8 @@ class Authority:
             self._issued = [_load(path) for path in sorted(self._own.glob("issued/*.pem"))]
         except (ValueError, TypeError) as error:
             raise InputError(f"The CA in {self._own} is damaged: {error}") from None
+        if Holder.of(self.signer.certificate).expires_at < time.time():
+            raise InputError(f"The CA in {self._own} has expired. Make one in another --dir.")
         self.revocations = Revocations.read(self._own / REVOKED, self.signer.certificate)
         self.holders = {holder.identity.name: holder for holder in map(Holder.of, self._issued)}
         """Each device's latest certificate."""
