@@ -8,7 +8,7 @@ from pathlib import Path
 
 _EXTRA_MODULES = {
     "service": ("zmq", "prometheus_client", "cryptography", "grpc_health"),
-    "server": ("torch", "onnxscript"),
+    "server": ("torch", "onnxscript", "matplotlib", "scipy"),
 }
 
 

@@ -56,10 +56,7 @@ class Children:
                     process.wait(max(0, give_up_at - time.monotonic()))
         finally:
             for process in self._processes.values():
-                process.kill()
-                process.wait()
-                with suppress(BrokenPipeError):
-                    cast(IO[bytes], process.stdin).close()
+                _end(process)
 
     def spawn(self, name: str, module: str, keep_fds: Sequence[int] = ()) -> None:
         """Start a child, which loads its code and then waits for `instruct`."""
@@ -79,6 +76,10 @@ class Children:
             pickle.dump(arguments, pipe, pickle.HIGHEST_PROTOCOL)
             pipe.flush()
 
+    def dismiss(self, name: str) -> None:
+        """Let go of a child that has sent its last event."""
+        _end(self._processes.pop(name))
+
     def next_event(self) -> Event:
         while (event := self._events.get()).kind == "log":
             logger.warning("%s", event.value)
@@ -93,6 +94,13 @@ class Children:
         status = process.wait()
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         self._events.put(Event(name, "lost", FedbeamError(f"The process of {name} {how}.")))
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    process.wait()
+    with suppress(BrokenPipeError):
+        cast(IO[bytes], process.stdin).close()
 
 
 def serve_parent(work: Callable[..., Any]) -> None:

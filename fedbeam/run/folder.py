@@ -83,11 +83,16 @@ class RunFolder:
 
     def finished_summary(self) -> Summary | None:
         """Return the summary, which is written last of all, if the run is over."""
-        with suppress(FileNotFoundError, ValueError):
-            summary: Summary = json.loads((self.path / "summary.json").read_bytes())
+        if summary := read_summary(self.path):
             logger.info("The run in %s is already finished.", self.path)
-            return summary
-        return None
+        return summary
+
+
+def read_summary(path: Path) -> Summary | None:
+    with suppress(FileNotFoundError, ValueError):
+        summary: Summary = json.loads((path / "summary.json").read_bytes())
+        return summary
+    return None
 
 
 def with_stored_settings(settings: S) -> S:
@@ -109,13 +114,8 @@ def with_stored_settings(settings: S) -> S:
 def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
     """Lock a folder that is new, empty or, with `resume`, an earlier run's."""
     path = settings.out or _fresh_path()
+    folder = RunFolder(path, lock_folder(path))
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        folder = RunFolder(path, os.open(path, os.O_RDONLY))
-    except OSError as error:
-        raise InputError(f"{path} cannot be a run folder: {error.strerror}.") from None
-    try:
-        _lock(folder)
         is_new = _check_is_ours(path, settings.resume)
         if is_new:
             folder.write_settings(settings, only_given=True)
@@ -129,13 +129,21 @@ def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
         os.close(folder.lock)
 
 
-def _lock(folder: RunFolder) -> None:
+def lock_folder(path: Path) -> int:
+    """Make the folder if need be, and return a descriptor that holds it until it is closed."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"{path} cannot be a run folder: {error.strerror}.") from None
     give_up_at = time.monotonic() + _LOCK_WAIT_S
     while time.monotonic() < give_up_at:
         with suppress(BlockingIOError):
-            return fcntl.flock(folder.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
         time.sleep(0.05)
-    raise InputError(f"{folder.path} is in use by a run that is still going.")
+    os.close(lock)
+    raise InputError(f"{path} is in use by a run that is still going.")
 
 
 def _check_is_ours(path: Path, resume: bool) -> bool:

@@ -16,6 +16,7 @@ COMMANDS = (
     "data",
     "predict",
     "evaluate",
+    "sweep",
 )
 
 

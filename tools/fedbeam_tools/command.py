@@ -36,7 +36,7 @@ def command(
             logging.basicConfig(format="%(message)s", handlers=[_StderrHandler()])
             for package in ("fedbeam", "bs_server", "ue_agent", "edge_optimizer"):
                 logging.getLogger(package).setLevel(logging.INFO)
-            given = {key: value for key, value in flags.items() if value is not None}
+            given = {key: value for key, value in flags.items() if value not in (None, ())}
             raise_on_sigterm()
             try:
                 result = work(load_settings(kind, config, given))
@@ -104,7 +104,8 @@ def _option(key: str, kind: type[Settings]) -> click.Option:
         names = [f"{flag(key)}/{flag('no_' + key)}" if field.default else flag(key)]
         option = _Setting(names, is_flag=True, default=None, help=field.description)
     else:
-        option = _Setting([flag(key)], metavar=_metavar(field), help=_help(field))
+        repeats = list[str] in get_args(field.annotation)
+        option = _Setting([flag(key)], metavar=_metavar(field), help=_help(field), multiple=repeats)
     group = next(
         base for base in reversed(kind.__mro__) if key in getattr(base, "model_fields", ())
     )

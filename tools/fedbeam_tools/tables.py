@@ -64,7 +64,7 @@ def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
     scored = {name: scores for name, scores in methods.items() if scores}
     keys = [key for key in _COLUMNS if any(s.get(key) is not None for s in scored.values())]
     rows = [[_title(name), *(_cell(scored[name], key) for key in keys)] for name in scored]
-    _print_table([_COLUMNS[key] for key in keys], rows)
+    print_table([_COLUMNS[key] for key in keys], rows)
 
 
 def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
@@ -77,7 +77,7 @@ def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
     counts = [band["model"]["rows"] for band in bands]
     if set(counts) != {num_rows}:
         rows.append(["rows", "", *(f"{count:,}" for count in counts)])
-    _print_table([_COLUMNS["measurements"], *(f"{band} dB" for band in by_snr)], rows)
+    print_table([_COLUMNS["measurements"], *(f"{band} dB" for band in by_snr)], rows)
 
 
 def _pair(scores: Mapping[str, Any] | None) -> str:
@@ -89,7 +89,7 @@ def _cell(scores: Mapping[str, Any], key: str) -> str:
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table

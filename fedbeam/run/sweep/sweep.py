@@ -1,0 +1,91 @@
+"""A whole sweep: its folder, its runs, its table and its plot."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fedbeam.errors import InputError
+from fedbeam.files import write_whole
+from fedbeam.run.folder import lock_folder
+from fedbeam.run.sweep.grid import Cell, make_grid
+from fedbeam.run.sweep.plot import write_plot
+from fedbeam.run.sweep.runs import OnProgress, Outcome, run_all
+from fedbeam.run.sweep.table import Row, measures, summarise, write_csv
+from fedbeam.settings.config import dump_settings, load_settings
+from fedbeam.settings.sweep import SweepSettings
+
+_SETTINGS = "sweep.toml"
+_NOT_STORED = {"out", "resume", "workers"}
+
+
+def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
+    """Run what is not yet finished, and report on the whole grid. It fails if every run does."""
+    if settings.resume and (stored := settings.out / _SETTINGS).is_file():
+        settings = settings.with_defaults(
+            load_settings(SweepSettings, stored, {"out": "."}).given()
+        )
+    grid = make_grid(settings)
+    with _claim(settings):
+        outcomes = run_all(
+            [run for cell in grid for run in cell.runs],
+            settings.out / "runs",
+            num_workers=settings.workers,
+            on_progress=on_progress,
+        )
+        report = _report(settings, grid, outcomes)
+    if outcomes[0].error and all(outcome.status == "failed" for outcome in outcomes):
+        raise outcomes[0].error
+    return report
+
+
+@contextmanager
+def _claim(settings: SweepSettings) -> Iterator[None]:
+    out, stored = settings.out, settings.out / _SETTINGS
+    lock = lock_folder(out)
+    try:
+        if not stored.exists() and any(out.iterdir()):
+            raise InputError(f"{out} is not empty. Choose another --out.")
+        if any(out.glob("runs/*/rounds.jsonl")) and not settings.resume:
+            raise InputError(f"{out} already holds a sweep. Choose another --out, or add --resume.")
+        keys = settings.model_fields_set - _NOT_STORED
+        write_whole(stored, dump_settings(settings, keys).encode())
+        yield
+    finally:
+        os.close(lock)
+
+
+def _report(settings: SweepSettings, grid: list[Cell], outcomes: list[Outcome]) -> dict[str, Any]:
+    table, runs, remaining = list[Row](), list[Row](), iter(outcomes)
+    for cell in grid:
+        own = list(itertools.islice(remaining, len(cell.runs)))
+        # The prefix keeps a setting such as `rounds` apart from the measure of that name.
+        values = {f"set_{key}": text for key, text in cell.values.items()}
+        table.append(values | summarise(own))
+        for run, outcome in zip(cell.runs, own, strict=True):
+            runs.append(values | {"seed": run.seed} | _run_row(outcome, settings.out))
+    varied = list(grid[0].values)
+    measure = settings.plot or ("gain" if any("gain" in row for row in table) else "top1")
+    write_csv(settings.out / "table.csv", table)
+    write_csv(settings.out / "runs.csv", runs)
+    write_plot(settings.out / "plot.svg", table, varied, measure)
+    return {
+        "out": str(settings.out),
+        "varied": varied,
+        "plot": measure,
+        "table": table,
+        "runs": runs,
+    }
+
+
+def _run_row(outcome: Outcome, out: Path) -> Row:
+    summary = outcome.summary
+    return {
+        "status": outcome.status,
+        "folder": str(outcome.folder.relative_to(out)),
+        "error": outcome.error and str(outcome.error),
+        "parameters_sha256": summary and summary["parameters_sha256"],
+        **(measures(summary) if summary else {}),
+    }

@@ -1,0 +1,94 @@
+"""Means over seeds with their 95% intervals, and tables of them as CSV."""
+
+import csv
+import io
+import math
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from scipy.special import stdtrit
+
+from fedbeam.files import write_whole
+from fedbeam.run.folder import Summary
+from fedbeam.run.sweep.runs import Outcome, Status
+from fedbeam.settings.sweep import Cost, Expense, Score
+from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS
+
+Row = dict[str, Any]
+SCORES: tuple[str, ...] = get_args(Score)
+_FITTED_OR_ORACLE = {"best_beam", CENTRAL, NEIGHBOURS}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """mean ± t·s/√n, with Student's t for 95% and n − 1 degrees of freedom; no ± if n is 1."""
+
+    mean: float
+    half_width: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        if (count := len(values)) == 1:
+            return cls(values[0], None)
+        standard_error = statistics.stdev(values) / math.sqrt(count)
+        return cls(statistics.fmean(values), float(stdtrit(count - 1, 0.975)) * standard_error)
+
+
+def measures(summary: Summary) -> dict[str, float]:
+    """Return a run's test scores, what it spent, and whether it reached its target."""
+    found = {key: (summary["test"] or {}).get(key) for key in SCORES}
+    found |= {key: summary[key] for key in (*get_args(Expense), "reached_target")}
+    found |= {key: summary["costs"][key] for key in get_args(Cost)}
+    return {key: value * 1 for key, value in found.items() if value is not None}
+
+
+def summarise(outcomes: Sequence[Outcome]) -> Row:
+    """Count the seeds by how they ended, and estimate each measure from those that are done."""
+    statuses = [outcome.status for outcome in outcomes]
+    row: Row = {status: statuses.count(status) for status in get_args(Status)}
+    summaries = [outcome.summary for outcome in outcomes if outcome.summary]
+    samples = [measures(summary) for summary in summaries]
+    if baseline := _best_baseline(summaries):
+        row["baseline"] = baseline
+        for sample, summary in zip(samples, summaries, strict=True):
+            scores = summary["baselines"][baseline]
+            sample |= {f"baseline_{k}": scores[k] for k in SCORES if scores.get(k) is not None}
+    for key in dict.fromkeys(key for sample in samples for key in sample):
+        estimate = Estimate.of([sample[key] for sample in samples if key in sample])
+        row |= {key: estimate.mean, f"{key}_ci95": estimate.half_width}
+    return row
+
+
+def _best_baseline(summaries: Sequence[Summary]) -> str | None:
+    """Name the best method that needs no learning, and no more measurements than the model."""
+    if not summaries or not all(summary["test"] for summary in summaries):
+        return None
+    budget = summaries[0]["test"].get("measurements") or math.inf
+    tables = [summary["baselines"] for summary in summaries]
+    totals = {
+        name: sum(table[name].get("gain") or table[name]["top1"] for table in tables)
+        for name, scores in tables[0].items()
+        if name not in _FITTED_OR_ORACLE
+        and (scores.get("measurements") or 0) <= budget
+        and all(name in table for table in tables)
+    }
+    return max(totals, key=totals.__getitem__, default=None)
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    write_whole(path, text.getvalue().encode(errors="replace"))
+
+
+def _inert(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value

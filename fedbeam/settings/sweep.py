@@ -1,0 +1,32 @@
+"""The settings of a sweep: those of its runs, and what varies between them."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from fedbeam.settings.commands import TrainSettings
+
+Score = Literal["gain", "top1", "top3", "loss_db"]
+Expense = Literal["rounds", "uplink_bytes", "downlink_bytes", "train_seconds"]
+Cost = Literal["comp_time", "trans_time", "comp_load", "trans_load"]
+
+
+class SweepSettings(TrainSettings):
+    """The sweep"""
+
+    out: Path = Field(description="The sweep's folder.")
+    vary: list[str] | None = Field(
+        None,
+        description="A setting and its values, such as bits=2,4,8; or 'prefer=1,0,0,0;0,1,0,0' "
+        "if they hold commas. Repeat the flag for a grid.",
+    )
+    seeds: int = Field(
+        3, ge=1, le=10_000, description="Run each combination with this many seeds, from --seed."
+    )
+    workers: int | None = Field(
+        None, ge=1, le=100_000, description="Runs at a time. Default: one for each core."
+    )
+    plot: Literal[Score, Expense, Cost] | None = Field(
+        None, description="What the plot shows. Default: gain, or top1 for images."
+    )

@@ -1,0 +1,133 @@
+"""`fedbeam sweep` on local processes."""
+
+import csv
+import signal
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from scipy import stats
+from services import is_alive, logged_rounds, until
+from support import fedbeam, fedbeam_json
+
+from fedbeam.errors import InputError
+from fedbeam.run.sweep.grid import make_grid
+from fedbeam.run.sweep.runs import run_all
+from fedbeam.run.sweep.table import Estimate, write_csv
+from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.sweep import SweepSettings
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_grid_gives_the_means_of_single_runs_and_shows_what_diverged(small_cell, tmp_path):
+    out, common = tmp_path / "sweep", ("--data", small_cell, "--rounds", 12)
+
+    done = fedbeam("sweep", *common, "--vary", "rate=0.001,1e30", "--seeds", 2, "--out", out)
+
+    single = fedbeam_json(
+        "train", *common, "--in-process", "--rate", 0.001, "--seed", 1, "--out", tmp_path / "one"
+    )
+    runs, (good, bad) = read_csv(out / "runs.csv"), read_csv(out / "table.csv")
+    assert [run["status"] for run in runs] == ["done", "done", "diverged", "diverged"]
+    assert runs[1]["parameters_sha256"] == single["parameters_sha256"]
+    assert float(good["gain"]) == pytest.approx(np.mean([float(run["gain"]) for run in runs[:2]]))
+    assert good["baseline"] == "matched_filter"
+    assert (bad["set_rate"], bad["done"], bad["diverged"], bad["gain"]) == ("1e30", "0", "2", "")
+    assert "2 diverged" in done.stdout
+    assert "4/4, 0:00:00 left" in done.stderr
+    assert "2 diverged" in "".join(ElementTree.parse(out / "plot.svg").getroot().itertext())
+    assert "add --resume" in fedbeam("sweep", *common, "--out", out, status=2).stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_sweep_leaves_no_process(start, small_cell, tmp_path, stop):
+    sweep = start("sweep", "--data", small_cell, "--rounds", 10**6, "--seeds", 1, "--out", tmp_path)
+    until(lambda: any(logged_rounds(run) for run in tmp_path.glob("runs/*")))
+    workers = sweep.process.children(recursive=True)
+
+    sweep.process.send_signal(stop)
+
+    sweep.result(status=130 if stop == signal.SIGINT else -stop)
+    assert workers
+    until(lambda: not any(map(is_alive, workers)))
+
+
+def test_a_killed_run_harms_no_other_and_resumes(start, small_cell, tmp_path):
+    sweep = start(
+        *("sweep", "--data", small_cell, "--vary", "rounds=400,2"),
+        *("--seeds", 1, "--workers", 1, "--out", tmp_path),
+    )
+    until(lambda: any(logged_rounds(run) for run in tmp_path.glob("runs/*")))
+    sweep.process.children()[0].kill()
+    first = sweep.result()["runs"]
+
+    second = fedbeam_json("sweep", "--out", tmp_path, "--resume")["runs"]
+
+    assert [run["status"] for run in first] == ["failed", "done"]
+    assert "killed by signal 9" in first[0]["error"]
+    assert [run["rounds"] for run in second] == [400, 2]
+    assert second[1] == first[1]  # To the microsecond of its train_seconds: it was not run again.
+
+
+def test_changed_data_is_not_taken_for_a_finished_run(small_cell, tmp_path):
+    (data := tmp_path / "cell.npz").write_bytes(small_cell.read_bytes())
+    runs = [TrainSettings.parse({"data": data, "rounds": 1})]
+    assert run_all(runs, tmp_path / "runs")[0].status == "done"
+
+    data.write_bytes(b"no longer data")
+
+    assert isinstance(run_all(runs, tmp_path / "runs")[0].error, InputError)
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        (["bitz=2,4"], "Did you mean 'bits'"),
+        (["bits"], "a setting and values"),
+        (["bits=2,9"], "from 1 to 8"),
+        (["bits=2", "bits=4"], "twice"),
+        (["seed=1,2"], "--seeds"),
+    ],
+)
+def test_a_wrong_grid_is_refused_by_name(vary, message):
+    with pytest.raises(InputError, match=message):
+        make_grid(SweepSettings.parse({"out": "unused", "vary": vary}))
+
+
+def test_a_grid_holds_every_combination_with_every_seed():
+    vary = ["train-snr-db=0,10;20", "bits=2,4,8"]
+
+    grid = make_grid(SweepSettings.parse({"out": "unused", "vary": vary, "seed": 5, "seeds": 2}))
+
+    assert [(run.train_snr_db, run.bits, run.seed) for cell in grid for run in cell.runs] == [
+        (snr, bits, seed) for snr in ((0, 10), (20,)) for bits in (2, 4, 8) for seed in (5, 6)
+    ]
+
+
+def test_the_interval_is_students():
+    values = [0.91, 0.94, 0.92]
+
+    estimate = Estimate.of(values)
+
+    low, high = stats.ttest_1samp(values, 0).confidence_interval(0.95)
+    assert (estimate.mean, estimate.half_width) == pytest.approx(
+        ((low + high) / 2, (high - low) / 2)
+    )
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    write_csv(
+        tmp_path / "t.csv", [{"a": "=1+1", "b": "-5", "c": "-5+A1", "d": "x,\n@y", "e": -1.5}]
+    )
+
+    assert [*read_csv(tmp_path / "t.csv")[0].values()] == [
+        "'=1+1",
+        "-5",
+        "'-5+A1",
+        "x,\n@y",
+        "-1.5",
+    ]
