@@ -49,7 +49,7 @@ def test_any_name_becomes_a_short_label_of_its_own():
 
 
 def test_the_manual_lists_exactly_the_metrics_that_are_served(reports):
-    exporter = Exporter()
+    exporter = Exporter(certificate_expiries=lambda: {"own": 1.0})
     Responder(Runs(exporter, 1, 1), exporter.registry)
     exporter.add_run("a").record(reports[0])
     served = {sample.name for metric in exporter.registry.collect() for sample in metric.samples}
