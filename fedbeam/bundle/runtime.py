@@ -30,12 +30,17 @@ class Runtime:
         self, parameters: FloatArray, batch: Mapping[str, Array], rng: np.random.Generator
     ) -> tuple[float, FloatArray]:
         """Return the mean cross-entropy with `batch["target"]`, and its flat gradient."""
-        inputs = {**self.bundle.layers(parameters), **batch}
+        inputs = {**self.bundle.layers(parameters), **self.with_masks(batch, rng)}
+        loss, gradient = self._gradient.run(["loss", "gradient"], inputs)
+        return float(loss), gradient
+
+    def with_masks(self, batch: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
+        """Return the batch with a fresh draw of each dropout mask."""
+        inputs = dict(batch)
         for mask in self.bundle.manifest.masks:
             draws = rng.random((len(batch["target"]), *mask.shape), dtype=np.float32)
             inputs[mask.name] = (draws >= mask.rate) / np.float32(1 - mask.rate)
-        loss, gradient = self._gradient.run(["loss", "gradient"], inputs)
-        return float(loss), gradient
+        return inputs
 
     def scores(self, parameters: FloatArray, inputs: Mapping[str, Array]) -> FloatArray:
         """Return [batch, num_classes]; the higher, the better the class."""

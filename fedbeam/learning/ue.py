@@ -2,6 +2,7 @@
 
 import functools
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,17 @@ from fedbeam.data.split import Part, rows_of
 from fedbeam.learning.model import Model
 from fedbeam.learning.remainder import Remainder
 from fedbeam.learning.work import Scores, TrainOrder, Update
-from fedbeam.ndarrays import FloatArray
+from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.seeds import stream
 from fedbeam.tasks.task import score_rows
+
+
+class Turn(NamedTuple):
+    """A UE's part in one round. All that is random in it comes from `rng`."""
+
+    order: TrainOrder
+    rng: np.random.Generator
+    batch_size: int
 
 
 class Ue:
@@ -27,25 +36,37 @@ class Ue:
 
     def train(self, parameters: FloatArray, order: TrainOrder) -> Update:
         """Take E_c steps of SGD, and return the mean of their gradients."""
-        started = time.perf_counter()
-        settings, num_steps = self.model.settings, order.knobs.local_steps
-        rng = stream(settings.seed, "train", self._name, *order.round_key)
-        batch_size = min(settings.batch_size, len(self._training))
+        started, turn, rate = time.perf_counter(), self.begin(order), self.model.settings.local_rate
+        gradient, num_steps = self.model.runtime.gradient, order.knobs.local_steps
         with np.errstate(all="ignore"):  # The server sees and reports a gradient that overflowed.
-            loss, total = self._gradient(parameters, batch_size, rng)
+            loss, total = gradient(parameters, self.draw(turn), turn.rng)
             for _ in range(num_steps - 1):
-                local = parameters - settings.local_rate * total
-                total += self._gradient(local, batch_size, rng)[1]
-            mean, codec = total / num_steps if num_steps > 1 else total, self.model.codec
-            if self.remainder:
-                payload = self.remainder.encode(mean, order.round_key, codec)
-            else:
-                payload = codec.encode(mean, rng)
+                total += gradient(parameters - rate * total, self.draw(turn), turn.rng)[1]
+            mean = total / num_steps if num_steps > 1 else total
+            return self.conclude(turn, loss, mean, started)
+
+    def begin(self, order: TrainOrder) -> Turn:
+        settings = self.model.settings
+        rng = stream(settings.seed, "train", self._name, *order.round_key)
+        return Turn(order, rng, min(settings.batch_size, len(self._training)))
+
+    def draw(self, turn: Turn) -> dict[str, Array]:
+        """Return the batch of the next step."""
+        chosen = turn.rng.choice(self._training, turn.batch_size, replace=False, shuffle=False)
+        return self.model.task.batch(self._rows.take(chosen), turn.rng)
+
+    def conclude(self, turn: Turn, loss: float, mean: FloatArray, started: float) -> Update:
+        """Encode the mean gradient of a turn that began at `started` on `time.perf_counter`."""
+        codec, num_steps = self.model.codec, turn.order.knobs.local_steps
+        if self.remainder:
+            payload = self.remainder.encode(mean, turn.order.round_key, codec)
+        else:
+            payload = codec.encode(mean, turn.rng)
         return Update(
             payload=payload,
-            step_length=settings.local_rate * num_steps,
+            step_length=self.model.settings.local_rate * num_steps,
             num_rows=len(self._training),
-            num_samples=batch_size * num_steps,
+            num_samples=turn.batch_size * num_steps,
             loss=loss,
             compute_s=time.perf_counter() - started,
         )
@@ -59,9 +80,3 @@ class Ue:
         rows = self._rows.take(indices)
         tallies = score_rows(model.task, rows, predict, layers, rng, part == Part.TEST)
         return Scores(tallies, num_ues=int(len(indices) > 0))
-
-    def _gradient(
-        self, parameters: FloatArray, batch_size: int, rng: np.random.Generator
-    ) -> tuple[float, FloatArray]:
-        rows = self._rows.take(rng.choice(self._training, batch_size, replace=False, shuffle=False))
-        return self.model.runtime.gradient(parameters, self.model.task.batch(rows, rng), rng)

@@ -39,6 +39,7 @@ def _cache_path(spec: ModelSpec) -> Path:
     """Name a bundle by its spec and by the source that compiles it."""
     digest = hashlib.sha256(spec.model_dump_json().encode())
     for source in sorted(Path(fedbeam.models.__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+        if source.name != "batched.py":  # It runs models, and has no part in compiling them.
+            digest.update(source.read_bytes())
     folder = os.environ.get("FEDBEAM_CACHE") or platformdirs.user_cache_path("fedbeam")
     return Path(folder) / f"{spec.model}-{digest.hexdigest()[:32]}.bundle"
