@@ -17,6 +17,7 @@ COMMANDS = (
     "predict",
     "evaluate",
     "sweep",
+    "export",
 )
 
 
