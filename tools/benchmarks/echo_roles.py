@@ -1,0 +1,79 @@
+"""fedbeam with the model taken out: agents send the parameters back as their gradient.
+
+All else is the product's: gRPC, codecs, checks, averaging, the log and the checkpoints.
+
+    python -m benchmarks.echo_roles server ADDRESS NUM_AGENTS NUM_PARAMETERS BITS [CERTS]
+    python -m benchmarks.echo_roles agents ADDRESS FIRST COUNT [CERTS]
+"""
+
+import sys
+import tempfile
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measure import MARK
+from fedbeam.bundle.manifest import Layer, Manifest
+from fedbeam.data.dataset import Dataset
+from fedbeam.learning.model import Model
+from fedbeam.learning.ue import Ue
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.address import Address
+from fedbeam.wire.client import take_part
+from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.responder import Responder
+from fedbeam.wire.tls.credentials import CertsFolder
+from fedbeam.wire.ue_host import UeHost
+
+_ROWS = Dataset(
+    kind="channel",
+    values=np.ones((1, 1, 16), dtype=np.complex64),
+    source="echo",
+    columns={"split": np.zeros(1, dtype=np.int64)},
+)
+
+
+class _EchoUe(Ue):
+    def _gradient(
+        self, parameters: FloatArray, batch_size: int, rng: np.random.Generator
+    ) -> tuple[float, FloatArray]:
+        return 1.0, parameters
+
+
+class _EchoHost(UeHost):
+    def set_up(self, bundle: bytes, settings_json: str) -> Model:
+        model = super().set_up(bundle, settings_json)
+        self._ue = _EchoUe(self.name, _ROWS, model)
+        return model
+
+
+def agents(address: str, first: str, count: str, certs: str = "") -> None:
+    for name in (f"ue{index}" for index in range(int(first), int(first) + int(count))):
+        keys = CertsFolder(Path(certs, name), ["ue"], None) if certs else None
+        arguments = Dialler(Address.parse(address), keys), Responder(_EchoHost(name, _ROWS))
+        threading.Thread(target=take_part, args=arguments).start()
+
+
+def server(address: str, num_agents: str, num_parameters: str, bits: str, certs: str = "") -> None:
+    from bs_server.serve import serve_root
+    from fedbeam.run import root
+    from fedbeam.settings.commands import ServerSettings
+
+    settings = ServerSettings.parse(
+        {"listen": address, "ues": num_agents, "bits": bits, "certs": certs or None}
+        # Plain averaging, as Flower does it. The rate keeps the model from fading to denormals.
+        | {"server_optimizer": "sgd", "rate": 1e-5, "rounds": 10**9, "eval_every": 10**9}
+    )
+    real = root.prepare_bundle(settings, _ROWS.shape)
+    layers = (Layer(name="echo", shape=(int(num_parameters),)),)
+    first = np.random.default_rng(0).standard_normal(int(num_parameters), dtype=np.float32)
+    resized = replace(real, manifest=Manifest(spec=real.manifest.spec, layers=layers))
+    root.prepare_bundle = lambda settings, shape: resized.with_first_parameters(first)
+    with tempfile.TemporaryDirectory() as folder:
+        serve_root(ServerSettings.of(settings, out=folder), lambda *_: print(MARK, flush=True))
+
+
+if __name__ == "__main__":
+    (server if sys.argv[1] == "server" else agents)(*sys.argv[2:])
