@@ -66,8 +66,25 @@ def _convolution_backward(
 def _correlate(
     grad: Tensor, source: Tensor, shape: torch.Size, stride: Sequence[int], dilation: Sequence[int]
 ) -> Tensor:
-    """The weights' gradient as a convolution in which batch and planes trade places."""
+    """The weights' gradient as a convolution in which batch and planes trade places.
+
+    Its cost is in unfolding its input, so that should be whichever tensor has fewer planes.
+    """
     zeros = [0] * len(stride)
+    if shape[0] < shape[1] and {*stride, *dilation} == {1}:
+        margins = [size - 1 for size in shape[2:]]
+        mirrored: Tensor = aten.convolution(
+            grad.transpose(0, 1),
+            source.transpose(0, 1),
+            None,
+            stride,
+            margins,
+            stride,
+            False,
+            zeros,
+            1,
+        )
+        return mirrored.flip(list(range(2, len(shape))))
     full: Tensor = aten.convolution(
         source.transpose(0, 1), grad.transpose(0, 1), None, dilation, zeros, stride, False, zeros, 1
     )

@@ -55,8 +55,10 @@ class Beamspace(Network):
 
 def _relative_power(channel: Tensor, codebook: Tensor) -> Tensor:
     """Return |wᴴh|² over its maximum. `codebook` is [num_antennas, 2·num_beams]: [Re w | Im w]."""
-    products = channel.transpose(1, 2) @ codebook
-    real_real, real_imag, imag_real, imag_imag = products.flatten(1).chunk(4, dim=1)
+    products = channel.transpose(1, 2).flatten(0, 1) @ codebook
+    real_real, real_imag, imag_real, imag_imag = products.reshape(-1, 2 * codebook.shape[1]).chunk(
+        4, dim=1
+    )
     real, imag = real_real + imag_imag, imag_real - real_imag
     power = real * real + imag * imag
     return power / power.amax(1, keepdim=True).clamp(min=1e-20)

@@ -11,6 +11,8 @@ from fedbeam.bundle.manifest import DropoutMask, Layer, Manifest, ModelSpec
 from fedbeam.models.network import Network, Port
 from fedbeam.models.tracing import to_onnx
 
+_LEAST_LOG_SHARE = -30.0
+
 
 def compile_network(network: Network, spec: ModelSpec) -> Bundle:
     layers = [Layer(name=name, shape=tuple(p.shape)) for name, p in network.named_parameters()]
@@ -34,9 +36,12 @@ def _gradient_graph(network: Network, layers: Sequence[Port], target: Port) -> b
         with torch.enable_grad():
             weights = {port.name: inputs[port.name].detach().requires_grad_() for port in layers}
             scores = functional_call(network, weights, (inputs, True))
-            loss = -(inputs[target.name] * scores.log_softmax(1)).sum(1).mean()
-            gradients = torch.autograd.grad(loss, list(weights.values()))
-        return loss.detach(), torch.cat([gradient.flatten() for gradient in gradients])
+            log_share, wanted = scores.detach().log_softmax(1), inputs[target.name]
+            # Cross-entropy's own gradient, kept from reaching denormals, which are slow to multiply.
+            slope = (log_share.clamp(min=_LEAST_LOG_SHARE).exp() - wanted) / wanted.sum()
+            gradients = torch.autograd.grad(scores, list(weights.values()), slope)
+        loss = -(wanted * log_share).sum(1).mean()
+        return loss, torch.cat([gradient.flatten() for gradient in gradients])
 
     ports = [*network.training_ports, target, *layers]
     return to_onnx(loss_and_gradient, ports, ["loss", "gradient"])
