@@ -10,8 +10,7 @@ from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.models.network import Inputs, Network, Port, zeroed
 from fedbeam.radio.arrays import AntennaArray
 
-_NUM_HIDDEN = 32
-_MATCH_GAIN = 10.0
+_MATCH_GAIN = 3.0
 # A probe this far below the strongest, or not heard, counts as this far below.
 _FLOOR_DB = -50.0
 _NOT_HEARD_DB = -1e30
@@ -20,13 +19,13 @@ _NOT_HEARD_DB = -1e30
 class MeasuredProbes(Network):
     """One hidden layer on the probes' amplitudes, as they are and stretched to their own range."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, num_hidden: int = 64) -> None:
         super().__init__()
         self.ports = self.training_ports = (Port("power_db", spec.input_shape),)
         self.dense = nn.Sequential(
-            nn.Linear(2 * spec.input_shape[0], _NUM_HIDDEN),
+            nn.Linear(2 * spec.input_shape[0], num_hidden),
             nn.ReLU(),
-            zeroed(nn.Linear(_NUM_HIDDEN, spec.num_classes)),
+            zeroed(nn.Linear(num_hidden, spec.num_classes)),
         )
 
     def scores(self, inputs: Inputs) -> Tensor:
@@ -51,21 +50,22 @@ class MeasuredProbes(Network):
 
 
 class KnownProbes(MeasuredProbes):
-    """Adds t·match to the scores, for probes whose beams are known. t starts from 0.
+    """Adds how well each beam matches the probes' amplitudes, for probes whose beams are known.
 
-    A single path from a beam's direction would give the probes the amplitudes |wᴴa|. With c the
-    cosine between those and the measured amplitudes, match = −log(1.01 − c), for the best of the
-    directions a quarter of a beam to either side. The dense layers then only learn the site.
+    A single path from the direction a would give the probes w the amplitudes |wᴴa|. With c the
+    cosine between those and the measured ones, its match is −t·log(1.01 − c). There are two, of
+    the amplitudes to the powers 1/2 and 3/2: a second path upsets the weak probes most. Each t
+    starts from 0. A beam stands for the directions a quarter of the spacing to either side of it.
     """
 
     def __init__(self, spec: ModelSpec, array: AntennaArray) -> None:
-        super().__init__(spec)
+        super().__init__(spec, num_hidden=32)
         self._shape = (spec.input_shape[0], array.num_antennas)
         self._array, self._beam_grid = array, spec.output_grid
         self._codebook = Port("codebook", (array.num_antennas, 2 * spec.num_classes), is_table=True)
         probes = Port("probes", (*self._shape, 2), is_table=True)
         self.ports = self.training_ports = (*self.ports, self._codebook, probes)
-        self.match = nn.Parameter(torch.zeros(1))
+        self.match = nn.Parameter(torch.zeros(2))
 
     def scores(self, inputs: Inputs) -> Tensor:
         return self._rank(inputs["power_db"], self._probes(inputs), inputs["codebook"])
@@ -76,10 +76,20 @@ class KnownProbes(MeasuredProbes):
 
     def _rank(self, power_db: Tensor, probes: tuple[Tensor, Tensor], codebook: Tensor) -> Tensor:
         amplitude = _amplitude(power_db.clamp(min=_NOT_HEARD_DB))
-        measured = _unit_norm(amplitude, 1)
-        cosines = [measured @ _patterns(*probes, turn, codebook) for turn in self._turns()]
-        match = -(1.01 - torch.stack(cosines).amax(0)).log()
-        return self._learned(amplitude) + _MATCH_GAIN * self.match * match
+        measured = _views(amplitude, 1)
+        matches = torch.stack(
+            [self._match(measured, _patterns(*probes, turn, codebook)) for turn in self._turns()]
+        )
+        top = matches.amax(0).detach()
+        return self._learned(amplitude) + top + (matches - top).exp().sum(0).log()
+
+    def _match(self, measured: list[Tensor], patterns: Tensor) -> Tensor:
+        soft, sharp = (
+            (1.01 - seen @ expected).log()
+            for seen, expected in zip(measured, _views(patterns, 0), strict=True)
+        )
+        soft_weight, sharp_weight = (-_MATCH_GAIN * self.match).unbind()
+        return soft_weight * soft + sharp_weight * sharp
 
     def _turns(self) -> list[Tensor]:
         """Return the phases, [num_antennas], that turn a beam aside by a quarter of the spacing."""
@@ -144,16 +154,20 @@ def _amplitude(power_db: Tensor) -> Tensor:
 
 
 def _patterns(real: Tensor, imag: Tensor, turn: Tensor, codebook: Tensor) -> Tensor:
-    """Return |wᴴa| of the probes w on each turned beam a, [num_probes, num_beams], at norm 1."""
+    """Return |wᴴa| of the probes w on each turned beam a, [num_probes, num_beams]."""
     real, imag = real * turn.cos() - imag * turn.sin(), real * turn.sin() + imag * turn.cos()
     real_real, real_imag = (real @ codebook).chunk(2, dim=1)
     imag_real, imag_imag = (imag @ codebook).chunk(2, dim=1)
     in_phase, quadrature = real_real + imag_imag, real_imag - imag_real
-    return _unit_norm((in_phase * in_phase + quadrature * quadrature + 1e-8).sqrt(), 0)
+    return (in_phase * in_phase + quadrature * quadrature + 1e-8).sqrt()
 
 
-def _unit_norm(values: Tensor, axis: int) -> Tensor:
-    return values / (values * values).sum(axis, keepdim=True).sqrt()
+def _views(amplitude: Tensor, axis: int) -> list[Tensor]:
+    """Return the amplitudes to the powers 1/2 and 3/2, each at norm 1 along the probes' axis."""
+    root = amplitude.sqrt()
+    return [
+        view / (view * view).sum(axis, keepdim=True).sqrt() for view in (root, root * amplitude)
+    ]
 
 
 def _rounded(values: Tensor, step: Tensor) -> Tensor:

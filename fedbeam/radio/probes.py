@@ -18,10 +18,10 @@ def sectors(beam_grid: tuple[int, ...], num_sectors: int) -> IntArray:
 
 
 def spread_beams(beam_grid: tuple[int, ...], num_probes: int) -> IntArray:
-    """Return the beam in the middle of each sector, [num_probes], in rising order."""
+    """Return the beam in the middle of each sector, or the lower of two such: [num_probes]."""
     grid, cuts = _fitting_cuts(beam_grid, num_probes)
     middles = [
-        np.array([run[len(run) // 2] for run in _runs(size, count)])
+        np.array([run[(len(run) - 1) // 2] for run in _runs(size, count)])
         for size, count in zip(grid, cuts, strict=True)
     ]
     return np.asarray(np.ravel_multi_index(np.meshgrid(*middles, indexing="ij"), grid).ravel())

@@ -24,7 +24,7 @@ from fedbeam.tasks.task import Layers, Predict, soft_labels
 _PHASE_GAIN = 15.0
 # The deviation of the sine of the angle by which each use of a row turns it.
 _TURN = 0.015
-_LABEL_SHARPNESS = 3
+_LABEL_SHARPNESS = 4
 # The graph always rounds; by this little, it changes nothing.
 _FINEST_STEP_DB = 2.0**-12
 

@@ -15,7 +15,7 @@ from fedbeam.tasks.tally import MODEL
 from fedbeam.tasks.task import Layers, Predict, soft_labels
 
 # Measured neighbours differ by tenths of a dB, so their labels must be sharper than a channel's.
-_LABEL_SHARPNESS = 9
+_LABEL_SHARPNESS = 12
 # Keeps the model from telling a few drives apart by their last decimals.
 _JITTER_DB = 0.05
 
