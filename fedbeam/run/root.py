@@ -23,7 +23,7 @@ from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.journal import Journal
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
-from fedbeam.settings.recipes import RECIPES
+from fedbeam.settings.recipes import recipe_for
 from fedbeam.tasks.choose import choose_model, task_defaults
 from fedbeam.tasks.results import score_tables
 from fedbeam.tuning.knobs import RoundReport
@@ -40,7 +40,7 @@ def resolve(settings: S, shape: DataShape) -> S:
     """Fill in the defaults that depend on the data, on the model and on each other."""
     settings = settings.with_defaults(task_defaults(settings, shape))
     is_watched = settings.target or settings.active_tuner or settings.optimizer
-    defaults = RECIPES[settings.model].defaults(settings) | (
+    defaults = recipe_for(settings.model, shape.kind).defaults(settings) | (
         {"eval_every": 1} if is_watched else {}
     )
     if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:

@@ -1,7 +1,7 @@
 """The defaults with which each model learns well."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fedbeam.settings.training import OptimizerName, StepSettings
 
@@ -59,7 +59,7 @@ RECIPES = {
         rounds=400,
         batch_size=256,
         optimizer="adam",
-        rates={"momentum": 0.02, "sgd": 0.1, "adam": 0.02},
+        rates={"momentum": 0.01, "sgd": 0.05, "adam": 0.03},
     ),
     "mlp": Recipe(
         rounds=300,
@@ -74,3 +74,10 @@ RECIPES = {
         rates={"momentum": 0.001, "sgd": 0.02, "adam": 0.001},
     ),
 }
+
+# With no phases to keep stable, the probe model takes far longer steps of plain SGD.
+_MEASURED_POWERS = replace(RECIPES["probe"], rates={"momentum": 0.1, "sgd": 0.5, "adam": 0.02})
+
+
+def recipe_for(model: str, data_kind: str) -> Recipe:
+    return _MEASURED_POWERS if data_kind == "power" else RECIPES[model]
