@@ -73,9 +73,8 @@ class Service:
     def child(self, name):
         def find():
             with suppress(psutil.Error):
-                return next(
-                    (c for c in self.process.children() if c.cmdline()[-1:] == [name]), None
-                )
+                family = self.process.children(recursive=True)
+                return next((c for c in family if name in (c.name(), *c.cmdline()[-1:])), None)
 
         return until(find, name)
 

@@ -3,9 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
+from fedbeam.bundle.manifest import Manifest
 from fedbeam.data.dataset import Dataset
 from fedbeam.run.child import Tell, serve_parent
 from fedbeam.settings.address import Address
+from fedbeam.settings.training import UeSettings
 from fedbeam.wire.dialling import Dialler
 from fedbeam.wire.responder import StoppedError
 from ue_agent.agent import serve_rows
@@ -16,4 +18,6 @@ def work(tell: Tell, name: str, rows: Dataset, server: str, state: Path) -> None
         serve_rows(name, rows, Dialler(Address.parse(server)), state, out=None)
 
 
+for settings in (UeSettings, Manifest):  # Built before a brood forks, they are built once.
+    settings.model_rebuild()
 serve_parent(work)

@@ -46,7 +46,7 @@ class Progress:
     """A run between two rounds: all that is needed to go on from there.
 
     `version` is the model: what members hold, and what is scored and exported. `goal` is where the
-    optimizer has got to. They differ by what encoding the last change lost, which the next makes up.
+    optimizer has got to. They differ by what the last change's encoding lost; the next adds it.
     """
 
     version: Version

@@ -25,7 +25,7 @@ class Turn(NamedTuple):
 
 
 class Ue:
-    """Its results depend on the seed, its name and the order, and on its remainder if it has one."""
+    """Its results depend only on the seed, its name, the order, and its remainder if any."""
 
     def __init__(
         self, name: str, rows: Dataset, model: Model, remainder: Remainder | None = None

@@ -20,12 +20,14 @@ from dataclasses import dataclass
 from typing import IO, Any, Self, cast
 
 from fedbeam.errors import FedbeamError, Terminated, raise_on_sigterm
+from fedbeam.run.brood import fork_members, member_argument
 
 logger = logging.getLogger(__name__)
 
 Tell = Callable[[str, Any], None]
 """Sends the parent an event: its kind and its value."""
 _GRACE_S = 10.0
+_BROOD = "--brood"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Event:
 class Children:
     def __init__(self) -> None:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._inboxes: dict[str, IO[bytes]] = {}
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
@@ -49,62 +52,84 @@ class Children:
         """Ask every child to stop, so that a server can write a checkpoint; then insist."""
         give_up_at = time.monotonic() + _GRACE_S
         try:
-            for process in self._processes.values():
+            for process in set(self._processes.values()):
                 process.terminate()
             for process in self._processes.values():
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(max(0, give_up_at - time.monotonic()))
         finally:
-            for process in self._processes.values():
-                _end(process)
+            for name in list(self._processes):
+                self.dismiss(name)
 
     def spawn(self, name: str, module: str, keep_fds: Sequence[int] = ()) -> None:
         """Start a child, which loads its code and then waits for `instruct`."""
-        process = self._processes[name] = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, name],  # The name is for whoever runs `ps`.
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            pass_fds=keep_fds,
-            process_group=0,  # Ctrl-C reaches the parent alone, which stops the rest in order.
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        )
-        threading.Thread(target=self._listen, args=(name, process), daemon=True).start()
+        # The name is for whoever runs `ps`.
+        process = _start([module, name], subprocess.PIPE, keep_fds)
+        self._adopt(name, process, cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
+
+    def spawn_brood(self, names: Sequence[str], module: str) -> None:
+        """Start many children of one module, much faster. In the end they are just killed."""
+        pipes = {name: (*os.pipe(), *os.pipe()) for name in names}
+        theirs = {name: (stdin, stdout) for name, (stdin, _, _, stdout) in pipes.items()}
+        members = [member_argument(name, *theirs[name]) for name in names]
+        process = _start([module, _BROOD, *members], subprocess.DEVNULL, sum(theirs.values(), ()))
+        for name, (stdin, inbox, outbox, stdout) in pipes.items():
+            os.close(stdin)
+            os.close(stdout)
+            self._adopt(name, process, os.fdopen(inbox, "wb"), os.fdopen(outbox, "rb"))
 
     def instruct(self, name: str, /, **arguments: Any) -> None:
-        pipe = cast(IO[bytes], self._processes[name].stdin)
         with suppress(BrokenPipeError):  # Its death is among the events.
-            pickle.dump(arguments, pipe, pickle.HIGHEST_PROTOCOL)
-            pipe.flush()
+            pickle.dump(arguments, self._inboxes[name], pickle.HIGHEST_PROTOCOL)
+            self._inboxes[name].flush()
 
     def dismiss(self, name: str) -> None:
         """Let go of a child that has sent its last event."""
-        _end(self._processes.pop(name))
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
+        with suppress(BrokenPipeError):
+            self._inboxes.pop(name).close()
 
     def next_event(self) -> Event:
         while (event := self._events.get()).kind == "log":
             logger.warning("%s", event.value)
         return event
 
-    def _listen(self, name: str, process: subprocess.Popen[bytes]) -> None:
-        with cast(IO[bytes], process.stdout) as pipe, suppress(EOFError, pickle.UnpicklingError):
+    def _adopt(
+        self, name: str, process: subprocess.Popen[bytes], inbox: IO[bytes], outbox: IO[bytes]
+    ) -> None:
+        self._processes[name], self._inboxes[name] = process, inbox
+        threading.Thread(target=self._listen, args=(name, process, outbox), daemon=True).start()
+
+    def _listen(self, name: str, process: subprocess.Popen[bytes], outbox: IO[bytes]) -> None:
+        with outbox, suppress(EOFError, pickle.UnpicklingError):
             while True:
-                self._events.put(event := Event(name, *pickle.load(pipe)))
+                self._events.put(event := Event(name, *pickle.load(outbox)))
                 if event.kind in ("done", "failed"):
                     return
-        status = process.wait()
-        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        how = "has died"
+        if process.stdout is outbox:  # Of a brood's member, only the brood learns the status.
+            status = process.wait()
+            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         self._events.put(Event(name, "lost", FedbeamError(f"The process of {name} {how}.")))
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.wait()
-    with suppress(BrokenPipeError):
-        cast(IO[bytes], process.stdin).close()
+def _start(arguments: list[str], pipes: int, keep_fds: Sequence[int]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", *arguments],
+        stdin=pipes,
+        stdout=pipes,
+        pass_fds=keep_fds,
+        process_group=0,  # Ctrl-C reaches the parent alone, which stops the rest in order.
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+    )
 
 
 def serve_parent(work: Callable[..., Any]) -> None:
     """Be a child: call `work(tell, **arguments)`, and send the parent its result or its error."""
+    if sys.argv[1:2] == [_BROOD]:
+        fork_members(sys.argv[2:])
     pipe, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)  # Whatever a library prints must not get among the events.
 

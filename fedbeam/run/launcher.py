@@ -25,13 +25,11 @@ def launch(
         }
         # All start at once, and load their code while the first ones bind their ports.
         children.spawn(_ROOT, "bs_server", keep_fds=[folder.lock])
-        for module, names in (
-            ("edge_optimizer", optimizers.values()),
-            ("bs_server", federation.edges),
-            ("ue_agent", federation.ues),
-        ):
-            for name in names:
-                children.spawn(name, module)
+        children.spawn_brood(list(federation.ues), "ue_agent")
+        for name in federation.edges:
+            children.spawn(name, "bs_server")
+        for name in optimizers.values():
+            children.spawn(name, "edge_optimizer")
         endpoints = _start(children, {name: {} for name in optimizers.values()})
 
         def server_arguments(name: str, **changes: Any) -> dict[str, Any]:

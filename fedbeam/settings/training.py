@@ -55,7 +55,7 @@ class UeSettings(ExampleSettings):
     )
     downlink_bits: Bits = Field(
         4,
-        description="Bits for each value of a model's change. 32, as under --bits 32, sends models.",
+        description="Bits for each value of a model's change; 32, as with --bits 32, for none.",
     )
     downlink_keep: Share = Field(1.0, description="As --keep, for a model's change.")
     local_rate: float = Field(

@@ -21,7 +21,7 @@ def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
     launcher = start("train", "--data", small_cell, "--out", tmp_path, *ENDLESS)
     until(lambda: logged_rounds(tmp_path))
     children = launcher.process.children(recursive=True)
-    modules = sorted(child.cmdline()[-2] for child in children)
+    modules = sorted(child.cmdline()[3] for child in children)
     ends = [
         end
         for c in children
@@ -34,7 +34,7 @@ def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
     launcher.process.send_signal(number)
     launcher.result(status)
 
-    assert modules == ["bs_server"] * 3 + ["edge_optimizer"] + ["ue_agent"] * 4
+    assert modules == ["bs_server"] * 3 + ["edge_optimizer"] + ["ue_agent"] * 5  # One forks four.
     assert {host.is_loopback for host in hosts} == {True}
     until(lambda: not any(map(is_alive, children)), "the children to end")
 
@@ -42,7 +42,7 @@ def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
 def test_a_dead_server_ends_the_run(start, small_cell, tmp_path):
     launcher = start("train", "--data", small_cell, "--out", tmp_path, "--rounds", 10**8)
     until(lambda: logged_rounds(tmp_path))
-    children = launcher.process.children()
+    children = launcher.process.children(recursive=True)
 
     launcher.child("the server").kill()
 

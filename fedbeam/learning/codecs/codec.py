@@ -37,7 +37,7 @@ class Codec(ABC):
         """Return the values of a payload that has passed `check`: the same bits on any machine."""
 
     def check(self, payload: bytes) -> None:
-        """Raise a ValueError that says what is wrong, unless the payload decodes to finite values."""
+        """Raise a ValueError that says what is wrong, unless this decodes to finite values."""
         if len(payload) != self.payload_bytes:
             raise ValueError(f"has {len(payload)} bytes in place of {self.payload_bytes}")
         with np.errstate(all="ignore"):

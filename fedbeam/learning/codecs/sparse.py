@@ -83,7 +83,7 @@ class Sparse(Codec):
         ends = (high // _MORE + 1).cumsum() - 1
         symbols = np.full(ends[-1] + 1, _MORE, dtype=np.uint8)
         symbols[ends] = high % _MORE
-        # The smallest window and tables that do: setting larger ones up would take most of the time.
+        # The smallest window and tables that do: setting up larger ones takes most of the time.
         huffman = zlib.compressobj(9, zlib.DEFLATED, -9, 6, zlib.Z_HUFFMAN_ONLY)
         coded = huffman.compress(symbols.data) + huffman.flush()
         return pack(low.astype(np.uint8), self._low_bits) + coded
