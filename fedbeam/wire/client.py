@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Protocol
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -14,7 +15,6 @@ from google.protobuf.message import DecodeError
 from fedbeam.errors import DivergedError, FedbeamError
 from fedbeam.wire.dialling import Dialler
 from fedbeam.wire.messages import METHOD, Received, decode_order
-from fedbeam.wire.responder import Responder
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,26 @@ _TEND_EVERY_S = 0.2
 _FLUSH_S = 5.0
 
 
-def take_part(dialler: Dialler, responder: Responder) -> None:
+class Speaker(Protocol):
+    """A member's side of a stream."""
+
+    is_finished: bool
+
+    @property
+    def needs_tending(self) -> bool: ...
+
+    def hello(self) -> bytes: ...
+
+    def respond(self, received: Received) -> bytes: ...
+
+    def tend(self) -> bytes | None:
+        """Work between messages, and return any news for the server."""
+
+    def idle(self) -> None:
+        """Work while there is no stream."""
+
+
+def take_part(dialler: Dialler, responder: Speaker) -> None:
     """Answer the server's orders until its run is finished, reconnecting as often as it takes."""
     wait_s, last_reason = _FIRST_WAIT_S, ""
     while True:
@@ -40,7 +59,7 @@ def take_part(dialler: Dialler, responder: Responder) -> None:
         # The jitter keeps a cell's UEs from all dialling a restarted server at once.
         resume_at = time.monotonic() + wait_s * random.uniform(0.5, 1)
         while (left_s := resume_at - time.monotonic()) > 0:
-            responder.host.tend()
+            responder.idle()
             time.sleep(min(left_s, _TEND_EVERY_S))
         wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
 
@@ -59,7 +78,7 @@ class _Stream:
         self._reader = threading.Thread(target=self._read, args=(replies,), daemon=True)
         self._reader.start()
 
-    def converse(self, responder: Responder) -> None:
+    def converse(self, responder: Speaker) -> None:
         """Return when the stream breaks, the run is finished or the certificate is renewed."""
         self._outbox.put(responder.hello())
         try:
@@ -77,10 +96,10 @@ class _Stream:
             self._outbox.put(None)
             self._reader.join(_FLUSH_S)
 
-    def _next(self, responder: Responder) -> Received | None:
+    def _next(self, responder: Speaker) -> Received | None:
         while True:
             with suppress(queue.Empty):
-                return self._inbox.get(timeout=_TEND_EVERY_S if responder.host.is_edge else None)
+                return self._inbox.get(timeout=_TEND_EVERY_S if responder.needs_tending else None)
             if news := responder.tend():
                 self._outbox.put(news)
 

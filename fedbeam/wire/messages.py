@@ -129,13 +129,13 @@ def hello_message(
     return pb.JoinRequest(hello=hello)
 
 
-def read_shape(hello: pb.Hello) -> DataShape:
+def read_shape(hello: pb.Hello | pb.Shape) -> DataShape:
     if (
         hello.kind not in get_args(Kind)
         or not 1 <= len(hello.row_shape) <= 3
         or 0 in hello.row_shape
     ):
-        raise InputError(f"{hello.name} announces data of an unknown kind or shape.")
+        raise InputError("It announces data of an unknown kind or shape.")
     return DataShape(
         kind=cast(Kind, hello.kind),
         row_shape=tuple(hello.row_shape),

@@ -19,6 +19,10 @@ class StoppedError(FedbeamError):
     """The server's run has failed."""
 
 
+class ServesJobsError(FedbeamError):
+    """The server has no single run to join: it calls its members to jobs."""
+
+
 class Host(Protocol):
     """What stands behind a link: one UE, or an edge with its UEs."""
 
@@ -45,10 +49,13 @@ class Host(Protocol):
 
 
 class Responder:
-    """It outlives streams, so a member that reconnects keeps its bundle."""
+    """It outlives streams, so a member that reconnects keeps its bundle.
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    `ticket` is that of the call which it answers, at a job server.
+    """
+
+    def __init__(self, host: Host, ticket: str = "") -> None:
+        self.host, self._ticket = host, ticket
         self.is_finished = False
         self._setup = pb.Setup()
         self._is_ready = False
@@ -56,21 +63,26 @@ class Responder:
         self._version: Version | None = None
         self._told = Census(), Counts()
 
+    @property
+    def needs_tending(self) -> bool:
+        return self.host.is_edge
+
     def hello(self) -> bytes:
         """Return the first message of a new stream."""
         self._is_ready, host = False, self.host
         hello = hello_message(host.name, host.shape, host.is_edge, self._setup.bundle_sha256)
+        hello.hello.ticket = self._ticket
         return hello.SerializeToString(deterministic=True)
 
     def respond(self, received: Received) -> bytes:
         message, order = received.message, received.order
         if message.HasField("stop"):
-            if message.stop.is_refusal:
-                raise InputError(f"The server refused {self.host.name}. {message.stop.reason}")
-            raise StoppedError(f"The server ended the run. {message.stop.reason}")
+            raise stopped(message.stop, self.host.name)
         if message.HasField("setup"):
             return self._set_up(message.setup)
         if order is None or self._model is None or not self._is_ready:
+            if message.HasField("call"):
+                raise ServesJobsError("The server runs jobs.")
             raise FedbeamError("The server sent an order that this release cannot follow.")
         if isinstance(order, KeepOrder):
             self.host.keep()
@@ -87,6 +99,9 @@ class Responder:
         self.host.tend()
         has_news = self._is_ready and self.host.census() != self._told[0]
         return self._encode(pb.JoinRequest()) if has_news else None
+
+    def idle(self) -> None:
+        self.host.tend()
 
     def _set_up(self, setup: pb.Setup) -> bytes:
         held = self._setup
@@ -111,6 +126,12 @@ class Responder:
             message.edge_status.CopyFrom(status_message(census, counts - self._told[1]))
             self._told = census, counts
         return message.SerializeToString()
+
+
+def stopped(stop: pb.Stop, name: str) -> FedbeamError:
+    if stop.is_refusal:
+        return InputError(f"The server refused {name}. {stop.reason}")
+    return StoppedError(f"The server ended the run. {stop.reason}")
 
 
 def _follow(model: Model, held: Version | None, route: Route | None) -> Version | None:

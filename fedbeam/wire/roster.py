@@ -125,22 +125,10 @@ class Roster:
         self.stop(link, reason, is_refusal=True)
 
     def stop(self, link: int, reason: str, is_refusal: bool = False) -> None:
-        stop = pb.JoinResponse(stop=pb.Stop(reason=reason, is_refusal=is_refusal))
-        self._transport.send([(link, stop.SerializeToString()), (link, None)])
+        send_stop(self._transport, link, reason, is_refusal)
 
     def _checked_shape(self, hello: pb.Hello, identity: Identity | None) -> DataShape:
-        if hello.protocol_version != PROTOCOL_VERSION:
-            raise InputError(
-                f"It speaks protocol {hello.protocol_version}, and the server {PROTOCOL_VERSION}."
-            )
-        if not re.fullmatch(NAME_PATTERN, hello.name):
-            raise InputError(f"{hello.name!r:.80} is not a valid name.")
-        claimed = Identity(hello.name, "edge" if hello.is_edge else "ue")
-        if identity and identity != claimed:
-            raise InputError(
-                f"The certificate is that of {identity.role} '{identity.name}', "
-                f"not of {claimed.role} '{claimed.name}'."
-            )
+        check_greeting(hello, identity)
         shape = read_shape(hello)
         agreed = self.shape or replace(
             shape, conventions=self._conventions.over(shape.conventions), has_direction=False
@@ -166,6 +154,27 @@ class Roster:
                 else offer.ue_settings_json,
             )
             self.send([(peer, pb.JoinResponse(setup=setup).SerializeToString())])
+
+
+def send_stop(transport: Transport, link: int, reason: str, is_refusal: bool) -> None:
+    stop = pb.JoinResponse(stop=pb.Stop(reason=reason, is_refusal=is_refusal))
+    transport.send([(link, stop.SerializeToString()), (link, None)])
+
+
+def check_greeting(greeting: pb.Hello | pb.Presence, identity: Identity | None) -> None:
+    """Refuse another protocol, and a name or role that is not the certificate's."""
+    if greeting.protocol_version != PROTOCOL_VERSION:
+        raise InputError(
+            f"It speaks protocol {greeting.protocol_version}, and the server {PROTOCOL_VERSION}."
+        )
+    if not re.fullmatch(NAME_PATTERN, greeting.name):
+        raise InputError(f"{greeting.name!r:.80} is not a valid name.")
+    claimed = Identity(greeting.name, "edge" if greeting.is_edge else "ue")
+    if identity and identity != claimed:
+        raise InputError(
+            f"The certificate is that of {identity.role} '{identity.name}', "
+            f"not of {claimed.role} '{claimed.name}'."
+        )
 
 
 def _name_taken(name: str) -> str:

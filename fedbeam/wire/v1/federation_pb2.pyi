@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("order_id", "hello", "ready", "update", "scores", "done", "fetch", "pong", "failure", "divergence", "edge_status")
+    __slots__ = ("order_id", "hello", "ready", "update", "scores", "done", "fetch", "pong", "failure", "divergence", "presence", "edge_status")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class JoinRequest(_message.Message):
     PONG_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_FIELD_NUMBER: _ClassVar[int]
     EDGE_STATUS_FIELD_NUMBER: _ClassVar[int]
     order_id: int
     hello: Hello
@@ -29,11 +30,12 @@ class JoinRequest(_message.Message):
     pong: Pong
     failure: str
     divergence: str
+    presence: Presence
     edge_status: EdgeStatus
-    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
+    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., presence: _Optional[_Union[Presence, _Mapping]] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
 
 class JoinResponse(_message.Message):
-    __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations")
+    __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations", "call")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +46,7 @@ class JoinResponse(_message.Message):
     PING_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
     order_id: int
     route: Route
     setup: Setup
@@ -54,7 +57,8 @@ class JoinResponse(_message.Message):
     ping: Ping
     stop: Stop
     revocations: bytes
-    def __init__(self, order_id: _Optional[int] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., keep: _Optional[_Union[Keep, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ...) -> None: ...
+    call: Call
+    def __init__(self, order_id: _Optional[int] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., keep: _Optional[_Union[Keep, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ...) -> None: ...
 
 class Route(_message.Message):
     __slots__ = ("checksum", "whole", "from_base", "root_changes", "edge_changes")
@@ -71,7 +75,7 @@ class Route(_message.Message):
     def __init__(self, checksum: _Optional[int] = ..., whole: _Optional[bytes] = ..., from_base: bool = ..., root_changes: _Optional[_Iterable[bytes]] = ..., edge_changes: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "name", "is_edge", "kind", "row_shape", "conventions", "has_direction", "bundle_sha256")
+    __slots__ = ("protocol_version", "name", "is_edge", "kind", "row_shape", "conventions", "has_direction", "bundle_sha256", "ticket")
     class ConventionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +91,7 @@ class Hello(_message.Message):
     CONVENTIONS_FIELD_NUMBER: _ClassVar[int]
     HAS_DIRECTION_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     is_edge: bool
@@ -95,7 +100,8 @@ class Hello(_message.Message):
     conventions: _containers.ScalarMap[str, str]
     has_direction: bool
     bundle_sha256: bytes
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ..., bundle_sha256: _Optional[bytes] = ...) -> None: ...
+    ticket: str
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ..., bundle_sha256: _Optional[bytes] = ..., ticket: _Optional[str] = ...) -> None: ...
 
 class Setup(_message.Message):
     __slots__ = ("bundle", "bundle_sha256", "settings_json")
@@ -247,3 +253,62 @@ class Stop(_message.Message):
     reason: str
     is_refusal: bool
     def __init__(self, reason: _Optional[str] = ..., is_refusal: bool = ...) -> None: ...
+
+class Presence(_message.Message):
+    __slots__ = ("protocol_version", "name", "is_edge", "groups")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IS_EDGE_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    name: str
+    is_edge: bool
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ...) -> None: ...
+
+class Group(_message.Message):
+    __slots__ = ("num_ues", "shape", "submitters", "failed_ticket", "failure")
+    NUM_UES_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTERS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_TICKET_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    num_ues: int
+    shape: Shape
+    submitters: _containers.RepeatedScalarFieldContainer[str]
+    failed_ticket: str
+    failure: str
+    def __init__(self, num_ues: _Optional[int] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., submitters: _Optional[_Iterable[str]] = ..., failed_ticket: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ("kind", "row_shape", "conventions", "has_direction")
+    class ConventionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    CONVENTIONS_FIELD_NUMBER: _ClassVar[int]
+    HAS_DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    row_shape: _containers.RepeatedScalarFieldContainer[int]
+    conventions: _containers.ScalarMap[str, str]
+    has_direction: bool
+    def __init__(self, kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("ticket", "job", "submitter", "is_built_in", "shape")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_FIELD_NUMBER: _ClassVar[int]
+    IS_BUILT_IN_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    ticket: str
+    job: str
+    submitter: str
+    is_built_in: bool
+    shape: Shape
+    def __init__(self, ticket: _Optional[str] = ..., job: _Optional[str] = ..., submitter: _Optional[str] = ..., is_built_in: bool = ..., shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
