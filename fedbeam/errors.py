@@ -9,6 +9,7 @@ from pathlib import Path
 _EXTRA_MODULES = {
     "service": ("zmq", "prometheus_client", "cryptography", "grpc_health"),
     "server": ("torch", "onnxscript", "matplotlib", "scipy"),
+    "ray": ("ray",),
 }
 
 

@@ -1,7 +1,7 @@
 """Writes files so that a crash or a full disk never leaves half of one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -33,6 +33,16 @@ def replacing(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
 def write_whole(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def pack_files(paths: Iterable[Path], folder: Path) -> dict[str, bytes]:
+    """Return the content of files by their place in `folder`, for another machine."""
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths if path.is_file()}
+
+
+def unpack_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        write_whole(folder / name, content)
 
 
 def _sync_folder(folder: Path) -> None:

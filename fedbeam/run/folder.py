@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 S = TypeVar("S", bound=RunSettings)
 Summary = dict[str, Any]
 
-_NOT_STORED = {"out", "resume"}
+_NOT_STORED = {"out", "resume", "ray"}
 # Where and how patiently a run is served. Nothing else may change when it resumes.
 _FREE_ON_RESUME = _NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),

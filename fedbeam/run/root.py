@@ -53,9 +53,15 @@ def prepare_bundle(settings: RunSettings, shape: DataShape) -> Bundle:
     return obtain_bundle(spec).with_arrays(**arrays)
 
 
-def conduct(station: Station, folder: RunFolder, data_sha256: str, on_round: OnRound) -> Summary:
+def conduct(
+    station: Station,
+    folder: RunFolder,
+    data_sha256: str,
+    on_round: OnRound,
+    bundle: Bundle | None = None,
+) -> Summary:
     """Train, test and export. The caller writes the summary, which marks the run as finished."""
-    settings, bundle, start = _begin(station, folder, data_sha256)
+    settings, bundle, start = _begin(station, folder, data_sha256, bundle)
     earlier = start.progress.history
     tier = station.open_tier(bundle, settings, is_edge=False)
     _await_start(station, settings, earlier)
@@ -78,7 +84,7 @@ def conduct(station: Station, folder: RunFolder, data_sha256: str, on_round: OnR
 
 
 def _begin(
-    station: Station, folder: RunFolder, data_sha256: str
+    station: Station, folder: RunFolder, data_sha256: str, bundle: Bundle | None
 ) -> tuple[RunSettings, Bundle, Checkpoint]:
     if start := checkpoints.load_latest(folder.checkpoints):
         if start.data_sha256 != data_sha256:
@@ -87,7 +93,7 @@ def _begin(
         return station.settings, Bundle.from_bytes(folder.bundle.read_bytes()), start
     shape = station.await_hellos(1)
     settings = resolve(station.settings, shape)
-    bundle = prepare_bundle(settings, shape)
+    bundle = bundle or prepare_bundle(settings, shape)
     folder.write_settings(settings)
     write_whole(folder.bundle, bundle.to_bytes())
     first = bundle.first_parameters(settings.seed)

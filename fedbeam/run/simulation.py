@@ -1,7 +1,12 @@
-"""Runs a whole federation in this process, with no sockets."""
+"""Runs a whole federation with no sockets: its servers here, and its UEs here or on Ray."""
 
+import functools
+import logging
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.dataset import Dataset
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
@@ -9,24 +14,61 @@ from fedbeam.run.root import OnRound, conduct
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.wire.local import LocalTransport
-from fedbeam.wire.responder import Host
-from fedbeam.wire.ue_host import UeHost
+from fedbeam.wire.ray_cluster import MAX_RETRIES, joined
+from fedbeam.wire.simulated import simulated_ues
+from fedbeam.wire.transport import Transport, UesLostError
+
+logger = logging.getLogger(__name__)
+
+Reach = Callable[[Mapping[str, Dataset]], Transport]
+"""Brings the UEs of one station to life, and returns the way to them."""
 
 
 def simulate(
-    settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
+    settings: TrainSettings,
+    federation: Federation,
+    bundle: Bundle,
+    folder: RunFolder,
+    on_round: OnRound,
 ) -> Summary:
-    ues = {name: UeHost(name, rows, folder.ue_states) for name, rows in federation.ues.items()}
-    with ExitStack() as stations:
+    def run(reach: Reach) -> Summary:
+        with ExitStack() as stations:
+            root = _open_stations(stations, folder.name, settings, federation, reach)
+            return conduct(root, folder, federation.fingerprint(), on_round, bundle)
 
-        def open_station(name: str, settings: TrainSettings, hosts: list[Host]) -> Station:
-            station = Station(name, settings, LocalTransport(hosts), federation.validation)
-            return stations.enter_context(station)
+    if settings.ray is None:
+        return run(functools.partial(simulated_ues, state=folder.ue_states, device=settings.device))
+    with joined(settings.ray):
+        return _on_ray(run, settings, folder)
 
-        at_edge = TrainSettings.of(settings, metrics=None)
-        edges: list[Host] = [
-            EdgeHost(open_station(name, at_edge, [ues[ue] for ue in group]), len(group))
-            for name, group in federation.edges.items()
-        ]
-        root = open_station(folder.name, settings, edges or list(ues.values()))
-        return conduct(root, folder, federation.fingerprint(), on_round)
+
+def _on_ray(run: Callable[[Reach], Summary], settings: TrainSettings, folder: RunFolder) -> Summary:
+    """When a node is lost, resume on the others: going on without its UEs would change the run."""
+    from fedbeam.wire.ray_ues import Shards
+
+    def attempt() -> Summary:
+        with Shards(settings.ues, folder.ue_states, settings.device) as shards:
+            return run(shards.reach)
+
+    for _ in range(MAX_RETRIES):
+        try:
+            return attempt()
+        except UesLostError as error:
+            logger.warning("%s Going back to the last checkpoint.", error)
+    return attempt()
+
+
+def _open_stations(
+    stations: ExitStack, name: str, settings: TrainSettings, federation: Federation, reach: Reach
+) -> Station:
+    """Open the edges, if there are any, and return the root."""
+
+    def open_station(name: str, settings: TrainSettings, transport: Transport) -> Station:
+        return stations.enter_context(Station(name, settings, transport, federation.validation))
+
+    at_edge, ues = TrainSettings.of(settings, metrics=None), federation.ues
+    edges = [
+        EdgeHost(open_station(edge, at_edge, reach({ue: ues[ue] for ue in group})), len(group))
+        for edge, group in federation.edges.items()
+    ]
+    return open_station(name, settings, LocalTransport(edges) if edges else reach(ues))

@@ -1,11 +1,14 @@
 """The main job: train on one machine, evaluate, export."""
 
+from typing import Any
+
 from threadpoolctl import threadpool_limits
 
+from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import require_extra
 from fedbeam.run.central import central_results
-from fedbeam.run.federation import gather_federation
-from fedbeam.run.folder import Summary, claim_folder, with_stored_settings
+from fedbeam.run.federation import Federation, gather_federation
+from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
 from fedbeam.run.launcher import launch
 from fedbeam.run.root import OnRound, prepare_bundle, resolve
 from fedbeam.run.simulation import simulate
@@ -14,21 +17,44 @@ from fedbeam.settings.commands import TrainSettings
 _PATIENCE_S = 60.0
 
 
-def train(settings: TrainSettings, on_round: OnRound = lambda line, num_rounds: None) -> Summary:
+def _unwatched(line: dict[str, Any], num_rounds: int) -> None:
+    pass
+
+
+def train(settings: TrainSettings, on_round: OnRound = _unwatched) -> Summary:
     """Run the whole job, and return what it has written to `summary.json`."""
     require_extra("server", "Training")
     with threadpool_limits(1):  # The number of BLAS threads can change a sum's last bit.
-        settings, federation = gather_federation(with_stored_settings(settings))
-        settings = resolve(settings, federation.rows.shape).with_defaults(
-            {"patience_s": _PATIENCE_S}
-        )
+        settings, federation = plan(with_stored_settings(settings))
         with claim_folder(settings) as folder:
             if summary := folder.finished_summary():
                 return summary
             # Compiled here, the bundle is in the cache before any agent waits for it.
             bundle = prepare_bundle(settings, federation.rows.shape)
-            run = simulate if settings.in_process else launch
-            summary = run(settings, federation, folder, on_round) | federation.row_counts()
-            summary = central_results(summary, settings, federation, bundle, folder)
+            summary = carry_out(settings, federation, bundle, folder, on_round)
             folder.write_summary(summary)
     return summary
+
+
+def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
+    """Read and deal the rows, and settle every default."""
+    if settings.ray or settings.device:
+        settings = TrainSettings.of(settings, in_process=True)
+    settings, federation = gather_federation(settings)
+    settings = resolve(settings, federation.rows.shape)
+    return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
+
+
+def carry_out(
+    settings: TrainSettings,
+    federation: Federation,
+    bundle: Bundle,
+    folder: RunFolder,
+    on_round: OnRound = _unwatched,
+) -> Summary:
+    """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
+    if settings.in_process:
+        summary = simulate(settings, federation, bundle, folder, on_round)
+    else:
+        summary = launch(settings, federation, folder, on_round)
+    return central_results(summary | federation.row_counts(), settings, federation, bundle, folder)

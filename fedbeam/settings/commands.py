@@ -1,7 +1,7 @@
 """The settings of a run, and of the commands that take part in one."""
 
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -50,6 +50,12 @@ class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSet
         None, description="Channels or beam powers. Default: the paper's synthetic setting."
     )
     in_process: bool = Field(False, description="Simulate all UEs here, with no sockets.")
+    ray: HostPort | None = Field(
+        None, description="Simulate, with the UEs spread over the Ray cluster at HOST:PORT."
+    )
+    device: Literal["cuda", "cpu"] | None = Field(
+        None, description="Simulate, with torch computing many UEs' gradients at once here."
+    )
 
 
 class LinkSettings(Settings):

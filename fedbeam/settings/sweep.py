@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedbeam.settings.address import HostPort
 from fedbeam.settings.commands import TrainSettings
 
 Score = Literal["gain", "top1", "top3", "loss_db"]
@@ -26,6 +27,9 @@ class SweepSettings(TrainSettings):
     )
     workers: int | None = Field(
         None, ge=1, le=100_000, description="Runs at a time. Default: one for each core."
+    )
+    ray: HostPort | None = Field(
+        None, description="Spread the runs over the Ray cluster whose head is at HOST:PORT."
     )
     plot: Literal[Score, Expense, Cost] | None = Field(
         None, description="What the plot shows. Default: gain, or top1 for images."

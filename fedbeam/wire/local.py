@@ -20,18 +20,19 @@ class LocalTransport:
         ]
 
     def send(self, messages: Sequence[tuple[int, bytes | None]]) -> None:
-        decoded: dict[int, Received] = {}
-        for link, message in messages:
-            if message is not None:
-                if id(message) not in decoded:
-                    decoded[id(message)] = decode_order(message)
-                self._deliver(link, decoded[id(message)])
+        distinct = {id(message): message for _, message in messages if message is not None}
+        decoded = {key: decode_order(message) for key, message in distinct.items()}
+        self._deliver_all([(link, decoded[id(m)]) for link, m in messages if m is not None])
 
     def receive(self, timeout_s: float) -> list[Event]:
         events, self._events = self._events, []
         if timeout_s and not events:
             raise FedbeamError("The simulated UEs cannot make a quorum.")
         return events
+
+    def _deliver_all(self, orders: Sequence[tuple[int, Received]]) -> None:
+        for link, received in orders:
+            self._deliver(link, received)
 
     def _deliver(self, link: int, received: Received) -> None:
         if received.message.HasField("stop") and not received.message.stop.is_refusal:

@@ -4,6 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from fedbeam.errors import FedbeamError
+
+
+class UesLostError(FedbeamError):
+    """A machine has gone, and simulated UEs with it."""
+
 
 @dataclass(frozen=True)
 class Identity:

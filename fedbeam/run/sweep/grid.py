@@ -10,7 +10,7 @@ from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.sweep import SweepSettings
 
 MAX_RUNS = 100_000
-_NOT_OF_A_RUN = {"out", "resume", "in_process", "metrics"}
+_NOT_OF_A_RUN = {"out", "resume", "in_process", "metrics", "ray"}
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import functools
 import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from fedbeam.run.folder import Summary, read_summary
 from fedbeam.run.sweep.workers import LocalWorkers, Workers
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import dump_settings
+from fedbeam.wire.ray_cluster import joined
 
 Status = Literal["done", "diverged", "failed"]
 OnProgress = Callable[[int, int, "Outcome | None"], None]
@@ -40,12 +42,14 @@ def run_all(
     folder: Path,
     *,
     num_workers: int | None = None,
+    ray: str | None = None,
     on_progress: OnProgress = lambda num_ended, num_runs, latest: None,
 ) -> list[Outcome]:
     """Simulate each run in a subfolder of `folder`, and return the outcomes in the same order.
 
     A subfolder is named after its run's settings and the content of its input files. So another
     call, with this list or any other, reuses what is finished and resumes what was begun.
+    The runs go to local processes, or to the Ray cluster whose head is at `ray`.
     """
     require_extra("server", "A sweep")
     names = _names(runs, folder)
@@ -61,7 +65,7 @@ def run_all(
     }
     num_runs = len(outcomes) + len(due)
     on_progress(len(outcomes), num_runs, None)
-    with LocalWorkers() as workers:
+    with _open_workers(ray, next((run.device for run in runs), None)) as workers:
         for name, ending in _carry_out(due, workers, num_workers):
             if isinstance(ending, Exception):
                 outcomes[name] = Outcome(folder / name, error=ending)
@@ -69,6 +73,18 @@ def run_all(
                 outcomes[name] = Outcome(folder / name, ending)
             on_progress(len(outcomes), num_runs, outcomes[name])
     return [outcomes[name] for name in names]
+
+
+@contextmanager
+def _open_workers(ray: str | None, device: str | None) -> Iterator[Workers]:
+    if ray is None:
+        with LocalWorkers() as workers:
+            yield workers
+    else:
+        with joined(ray):
+            from fedbeam.run.sweep.ray_workers import RayWorkers
+
+            yield RayWorkers(device)
 
 
 def _carry_out(

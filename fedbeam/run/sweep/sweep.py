@@ -18,7 +18,7 @@ from fedbeam.settings.config import dump_settings, load_settings
 from fedbeam.settings.sweep import SweepSettings
 
 _SETTINGS = "sweep.toml"
-_NOT_STORED = {"out", "resume", "workers"}
+_NOT_STORED = {"out", "resume", "workers", "ray"}
 
 
 def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
@@ -33,6 +33,7 @@ def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
             [run for cell in grid for run in cell.runs],
             settings.out / "runs",
             num_workers=settings.workers,
+            ray=settings.ray,
             on_progress=on_progress,
         )
         report = _report(settings, grid, outcomes)

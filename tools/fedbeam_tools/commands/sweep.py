@@ -1,5 +1,7 @@
 """`fedbeam sweep`."""
 
+import logging
+
 import click
 
 from fedbeam.errors import require_extra
@@ -39,4 +41,5 @@ def sweep(settings: SweepSettings) -> Result:
     require_extra("server", "A sweep")
     from fedbeam.run.sweep.sweep import sweep as run
 
+    logging.getLogger("fedbeam.run.federation").setLevel(logging.WARNING)  # A line for each run.
     return run(settings, RunProgress())

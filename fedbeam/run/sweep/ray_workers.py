@@ -1,0 +1,87 @@
+"""Carries out a sweep's runs as Ray tasks. Nodes need none of the driver's files."""
+
+import shutil
+import tempfile
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from threadpoolctl import threadpool_limits
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.errors import FedbeamError
+from fedbeam.files import pack_files, unpack_files
+from fedbeam.run.federation import Federation
+from fedbeam.run.folder import Summary, claim_folder
+from fedbeam.run.root import prepare_bundle
+from fedbeam.run.train import carry_out, plan
+from fedbeam.settings.commands import TrainSettings
+from fedbeam.wire.ray_cluster import MAX_RETRIES, places
+
+
+class RayWorkers:
+    """The driver reads the data and compiles; a node trains, and returns the finished files.
+
+    Ray starts a run again on another node if its own is lost.
+    """
+
+    def __init__(self, device: str | None) -> None:
+        self._device = device
+        self._going: dict[Any, tuple[str, TrainSettings]] = {}
+        self._refused: deque[tuple[str, Exception]] = deque()
+
+    @property
+    def capacity(self) -> int:
+        """One more than there is room for, so that no place waits while the driver reads data."""
+        return places(self._device)[0] + 1
+
+    def start(self, name: str, settings: TrainSettings) -> None:
+        try:
+            with threadpool_limits(1):
+                settings, federation = plan(settings)
+                bundle = prepare_bundle(settings, federation.rows.shape)
+            task = _train.options(**places(settings.device)[1])
+        except (FedbeamError, OSError) as error:
+            self._refused.append((name, error))
+        else:
+            self._going[task.remote(name, settings, federation, bundle)] = name, settings
+
+    def next_ended(self) -> tuple[str, Summary | Exception]:
+        if self._refused:
+            return self._refused.popleft()
+        (call,), _ = ray.wait(list(self._going))
+        name, settings = self._going.pop(call)
+        try:
+            return name, _keep(settings, *ray.get(call))
+        except RayTaskError as error:
+            return name, error.cause if isinstance(error.cause, Exception) else error
+        except RayError as error:
+            return name, FedbeamError(f"Ray gave the run up ({type(error).__name__}).")
+
+
+def _keep(settings: TrainSettings, summary: Summary, files: dict[str, bytes]) -> Summary:
+    with claim_folder(settings) as folder:
+        unpack_files(files, folder.path)
+        folder.write_settings(settings)
+        folder.write_summary(summary := summary | {"out": str(folder.path)})
+    return summary
+
+
+def _train_on_node(
+    name: str, settings: TrainSettings, federation: Federation, bundle: Bundle
+) -> tuple[Summary, dict[str, bytes]]:
+    with (
+        threadpool_limits(1),
+        tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch,
+        claim_folder(TrainSettings.of(settings, out=Path(scratch, name))) as folder,
+    ):
+        summary = carry_out(settings, federation, bundle, folder)
+        for of_resuming in (folder.checkpoints, folder.ue_states):
+            shutil.rmtree(of_resuming, ignore_errors=True)
+        (folder.path / "run.toml").unlink()  # Its paths mean something only to the driver.
+        return summary, pack_files(folder.path.rglob("*"), folder.path)
+
+
+_train: Any = ray.remote(max_retries=MAX_RETRIES)(_train_on_node)
