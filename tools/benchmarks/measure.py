@@ -1,16 +1,23 @@
 """Starts groups of processes, and measures wall and CPU time over all of them."""
 
+import json
+import os
 import socket
+import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, cast
+from pathlib import Path
+from typing import IO, Any, cast
 
 import psutil
 
 Command = Sequence[object]
+FEDBEAM = (sys.executable, "-P", "-m", "fedbeam_tools")
+ROLE = (sys.executable, "-P", "-m", "benchmarks.roles")
 MARK = "round done"
 """A server under test prints this after each round."""
 
@@ -37,18 +44,17 @@ def cpu_s() -> float:
     return float(total)
 
 
+def start(command: Command, piped: bool = False) -> psutil.Popen:
+    stdout = subprocess.PIPE if piped else subprocess.DEVNULL
+    return psutil.Popen(
+        list(map(str, command)), stdout=stdout, stderr=subprocess.DEVNULL, text=True
+    )
+
+
 @contextmanager
 def running(*commands: Command) -> Iterator[list[psutil.Popen]]:
     """Yield the processes, of which the first has its output piped. End them all on the way out."""
-    processes = [
-        psutil.Popen(
-            list(map(str, command)),
-            stdout=subprocess.DEVNULL if index else subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        )
-        for index, command in enumerate(commands)
-    ]
+    processes = [start(command, piped=index == 0) for index, command in enumerate(commands)]
     try:
         yield processes
     finally:
@@ -65,18 +71,49 @@ def per_round(server: psutil.Popen, window_s: float, num_warm_up: int = 5) -> Us
     marks = (line for line in cast(IO[str], server.stdout) if line.startswith(MARK))
     for count, _ in enumerate(marks, start=1 - num_warm_up):
         if count == 0:
-            start = Usage(time.perf_counter(), cpu_s())
-        elif count >= 3 and (wall_s := time.perf_counter() - start.wall_s) > window_s:
-            return Usage(wall_s / count, (cpu_s() - start.cpu_s) / count)
+            begun = Usage(time.perf_counter(), cpu_s())
+        elif count >= 3 and (wall_s := time.perf_counter() - begun.wall_s) > window_s:
+            return Usage(wall_s / count, (cpu_s() - begun.cpu_s) / count)
     raise RuntimeError(f"{server.args} ended before it could be measured; run it to see why.")
+
+
+def fedbeam(*arguments: object) -> dict[str, Any]:
+    """Run a command to its end, and return its result."""
+    result: dict[str, Any] = json.loads(whole([*FEDBEAM, *arguments, "--json"])[1])
+    return result
+
+
+def median_usage(usages: Sequence[Usage]) -> Usage:
+    return Usage(
+        *(statistics.median(getattr(u, key) for u in usages) for key in ("wall_s", "cpu_s"))
+    )
 
 
 def whole(*commands: Command) -> tuple[Usage, str]:
     """Return what it takes until the first command ends, and what that printed."""
-    start = Usage(time.perf_counter(), cpu_s())
+    begun = Usage(time.perf_counter(), cpu_s())
     with running(*commands) as (first, *_):
         output, _ = first.communicate()
-        usage = Usage(time.perf_counter() - start.wall_s, cpu_s() - start.cpu_s)
+        usage = Usage(time.perf_counter() - begun.wall_s, cpu_s() - begun.cpu_s)
     if first.returncode:
         raise RuntimeError(f"{first.args} failed; run it to see why.")
     return usage, output
+
+
+def last_round(folder: Path) -> int:
+    """Return the number of the last whole line in a run's log, or 0."""
+    with suppress(FileNotFoundError, IndexError), (folder / "rounds.jsonl").open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+        return int(json.loads(log.read().split(b"\n")[-2])["round"])
+    return 0
+
+
+def wait_for_round(folder: Path, number: int, patience_s: float = 120) -> None:
+    """Raises TimeoutError if the run stands still for `patience_s` before it gets there."""
+    seen, seen_at = -1, 0.0
+    while (now := last_round(folder)) < number:
+        if now != seen:
+            seen, seen_at = now, time.monotonic()
+        elif time.monotonic() > seen_at + patience_s:
+            raise TimeoutError(f"{folder} has hung after round {now}.")
+        time.sleep(0.01)

@@ -1,14 +1,15 @@
-"""fedbeam with the model taken out: agents send the parameters back as their gradient.
+"""The processes that benchmarks start, where the `fedbeam` command will not do.
 
-All else is the product's: gRPC, codecs, checks, averaging, the log and the checkpoints.
+    python -m benchmarks.roles ROLE ARGUMENTS...
 
-    python -m benchmarks.echo_roles server ADDRESS NUM_AGENTS NUM_PARAMETERS BITS [CERTS]
-    python -m benchmarks.echo_roles agents ADDRESS FIRST COUNT [CERTS]
+The echo roles are fedbeam with the model taken out: agents send the parameters back as their
+gradient. All else is the product's: gRPC, codecs, checks, averaging, the log and the checkpoints.
 """
 
 import sys
 import tempfile
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +18,14 @@ import numpy as np
 from benchmarks.measure import MARK
 from fedbeam.bundle.manifest import Layer, Manifest
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.reading import read_dataset
 from fedbeam.learning.model import Model
 from fedbeam.learning.ue import Ue
+from fedbeam.learning.versions import Version
+from fedbeam.learning.work import Answer, FinishOrder, ScoreOrder, TrainOrder, Update
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.address import Address
+from fedbeam.settings.reading import ReadSettings
 from fedbeam.wire.client import take_part
 from fedbeam.wire.dialling import Dialler
 from fedbeam.wire.responder import Responder
@@ -36,10 +41,8 @@ _ROWS = Dataset(
 
 
 class _EchoUe(Ue):
-    def _gradient(
-        self, parameters: FloatArray, batch_size: int, rng: np.random.Generator
-    ) -> tuple[float, FloatArray]:
-        return 1.0, parameters
+    def train(self, parameters: FloatArray, order: TrainOrder) -> Update:
+        return self.conclude(self.begin(order), 1.0, parameters, time.perf_counter())
 
 
 class _EchoHost(UeHost):
@@ -49,14 +52,16 @@ class _EchoHost(UeHost):
         return model
 
 
-def agents(address: str, first: str, count: str, certs: str = "") -> None:
+def echo_agents(address: str, first: str, count: str, certs: str = "") -> None:
     for name in (f"ue{index}" for index in range(int(first), int(first) + int(count))):
         keys = CertsFolder(Path(certs, name), ["ue"], None) if certs else None
         arguments = Dialler(Address.parse(address), keys), Responder(_EchoHost(name, _ROWS))
         threading.Thread(target=take_part, args=arguments).start()
 
 
-def server(address: str, num_agents: str, num_parameters: str, bits: str, certs: str = "") -> None:
+def echo_server(
+    address: str, num_agents: str, num_parameters: str, bits: str, certs: str = ""
+) -> None:
     from bs_server.serve import serve_root
     from fedbeam.run import root
     from fedbeam.settings.commands import ServerSettings
@@ -72,8 +77,34 @@ def server(address: str, num_agents: str, num_parameters: str, bits: str, certs:
     resized = replace(real, manifest=Manifest(spec=real.manifest.spec, layers=layers))
     root.prepare_bundle = lambda settings, shape: resized.with_first_parameters(first)
     with tempfile.TemporaryDirectory() as folder:
-        serve_root(ServerSettings.of(settings, out=folder), lambda *_: print(MARK, flush=True))
+        serve_root(ServerSettings.of(settings, out=folder), _mark)
+
+
+def simulation(data: str) -> None:
+    from fedbeam.run.train import train
+    from fedbeam.settings.commands import TrainSettings
+
+    paper = {"codebook": "angle", "beams": 360, "rounds": 10**9, "eval_every": 10**9}
+    with tempfile.TemporaryDirectory() as folder:
+        train(TrainSettings.parse(paper | {"data": data, "in_process": True, "out": folder}), _mark)
+
+
+def paced_agent(address: str, data: str, step_s: str) -> None:
+    """An agent on a device that takes `step_s` for each order. It sleeps, so cores are no limit."""
+
+    class PacedHost(UeHost):
+        def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer:
+            # Scoring is a forward pass on a few rows: a tenth of a step.
+            time.sleep(float(step_s) * (1 if isinstance(order, TrainOrder) else 0.1))
+            return super().work(version, order)
+
+    host = PacedHost(Path(data).stem, read_dataset(Path(data), ReadSettings.parse({})))
+    take_part(Dialler(Address.parse(address)), Responder(host))
+
+
+def _mark(*_: object) -> None:
+    print(MARK, flush=True)
 
 
 if __name__ == "__main__":
-    (server if sys.argv[1] == "server" else agents)(*sys.argv[2:])
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,56 @@
+"""Runs benchmarks, in a network namespace of their own, and prints a table for each."""
+
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.bench import REPOSITORY, SAMPLE, Bench, Row, install_peers
+
+# Each is a function `rows` in the module of its name.
+_BESIDE_PEERS = ("echo", "whole_command", "simulation", "superlink")
+_SPEED = ("traffic", "steps", "footprint", "commands", *_BESIDE_PEERS)
+_FAULTS = ("kills", "bad_network", "stragglers", "leaks")
+_GROUPS = {"speed": _SPEED, "faults": _FAULTS}
+_INSIDE = "FEDBEAM_BENCHMARK_NAMESPACE"
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *_SPEED, *_FAULTS]))
+@click.option("--site", "sites", type=Path, multiple=True, help="A file of ray-traced channels.")
+@click.option("--peers", type=Path, default=REPOSITORY / ".tools" / "peers", help="Their venv.")
+@click.option("--quick", is_flag=True, help="Shorter and smaller, with noisier figures.")
+def main(names: tuple[str, ...], sites: tuple[Path, ...], peers: Path, quick: bool) -> None:
+    """Run the named benchmarks (default: speed). Exits 1 if a target is missed."""
+    chosen = [name for group in names or ["speed"] for name in _GROUPS.get(group, [group])]
+    if _INSIDE not in os.environ:
+        if set(chosen) & set(_BESIDE_PEERS):
+            install_peers(peers)
+        _enter_namespace()
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    rows: list[Row] = []
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        os.environ["TMPDIR"] = scratch  # Processes that get killed leave their files here.
+        bench = Bench(Path(scratch), list(sites or [SAMPLE]), peers.resolve(), quick)
+        for name in chosen:
+            print(f"\n### {name}\n\n| case | measured | target | |\n|---|---|---|---|", flush=True)
+            for row in importlib.import_module(f"benchmarks.{name}").rows(bench):
+                print(row, flush=True)
+                rows.append(row)
+    sys.exit(any(row.is_met is False for row in rows))
+
+
+def _enter_namespace() -> None:
+    """With only loopback, nothing can call out, and the interface's counters are ours alone."""
+    quiet = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+    one_thread = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    command = [*unshare, sys.executable, "-m", "benchmarks", *sys.argv[1:]]
+    os.execvpe("unshare", command, os.environ | quiet | one_thread | {_INSIDE: "1"})
+
+
+main()
