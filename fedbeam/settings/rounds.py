@@ -31,7 +31,7 @@ class RoundSettings(Settings):
         False, description="Keep every UE working, and step after each --participants updates."
     )
     max_staleness: int = Field(
-        20, ge=0, description="With --asynchronous, drop updates to a model more rounds old."
+        50, ge=0, description="With --asynchronous, drop updates to a model more rounds old."
     )
     max_norm_ratio: float = Field(
         10.0, ge=1, description="Shorten a gradient over this many times the usual norm to it."

@@ -42,7 +42,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     logged = [json.loads(line)["round"] for line in _lines(out)]
     yield Row(
         f"{num_kills} kills, {num_mid_checkpoint} of them with a checkpoint half written",
-        f"no hang; ten more rounds took at most {max(stalls_s):.1f} s; {num_lost} checkpoints lost; "
+        f"no hang; ten more rounds within {max(stalls_s):.1f} s; {num_lost} checkpoints lost; "
         f"{num_dead} other processes ended",
         "no hang, none lost",
         num_lost == num_dead == 0 and logged == list(range(1, len(logged) + 1)),

@@ -1,4 +1,4 @@
-"""`fedbeam train` from start to end, beside Flower with torch clients on the same model and rows."""
+"""`fedbeam train` from start to end, beside Flower with torch clients on the same work."""
 
 import json
 import os
