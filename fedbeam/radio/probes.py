@@ -51,7 +51,7 @@ def chirp_phases(array: AntennaArray, num_probes: int) -> FloatArray:
         m, c = np.arange(size), np.arange(count)[:, None]
         turns = ((c + 0.5) * m + (m - (size - 1) / 2) ** 2 / size) / count
         per_axis.append(np.exp(2j * np.pi * turns))
-    return np.angle(functools.reduce(np.kron, per_axis)).astype(np.float32)
+    return np.asarray(np.angle(functools.reduce(np.kron, per_axis)), dtype=np.float32)
 
 
 def quantize_phases(beams: ComplexArray, bits: int | None) -> ComplexArray:

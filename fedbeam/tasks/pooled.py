@@ -46,7 +46,7 @@ def pooled_tallies(
 def _pattern(task: BeamTask, trial: Trial) -> FloatArray:
     power = task.observed_power(trial)
     total = np.maximum(power.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
-    return np.sqrt(power / total, dtype=np.float32)
+    return np.asarray(np.sqrt(power / total), dtype=np.float32)
 
 
 def _sample(rows: Dataset, most: int, rng: np.random.Generator) -> Dataset:

@@ -56,7 +56,10 @@ def _runs(flags: Mapping[str, Any], num_seeds: int) -> Iterator[Summary]:
 def _print_table(title: str, runs: Sequence[Summary]) -> None:
     click.echo(f"\n{title}\n\n{_HEADER}\n|---|{'--:|' * (1 + len(_SCORES))}")
     for method in runs[0]["baselines"]:
-        _print_row(method.replace("_", " "), [run["baselines"][method] for run in runs])
+        _print_row(
+            method.replace("two_", "two-").replace("_", " "),
+            [run["baselines"][method] for run in runs],
+        )
     _print_row("**model**", [run["test"] for run in runs])
 
 
