@@ -16,6 +16,8 @@ from fedbeam.seeds import stream
 
 MAX_UNPACKED_BYTES = 512 << 20
 _FIRST_PARAMETERS = "first_parameters"
+_GIVEN_PARAMETERS = "given_parameters"
+_FROZEN = "frozen."
 _DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError, RuntimeError
 
 
@@ -40,21 +42,38 @@ class Bundle:
     def with_first_parameters(self, parameters: FloatArray) -> Self:
         return self.with_arrays(**{_FIRST_PARAMETERS: parameters})
 
+    def starting_from(self, parameters: FloatArray) -> Self:
+        """Return the bundle whose first parameters are exactly these, whatever the seed."""
+        return self.for_agents().with_arrays(**{_GIVEN_PARAMETERS: parameters})
+
+    def with_frozen(self, layers: Mapping[str, Array]) -> Self:
+        return self.with_arrays(**{_FROZEN + name: values for name, values in layers.items()})
+
+    @property
+    def frozen(self) -> dict[str, Array]:
+        """The graph inputs that hold the parameters which are not trained."""
+        arrays = self.arrays.items()
+        return {name.removeprefix(_FROZEN): a for name, a in arrays if name.startswith(_FROZEN)}
+
     def first_parameters(self, seed: int) -> FloatArray:
         """Return the untrained model for a seed.
 
-        A layer's first values are independent draws, so shuffling them gives another such draw,
-        and one compiled bundle serves every seed.
+        A built-in layer's first values are independent draws, so shuffling them gives another such
+        draw, and one compiled bundle serves every seed.
         """
-        parameters = self.arrays[_FIRST_PARAMETERS].copy()
-        for name, values in self.layers(parameters).items():
-            stream(seed, "first parameters", name).shuffle(values.reshape(-1))
+        stored = self.arrays.get(_GIVEN_PARAMETERS, self.arrays.get(_FIRST_PARAMETERS))
+        if stored is None or stored.shape != (self.manifest.num_parameters,):
+            raise InputError("The model bundle holds no first parameters that fit its layers.")
+        parameters = stored.astype(np.float32)
+        if _GIVEN_PARAMETERS not in self.arrays:
+            for name, values in self.layers(parameters).items():
+                stream(seed, "first parameters", name).shuffle(values.reshape(-1))
         return parameters
 
     def for_agents(self) -> Self:
         """Leave out the first parameters: agents get the current ones with each round."""
-        kept = {name: array for name, array in self.arrays.items() if name != _FIRST_PARAMETERS}
-        return replace(self, arrays=kept)
+        first = (_FIRST_PARAMETERS, _GIVEN_PARAMETERS)
+        return replace(self, arrays={k: v for k, v in self.arrays.items() if k not in first})
 
     def layers(self, parameters: FloatArray) -> dict[str, FloatArray]:
         """Return views of the flat parameter vector, by layer."""

@@ -1,8 +1,10 @@
 """Turns a bundle and its trained parameters into one self-contained ONNX file."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, FloatArray
 
 FORMAT_VERSION = "1"
@@ -15,7 +17,7 @@ def export_model(
     import onnx  # A tenth of an agent's start-up, and most agents never export.
 
     model = onnx.load_from_string(bundle.inference_graph)
-    constants = {**tables, **bundle.layers(parameters)}
+    constants = {**bundle.frozen, **tables, **bundle.layers(parameters)}
     for graph_input in list(model.graph.input):
         if graph_input.name in constants:
             tensor = onnx.numpy_helper.from_array(constants[graph_input.name], graph_input.name)
@@ -24,3 +26,14 @@ def export_model(
     described = {"format_version": FORMAT_VERSION, "spec": bundle.manifest.spec.model_dump_json()}
     onnx.helper.set_model_props(model, {**described, **metadata})
     return bytes(model.SerializeToString())
+
+
+def stored_tensors(path: Path) -> dict[str, Array]:
+    """Return what `export_model` has stored in a file, by name."""
+    import onnx
+
+    try:
+        tensors = onnx.load_from_string(path.read_bytes()).graph.initializer
+    except Exception:  # protobuf's own error, which the algorithms may not import.
+        raise InputError(f"{path} is not an ONNX model.") from None
+    return {t.name: onnx.numpy_helper.to_array(t) for t in tensors if not t.external_data}

@@ -22,7 +22,7 @@ class Runtime:
     """A bundle ready to run, with its constant inputs (`tables`), such as the codebook."""
 
     def __init__(self, bundle: Bundle, tables: Mapping[str, Array]) -> None:
-        self.bundle = bundle
+        self.bundle, tables = bundle, {**bundle.frozen, **tables}
         self._gradient = _Graph(bundle.gradient_graph, tables)
         self._inference = _Graph(bundle.inference_graph, tables)
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedbeam.models.pooling import pooling_decompositions
+
 aten = torch.ops.aten
 
 # Below this many weights a plain convolution is as fast as gathering patches, and a smaller graph.
@@ -16,7 +18,7 @@ _SMALL_KERNEL = 4096
 def decompositions() -> dict[Any, Callable[..., Any]]:
     return dict(torch._decomp.core_aten_decompositions()) | {
         aten.convolution_backward.default: _convolution_backward,
-        aten.avg_pool2d_backward.default: _avg_pool2d_backward,
+        **pooling_decompositions(),
         aten.threshold_backward.default: _relu_backward,
     }
 
@@ -39,25 +41,28 @@ def _convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    if transposed or groups != 1:
-        raise NotImplementedError("transposed and grouped convolutions")
     axes = range(len(stride))
     grad_source = grad_weight = grad_bias = None
-    if wanted[0]:
+    if wanted[0] and transposed:
+        grad_source = aten.convolution(
+            grad, weight, None, stride, padding, dilation, False, [0] * len(stride), groups
+        )
+    elif wanted[0]:
         unreached = [
             (source.shape[2 + i] + 2 * padding[i] - dilation[i] * (weight.shape[2 + i] - 1) - 1)
             % stride[i]
             for i in axes
         ]
         grad_source = aten.convolution(
-            grad, weight, None, stride, padding, dilation, True, unreached, 1
+            grad, weight, None, stride, padding, dilation, True, unreached, groups
         )
     if wanted[1]:
-        padded = nn.functional.pad(source, [p for p in reversed(padding) for _ in range(2)])
-        method = _correlate if weight.numel() < _SMALL_KERNEL else _multiply_patches
-        grad_weight = method(
-            grad, padded if any(padding) else source, weight.shape, stride, dilation
-        )
+        narrow, wide = (source, grad) if transposed else (grad, source)
+        if any(padding):
+            wide = nn.functional.pad(wide, [p for p in reversed(padding) for _ in range(2)])
+        is_small = weight.numel() < _SMALL_KERNEL and groups == 1
+        method = _correlate if is_small else _multiply_patches
+        grad_weight = method(narrow, wide, weight.shape, stride, dilation)
     if wanted[2]:
         grad_bias = grad.flatten(2).sum(2).sum(0)
     return grad_source, grad_weight, grad_bias
@@ -100,26 +105,11 @@ def _multiply_patches(
         tap = tap[..., None] * size + torch.arange(shape[2 + i]) * dilation[i]
         corner = corner[..., None] * size + torch.arange(grad.shape[2 + i]) * stride[i]
     cells = (tap.reshape(-1, 1) + corner.reshape(1, -1)).flatten()
-    patches = _batch_last(source).index_select(1, cells).reshape(math.prod(shape[1:]), -1)
-    return (_batch_last(grad).flatten(1) @ patches.T).reshape(shape)
+    patches, groups = _batch_last(source).index_select(1, cells), source.shape[1] // shape[1]
+    each = (groups,) if groups > 1 else ()
+    slopes = _batch_last(grad).reshape(*each, shape[0] // groups, -1)
+    return (slopes @ patches.reshape(*each, math.prod(shape[1:]), -1).mT).reshape(shape)
 
 
 def _batch_last(planes: Tensor) -> Tensor:
     return planes.flatten(1).T.reshape(planes.shape[1], math.prod(planes.shape[2:]), -1)
-
-
-def _avg_pool2d_backward(
-    grad: Tensor,
-    source: Tensor,
-    kernel: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor: int | None,
-) -> Tensor:
-    if list(stride or kernel) != list(kernel) or any(padding) or ceil_mode or divisor:
-        raise NotImplementedError("average pooling with overlap or padding")
-    spread = nn.functional.interpolate(grad / math.prod(kernel), scale_factor=tuple(kernel))
-    rest = (0, source.shape[3] % kernel[1], 0, source.shape[2] % kernel[0])
-    return nn.functional.pad(spread, rest) if any(rest) else spread

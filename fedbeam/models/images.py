@@ -15,9 +15,13 @@ class ImageNetwork(Network):
         self.layers = nn.Sequential(*layers)
 
     def scores(self, inputs: Inputs) -> Tensor:
-        # About unit variance, for digits and photographs alike.
-        scores: Tensor = self.layers((inputs["image"] - 64) / 80)
+        scores: Tensor = self.layers(standardised(inputs["image"]))
         return scores
+
+
+def standardised(image: Tensor) -> Tensor:
+    """About unit variance, for digits and photographs alike."""
+    return (image - 64) / 80
 
 
 def small_cnn(spec: ModelSpec) -> Network:

@@ -33,7 +33,7 @@ class MeasuredProbes(Network):
         power_db = inputs["power_db"]
         heard = power_db > _NOT_HEARD_DB
         weakest_db = torch.where(heard, power_db, -_NOT_HEARD_DB).amin(1, keepdim=True)
-        return self._learned(_amplitude(torch.where(heard, power_db, weakest_db - 1)))
+        return self._learned(relative_amplitude(torch.where(heard, power_db, weakest_db - 1)))
 
     def has_signal(self, rows: Tensor) -> Tensor:
         # A NaN fails every comparison.
@@ -75,7 +75,7 @@ class KnownProbes(MeasuredProbes):
         return real, imag
 
     def _rank(self, power_db: Tensor, probes: tuple[Tensor, Tensor], codebook: Tensor) -> Tensor:
-        amplitude = _amplitude(power_db.clamp(min=_NOT_HEARD_DB))
+        amplitude = relative_amplitude(power_db)
         measured = _views(amplitude, 1)
         matches = torch.stack(
             [self._match(measured, _patterns(*probes, turn, codebook)) for turn in self._turns()]
@@ -148,7 +148,8 @@ def probe_network(spec: ModelSpec) -> Network:
     return (LearnedProbes if spec.probes == "learned" else KnownProbes)(spec, spec.array)
 
 
-def _amplitude(power_db: Tensor) -> Tensor:
+def relative_amplitude(power_db: Tensor) -> Tensor:
+    power_db = power_db.clamp(min=_NOT_HEARD_DB)
     relative_db = (power_db - power_db.amax(1, keepdim=True)).clamp(min=_FLOOR_DB)
     return (math.log(10) / 20 * relative_db).exp()
 

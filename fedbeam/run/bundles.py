@@ -11,7 +11,7 @@ import platformdirs
 import fedbeam.models
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
-from fedbeam.errors import FedbeamError, require_extra
+from fedbeam.errors import FedbeamError, require_extra, require_path
 from fedbeam.files import write_whole
 from fedbeam.run.child import Children
 
@@ -24,15 +24,28 @@ def obtain_bundle(spec: ModelSpec) -> Bundle:
         return Bundle.from_bytes(cached.read_bytes())
     require_extra("server", f"Compiling the {spec.model} model")
     logger.info("Compiling the %s model; later runs will find it cached.", spec.model)
+    packed = _compile(spec)
+    with suppress(FedbeamError):  # A cache that cannot be written only costs time.
+        write_whole(cached, packed)
+    return Bundle.from_bytes(packed)
+
+
+def compile_file(file: Path, name: str, spec: ModelSpec, seed: int) -> Bundle:
+    """Compile a user's model. It is never cached, since its code may read any other file."""
+    require_path(file)
+    require_extra("server", f"Compiling {file}")
+    logger.info("Compiling %s and checking it against torch.", file)
+    return Bundle.from_bytes(_compile(spec, (file, name), seed))
+
+
+def _compile(spec: ModelSpec, own: tuple[Path, str] | None = None, seed: int = 0) -> bytes:
     with Children() as children:
         children.spawn("compiler", "fedbeam.run.compiler")
-        children.instruct("compiler", spec=spec)
+        children.instruct("compiler", spec=spec, own=own, seed=seed)
         event = children.next_event()
     if event.kind != "done":
         raise event.value
-    with suppress(FedbeamError):  # A cache that cannot be written only costs time.
-        write_whole(cached, event.value)
-    return Bundle.from_bytes(event.value)
+    return bytes(event.value)
 
 
 def _cache_path(spec: ModelSpec) -> Path:

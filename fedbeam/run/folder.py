@@ -122,7 +122,8 @@ def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
         try:
             yield folder
         except InputError:
-            if is_new and not folder.bundle.exists():  # Let the corrected command use the folder.
+            if is_new and not folder.log.exists():  # Let the corrected command use the folder.
+                folder.bundle.unlink(missing_ok=True)
                 (path / "run.toml").unlink()
             raise
     finally:

@@ -6,11 +6,12 @@ from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import require_extra
+from fedbeam.files import write_whole
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
 from fedbeam.run.launcher import launch
-from fedbeam.run.root import OnRound, prepare_bundle, resolve
+from fedbeam.run.root import CompileModule, OnRound, prepare_bundle, resolve
 from fedbeam.run.simulation import simulate
 from fedbeam.settings.commands import TrainSettings
 
@@ -21,7 +22,9 @@ def _unwatched(line: dict[str, Any], num_rounds: int) -> None:
     pass
 
 
-def train(settings: TrainSettings, on_round: OnRound = _unwatched) -> Summary:
+def train(
+    settings: TrainSettings, on_round: OnRound = _unwatched, module: CompileModule | None = None
+) -> Summary:
     """Run the whole job, and return what it has written to `summary.json`."""
     require_extra("server", "Training")
     with threadpool_limits(1):  # The number of BLAS threads can change a sum's last bit.
@@ -29,8 +32,10 @@ def train(settings: TrainSettings, on_round: OnRound = _unwatched) -> Summary:
         with claim_folder(settings) as folder:
             if summary := folder.finished_summary():
                 return summary
-            # Compiled here, the bundle is in the cache before any agent waits for it.
-            bundle = prepare_bundle(settings, federation.rows.shape)
+            bundle = prepare_bundle(settings, federation.rows.shape, module)
+            # The root takes up the folder as it finds it, so no agent waits for a compiler.
+            write_whole(folder.bundle, bundle.to_bytes())
+            settings = TrainSettings.of(settings, out=folder.path, resume=True)
             summary = carry_out(settings, federation, bundle, folder, on_round)
             folder.write_summary(summary)
     return summary

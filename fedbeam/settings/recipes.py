@@ -67,6 +67,12 @@ RECIPES = {
         optimizer="adam",
         rates={"momentum": 0.05, "sgd": 0.2, "adam": 0.003},
     ),
+    "custom": Recipe(
+        rounds=400,
+        batch_size=64,
+        optimizer="adam",
+        rates={"momentum": 0.02, "sgd": 0.1, "adam": 0.005},
+    ),
     "flhb": Recipe(
         rounds=150,
         batch_size=16,
@@ -80,4 +86,6 @@ _MEASURED_POWERS = replace(RECIPES["probe"], rates={"momentum": 0.1, "sgd": 0.5,
 
 
 def recipe_for(model: str, data_kind: str) -> Recipe:
-    return _MEASURED_POWERS if data_kind == "power" else RECIPES[model]
+    if data_kind == "image":
+        return _IMAGES
+    return _MEASURED_POWERS if (model, data_kind) == ("probe", "power") else RECIPES[model]

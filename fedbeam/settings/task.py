@@ -1,16 +1,33 @@
 """What is learned."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Final, Literal, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbeam.settings.base import CommaSeparated, Settings
 from fedbeam.settings.codebook import CodebookSettings
 
-ModelName = Literal["beamspace", "probe", "flhb", "mlp", "cnn", "dense", "resnet18"]
+ModelName = Literal["beamspace", "probe", "flhb", "mlp", "cnn", "dense", "resnet18", "custom"]
+CUSTOM: Final = "custom"
+"""The name of every model that fedbeam does not ship."""
 ProbeKind = Literal["learned", "subset", "wide"]
 SnrDb = Annotated[float, Field(ge=-100, le=200)]
 MAX_PHASE_BITS = 16
+
+
+def _file_and_name(model: Path) -> tuple[Path, str]:
+    if model.suffix == ".py":
+        return model, "build"
+    file, _, name = str(model).rpartition(":")
+    return Path(file), name
+
+
+def _known_or_own(model: object) -> object:
+    if model not in get_args(ModelName) and _file_and_name(Path(str(model)))[0].suffix != ".py":
+        names = ", ".join(name for name in get_args(ModelName) if name != CUSTOM)
+        raise ValueError(f"should be one of {names}, or your own as FILE.py:FUNCTION")
+    return model
 
 
 class MeasurementSettings(Settings):
@@ -56,10 +73,17 @@ class ExampleSettings(MeasurementSettings):
 class TaskSettings(ExampleSettings, CodebookSettings):
     """The model"""
 
-    model: ModelName = Field(
+    model: Annotated[ModelName | Path, BeforeValidator(_known_or_own)] = Field(
         "beamspace",
-        description="The network. With --probes, and for beam powers, it is probe. Images default "
-        "to cnn (grey) or resnet18 (colour).",
+        union_mode="left_to_right",
+        description="The network, or your own as FILE.py:FUNCTION. With --probes, and for beam "
+        "powers, it is probe. Images default to cnn (grey) or resnet18 (colour).",
+    )
+    bundle: Path | None = Field(
+        None, description="A compiled model, from `fedbeam compile` or a run. It needs no torch."
+    )
+    init: Path | None = Field(
+        None, description="Start from the model that the run in this folder has learned."
     )
     probes: int | None = Field(
         None,
@@ -73,3 +97,12 @@ class TaskSettings(ExampleSettings, CodebookSettings):
         description="Learned constant-modulus beams (the default for channels), an evenly spread "
         "subset of the codebook (the only choice for beam powers), or wide beams.",
     )
+
+    @property
+    def model_name(self) -> ModelName:
+        return CUSTOM if isinstance(self.model, Path) else self.model
+
+    @property
+    def own_model(self) -> tuple[Path, str] | None:
+        """The user's file, and the name in it that builds the model."""
+        return _file_and_name(self.model) if isinstance(self.model, Path) else None

@@ -5,7 +5,7 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.errors import InputError
 from fedbeam.settings.base import flag
-from fedbeam.settings.task import MeasurementSettings, TaskSettings
+from fedbeam.settings.task import CUSTOM, MeasurementSettings, TaskSettings
 
 _MODELS = {
     "channel": ("beamspace", "probe", "flhb", "mlp"),
@@ -15,12 +15,14 @@ _MODELS = {
 
 
 def check_model(settings: TaskSettings, shape: DataShape) -> None:
-    if settings.model not in _MODELS[shape.kind]:
+    is_own = settings.model_name == CUSTOM
+    if settings.model not in _MODELS[shape.kind] and not is_own:
         raise InputError(
             f"--model {settings.model} cannot learn from {describe(shape)}. "
             f"Choose from: {', '.join(_MODELS[shape.kind])}."
         )
-    if (settings.probes or settings.probe_kind) and settings.model != "probe":
+    takes_probes = settings.model == "probe" or (is_own and shape.kind != "image")
+    if (settings.probes or settings.probe_kind) and not takes_probes:
         raise InputError(f"--model {settings.model} takes no probes; only --model probe does.")
     if shape.kind == "power" and settings.probe_kind != "subset":
         raise InputError(

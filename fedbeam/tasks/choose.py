@@ -41,7 +41,7 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
 def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, dict[str, Array]]:
     """Return what to compile for data of this shape, and the arrays that its bundle must carry."""
     check_model(settings, shape)
-    fields: dict[str, Any] = {"model": settings.model, "kind": shape.kind}
+    fields: dict[str, Any] = {"model": settings.model_name, "kind": shape.kind}
     arrays: dict[str, Array] = {}
     if shape.kind == "image":
         fields |= {"input_shape": shape.row_shape, "output_grid": (images.NUM_CLASSES,)}

@@ -75,7 +75,7 @@ def echo_server(
     layers = (Layer(name="echo", shape=(int(num_parameters),)),)
     first = np.random.default_rng(0).standard_normal(int(num_parameters), dtype=np.float32)
     resized = replace(real, manifest=Manifest(spec=real.manifest.spec, layers=layers))
-    root.prepare_bundle = lambda settings, shape: resized.with_first_parameters(first)
+    root.prepare_bundle = lambda *_, **__: resized.with_first_parameters(first)
     with tempfile.TemporaryDirectory() as folder:
         serve_root(ServerSettings.of(settings, out=folder), _mark)
 

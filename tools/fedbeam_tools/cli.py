@@ -18,6 +18,7 @@ COMMANDS = (
     "evaluate",
     "sweep",
     "export",
+    "compile",
 )
 
 

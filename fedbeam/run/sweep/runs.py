@@ -111,7 +111,8 @@ def _names(runs: Sequence[TrainSettings], folder: Path) -> list[str]:
 
     def name(run: TrainSettings) -> str:
         keys = run.model_fields_set - _NOT_OF_THE_RESULT
-        paths = [value for key in sorted(keys) if isinstance(value := getattr(run, key), Path)]
+        values = run.given() | ({"model": run.own_model[0]} if run.own_model else {})
+        paths = [value for key in sorted(keys) if isinstance(value := values[key], Path)]
         described = dump_settings(run, keys).encode() + b"".join(map(content, paths))
         return hashlib.sha256(described).hexdigest()[:16]
 

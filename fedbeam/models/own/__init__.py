@@ -1,0 +1,1 @@
+"""Users' own torch modules: fitted to a task, compiled, and checked against torch."""
