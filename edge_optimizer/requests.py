@@ -38,6 +38,8 @@ class Responder:
             reply.request_id = request.request_id
             if request.HasField("ping"):
                 reply.pong.SetInParent()
+            elif request.HasField("analytics"):
+                reply.analytics.CopyFrom(self._runs.analytics(request.analytics.first_edge, now))
             else:
                 reply.advice.CopyFrom(self._act(request, client_key, now))
         except RefusalError as error:

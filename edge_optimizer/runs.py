@@ -3,12 +3,14 @@
 import logging
 from dataclasses import dataclass
 
+from edge_optimizer.analytics import RecentRounds
 from fedbeam.errors import InputError
 from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, Exporter
 from fedbeam.metrics.runs import RunMetrics
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.knobs import MAX_NAME_LENGTH, run_label
-from fedbeam.tuning.tuners import Event, Tuner, advance, make_tuner
+from fedbeam.tuning.margin import WithMargin
+from fedbeam.tuning.tuners import Event, advance, make_tuner
 from fedbeam.wire import tuning_messages as messages
 from fedbeam.wire.v1 import tuning_pb2 as pb
 
@@ -18,6 +20,7 @@ RunKey = tuple[str, str]
 """The client's CURVE key, if it has one, and the run's id: no client can reach another's run."""
 
 _MAX_EVENTS = 1 << 62
+_EDGES_PER_REPLY = 64
 
 
 class RefusalError(Exception):
@@ -30,8 +33,9 @@ class RefusalError(Exception):
 class _Run:
     name: str
     config: TunerConfig
-    tuner: Tuner
+    tuner: WithMargin
     metrics: RunMetrics
+    recent: RecentRounds
     num_events: int
     # Stays up when a run is put back to a checkpoint, so that no round is counted twice.
     num_counted: int
@@ -43,6 +47,7 @@ class _Run:
         self.num_events += 1
         if event.report and self.num_events > self.num_counted:
             self.metrics.record(event.report)
+            self.recent.add(event.report)
         self.num_counted = max(self.num_counted, self.num_events)
 
     def advice(self) -> pb.Advice:
@@ -78,6 +83,7 @@ class Runs:
             config=config,
             tuner=tuner,
             metrics=known.metrics if known else self._admit(key, request.name, config),
+            recent=known.recent if known else RecentRounds(),
             num_events=request.num_events,
             num_counted=known.num_counted if known else request.num_events,
             last_heard=now,
@@ -107,6 +113,15 @@ class Runs:
         run.metrics.set_connected(0)
         logger.info("Run %r closed.", run.name)
         return run.advice()
+
+    def analytics(self, first: int, now: float) -> pb.Analytics:
+        """Tell any admitted client of every run: that is what analytics are lent for."""
+        runs = sorted((run for run in self._runs.values() if run.recent), key=lambda run: run.name)
+        edges = [
+            run.recent.analytics(run.name, not run.is_closed, now - run.last_heard)
+            for run in runs[first : first + _EDGES_PER_REPLY]
+        ]
+        return messages.analytics_message(edges, len(runs))
 
     def expire(self, now: float) -> None:
         for key, run in list(self._runs.items()):

@@ -41,6 +41,7 @@ class BufferedRounds(Rounds):
                 taken.append(request)
             else:
                 self.cohort.counts.num_late += 1
+                self.exchange.num_lost += places_in(request)
         self.exchange.deadlines.learn(taken)
         return [Contribution.of(r, discount=(1 + self._staleness(r)) ** -0.5) for r in taken]
 

@@ -10,7 +10,7 @@ from fedbeam.learning.inspection import Inspector
 from fedbeam.learning.model import Model
 from fedbeam.learning.versions import Version
 from fedbeam.learning.waiting import Deadlines, Vigil, some_of
-from fedbeam.learning.work import Order, ScoreOrder, Scores, TrainOrder
+from fedbeam.learning.work import Order, ScoreOrder, Scores, TrainOrder, Update
 from fedbeam.settings.rounds import RoundSettings
 
 logger = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ class Exchange:
         self.latest_validation: dict[str, Scores] = {}
         self.arrivals: list[Request] = []
         """Usable updates that nobody was waiting for; only asynchronous rounds keep them."""
+        self.num_lost = 0
+        """Of the UEs' updates that were waited for, those that came late, never, or unusable."""
         self._inspector = Inspector(cohort, model)
 
     def poll(self, timeout_s: float, awaited: Collection[Request] = ()) -> list[Request]:
@@ -41,6 +43,8 @@ class Exchange:
             is_update = request.answer is not None and isinstance(request.order, TrainOrder)
             if is_update and self.settings.asynchronous:
                 self.arrivals.append(request)
+            if self.settings.asynchronous or request in awaited:
+                self.num_lost += _places_lost(request)
         return [request for request in ended if request in awaited]
 
     def gather(self, version: Version, recruit: Recruit, wanted: int, quorum: int) -> list[Request]:
@@ -109,9 +113,18 @@ class Exchange:
         self.deadlines.learn(answered)
         if late:
             self.cohort.counts.num_late += len(late)
+            self.num_lost += sum(map(_places_lost, late))
             logger.warning("Going on without %s.", some_of(sorted(r.name for r in late)))
 
 
 def places_in(request: Request) -> int:
     """Return for how many UEs a request stands."""
     return request.order.knobs.participants if isinstance(request.order, TrainOrder) else 1
+
+
+def _places_lost(request: Request) -> int:
+    if not isinstance(request.order, TrainOrder):
+        return 0
+    if not isinstance(answer := request.answer, Update):
+        return places_in(request)
+    return max(0, places_in(request) - answer.edge.knobs.participants) if answer.edge else 0

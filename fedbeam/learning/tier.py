@@ -16,6 +16,7 @@ from fedbeam.learning.work import Scores, TrainOrder
 from fedbeam.settings.commands import SharedSettings
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.tuning.advisor import Advisor
+from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.config import TunerConfig, tuner_config
 from fedbeam.tuning.costs import CostModel, Costs
 from fedbeam.tuning.knobs import Knobs, RoundReport
@@ -31,6 +32,8 @@ class Outcome:
     costs: Costs
     knobs: Knobs
     started_at: float
+    num_lost: int
+    ue_times: UeTimes | None
 
 
 class Tier:
@@ -80,7 +83,7 @@ class Tier:
         return self._advisor
 
     def train(self, version: Version, order: TrainOrder, draw_key: tuple[int, ...]) -> Outcome:
-        started_at = time.perf_counter()
+        started_at, lost_before = time.perf_counter(), self.rounds.exchange.num_lost
         average = self.rounds.train(version, order, draw_key)
         ue_work, edge_work = average.ue_work(), average.edge_work()
         if self._is_edge or edge_work:
@@ -93,7 +96,9 @@ class Tier:
             local_steps=max((e.local_steps for e in epochs), default=order.knobs.local_steps),
             edge_rounds=max((epoch.edge_rounds for epoch in epochs), default=1),
         )
-        return Outcome(average, costs, knobs, started_at)
+        num_lost = self.rounds.exchange.num_lost - lost_before
+        times = UeTimes.of(ue_work, order.knobs.local_steps)
+        return Outcome(average, costs, knobs, started_at, num_lost, times)
 
     def validate(self, version: Version) -> Scores:
         if self._validator:
@@ -125,6 +130,8 @@ class Tier:
             downlink_bytes=counts.downlink_bytes,
             num_late=counts.num_late,
             num_rejected=counts.num_rejected,
+            num_lost=outcome.num_lost if outcome else 0,
+            ue_times=outcome and outcome.ue_times,
             num_connected=present.num_ues,
             data_bytes=present.data_bytes,
         )

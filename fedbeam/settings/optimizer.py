@@ -50,3 +50,14 @@ class OptimizerSettings(Settings):
     idle_expiry_s: float = Field(
         3600.0, gt=0, description="Forget a run, and its metrics, after this long without a word."
     )
+
+
+class AnalyticsSettings(Settings):
+    """Asking an optimizer"""
+
+    optimizer: EndpointText = Field(description="The optimizer's tcp://HOST:PORT or ipc://PATH.")
+    certs: Path | None = Field(
+        None,
+        description="A folder with curve.key_secret and optimizer.key. Needed beyond loopback.",
+    )
+    timeout_s: float = Field(5.0, gt=0, le=3600, description="Wait this long for an answer.")

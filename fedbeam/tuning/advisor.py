@@ -57,7 +57,7 @@ class LocalAdvisor:
         return self.knobs
 
     def restart(self) -> None:
-        self._tuner = make_tuner(self._config)
+        self._tuner = advance(self._tuner, self._config, Event(restart=True))
 
     def state(self) -> bytes:
         return AdvisorState(knobs=self.knobs, tuner=self._tuner.state.dump().decode()).dump()

@@ -6,9 +6,10 @@ import numpy as np
 
 from fedbeam.errors import InputError
 from fedbeam.settings.tuning import MAX_KNOB
+from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.costs import MAX_COST, Costs
 
-_SUMMED = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_rounds")
+_SUMMED = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_rounds", "num_lost")
 # A mean of float32 ratios can come out a hair over 1.
 _MAX_ACCURACY = 1 + 1e-6
 MAX_NAME_LENGTH = 128
@@ -52,6 +53,8 @@ class RoundReport:
         data_bytes: What uploading all of the UEs' data once would take.
         num_rounds: More than 1 if reports were merged. With 0 the report only carries traffic
             from outside any round, and tuners pass over it.
+        num_lost: Updates that were asked for, and came late, never, or unusable.
+        ue_times: Only from a server that UEs report to directly.
     """
 
     accuracy: float | None
@@ -65,6 +68,8 @@ class RoundReport:
     num_late: int = 0
     num_rejected: int = 0
     num_rounds: int = 1
+    num_lost: int = 0
+    ue_times: UeTimes | None = None
 
     def __post_init__(self) -> None:
         # NumPy's numbers do not go into JSON, and its float32 would round a tuner's arithmetic.

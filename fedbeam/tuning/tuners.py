@@ -1,23 +1,13 @@
 """The tuners behind one interface."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.fedtune import FedTune
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.knobs import RoundReport
+from fedbeam.tuning.margin import MarginState, Tuner, WithMargin
 from fedbeam.tuning.priced import Priced
 from fedbeam.tuning.state import State
-
-
-class Tuner(Protocol):
-    @property
-    def knobs(self) -> Knobs: ...
-
-    @property
-    def state(self) -> State: ...
-
-    def update(self, report: RoundReport) -> None: ...
 
 
 class _Fixed:
@@ -42,15 +32,20 @@ class Event:
         return Event(self.report or later.report, self.restart or later.restart)
 
 
-def make_tuner(config: TunerConfig, saved: bytes = b"") -> Tuner:
+def make_tuner(config: TunerConfig, saved: bytes = b"") -> WithMargin:
     """Return the config's tuner: a fresh one, or the one whose state was dumped."""
+    state = MarginState.load(saved) if saved else MarginState()
+    return WithMargin(_plain_tuner(config, state.tuner.encode()), config, state)
+
+
+def _plain_tuner(config: TunerConfig, saved: bytes = b"") -> Tuner:
     if config.tuner == "fedtune":
         return FedTune(config, saved)
     return Priced(config, saved) if config.tuner == "priced" else _Fixed(config, saved)
 
 
-def advance(tuner: Tuner, config: TunerConfig, event: Event) -> Tuner:
-    """Return the tuner after an event: the same object, unless it was restarted."""
+def advance(tuner: WithMargin, config: TunerConfig, event: Event) -> WithMargin:
+    """Return the tuner after an event. A restart keeps what is known of lost updates."""
     if event.report and event.report.num_rounds:
         tuner.update(event.report)
-    return make_tuner(config) if event.restart else tuner
+    return WithMargin(_plain_tuner(config), config, tuner.state) if event.restart else tuner

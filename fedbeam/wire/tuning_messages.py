@@ -1,10 +1,12 @@
 """Tuning's types to and from protobuf. Reading raises InputError for a value out of bounds."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from google.protobuf.message import Message
 
+from fedbeam.tuning.analytics import EdgeAnalytics, Spread, UeTimes
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.knobs import Knobs, RoundReport
@@ -62,4 +64,23 @@ def read_event(message: pb.TunerEvent) -> Event:
     fields = _set_fields(report)
     fields.setdefault("accuracy", None)
     fields.update(costs=Costs(**_set_fields(report.costs)), knobs=read_knobs(report.knobs))
+    if report.HasField("ue_times"):
+        fields["ue_times"] = UeTimes(**_read_spreads(report.ue_times))
     return Event(RoundReport(**fields), message.restart)
+
+
+def analytics_message(edges: Sequence[EdgeAnalytics], num_edges: int) -> pb.Analytics:
+    return pb.Analytics(edges=[asdict(edge) for edge in edges], num_edges=num_edges)
+
+
+def read_analytics(message: pb.EdgeAnalytics) -> EdgeAnalytics:
+    values = {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+    return EdgeAnalytics(**values | _read_spreads(message))
+
+
+def _read_spreads(message: pb.UeTimes | pb.EdgeAnalytics) -> dict[str, Any]:
+    given = _set_fields(message)
+    return {
+        name: Spread(**_set_fields(given[name])) if name in given else None
+        for name in ("uplink_bps", "compute_s")
+    }

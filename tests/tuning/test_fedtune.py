@@ -66,7 +66,8 @@ def test_slopes_are_capped_so_that_a_run_of_bad_moves_can_be_saved():
     for number in range(1, 20):
         step(advisor, number / 20, *[2.0**number] * 4)
 
-    slopes = json.loads(json.loads(advisor.state())["tuner"])["slopes"]
+    with_margin = json.loads(json.loads(advisor.state())["tuner"])
+    slopes = json.loads(with_margin["tuner"])["slopes"]
     assert max(map(max, slopes)) == 1e200
 
 

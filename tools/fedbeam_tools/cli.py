@@ -11,6 +11,7 @@ COMMANDS = (
     "server",
     "agent",
     "optimizer",
+    "analytics",
     "certs",
     "health",
     "data",

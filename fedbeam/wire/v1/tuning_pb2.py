@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66\x65\x64\x62\x65\x61m/wire/v1/tuning.proto\x12\x0f\x66\x65\x64\x62\x65\x61m.wire.v1\"\xf7\x01\n\x10OptimizerRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12(\n\x04open\x18\x03 \x01(\x0b\x32\x18.fedbeam.wire.v1.OpenRunH\x00\x12/\n\x06report\x18\x04 \x01(\x0b\x32\x1d.fedbeam.wire.v1.ReportEventsH\x00\x12*\n\x05\x63lose\x18\x05 \x01(\x0b\x32\x19.fedbeam.wire.v1.CloseRunH\x00\x12.\n\x04ping\x18\x06 \x01(\x0b\x32\x1e.fedbeam.wire.v1.OptimizerPingH\x00\x42\x08\n\x06\x61\x63tion\"\xbc\x01\n\x0eOptimizerReply\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12)\n\x06\x61\x64vice\x18\x02 \x01(\x0b\x32\x17.fedbeam.wire.v1.AdviceH\x00\x12\x30\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x1f.fedbeam.wire.v1.OptimizerErrorH\x00\x12.\n\x04pong\x18\x04 \x01(\x0b\x32\x1e.fedbeam.wire.v1.OptimizerPingH\x00\x42\t\n\x07outcome\"l\n\x07OpenRun\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x05setup\x18\x02 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunerSetup\x12\x13\n\x0btuner_state\x18\x03 \x01(\t\x12\x12\n\nnum_events\x18\x04 \x01(\x04\"P\n\x0cReportEvents\x12\x13\n\x0b\x66irst_event\x18\x01 \x01(\x04\x12+\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x1b.fedbeam.wire.v1.TunerEvent\"\n\n\x08\x43loseRun\"\x0f\n\rOptimizerPing\"]\n\x06\x41\x64vice\x12*\n\x05knobs\x18\x01 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\x13\n\x0btuner_state\x18\x02 \x01(\t\x12\x12\n\nnum_events\x18\x03 \x01(\x04\"\xf3\x01\n\x0eOptimizerError\x12\x32\n\x04\x63ode\x18\x01 \x01(\x0e\x32$.fedbeam.wire.v1.OptimizerError.Code\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x9b\x01\n\x04\x43ode\x12\x14\n\x10\x43ODE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43ODE_MALFORMED\x10\x01\x12\x12\n\x0e\x43ODE_TOO_LARGE\x10\x02\x12\x10\n\x0c\x43ODE_INVALID\x10\x03\x12\x14\n\x10\x43ODE_UNKNOWN_RUN\x10\x04\x12\x15\n\x11\x43ODE_OUT_OF_ORDER\x10\x05\x12\x16\n\x12\x43ODE_TOO_MANY_RUNS\x10\x06\"a\n\nTunedKnobs\x12\x14\n\x0cparticipants\x18\x01 \x01(\r\x12\x13\n\x0blocal_steps\x18\x02 \x01(\r\x12\x18\n\x0b\x65\x64ge_rounds\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x0e\n\x0c_edge_rounds\"\xbe\x03\n\nTunerSetup\x12*\n\x05start\x18\x01 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\r\n\x05tuner\x18\x02 \x01(\t\x12\x13\n\x0bpreferences\x18\x03 \x03(\x01\x12+\n\x06lowest\x18\x04 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12,\n\x07highest\x18\x05 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\x19\n\x11tunes_edge_rounds\x18\x06 \x01(\x08\x12\x13\n\x06target\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12.\n\x07pricing\x18\x08 \x01(\x0b\x32\x1d.fedbeam.wire.v1.RoundPricing\x12\x17\n\ncomparison\x18\t \x01(\tH\x01\x88\x01\x01\x12\x12\n\nedge_signs\x18\n \x03(\x11\x12\x16\n\tthreshold\x18\x0b \x01(\x01H\x02\x88\x01\x01\x12\x14\n\x07penalty\x18\x0c \x01(\x01H\x03\x88\x01\x01\x12\x16\n\x0emeasured_costs\x18\r \x01(\x08\x42\t\n\x07_targetB\r\n\x0b_comparisonB\x0c\n\n_thresholdB\n\n\x08_penalty\"\xc2\x01\n\x0cRoundPricing\x12\x33\n\x06points\x18\x01 \x03(\x0b\x32#.fedbeam.wire.v1.RoundPricing.Point\x12\x12\n\ndownload_s\x18\x02 \x01(\x01\x12\x11\n\tnum_edges\x18\x03 \x01(\r\x12\x12\n\nbackhaul_s\x18\x04 \x01(\x01\x1a\x42\n\x05Point\x12\x14\n\x0cparticipants\x18\x01 \x01(\r\x12\x11\n\tstep_time\x18\x02 \x01(\x01\x12\x10\n\x08upload_s\x18\x03 \x01(\x01\"K\n\nTunerEvent\x12,\n\x06report\x18\x01 \x01(\x0b\x32\x1c.fedbeam.wire.v1.TunerReport\x12\x0f\n\x07restart\x18\x02 \x01(\x08\"Z\n\nTunerCosts\x12\x11\n\tcomp_time\x18\x01 \x01(\x01\x12\x12\n\ntrans_time\x18\x02 \x01(\x01\x12\x11\n\tcomp_load\x18\x03 \x01(\x01\x12\x12\n\ntrans_load\x18\x04 \x01(\x01\"\xc3\x02\n\x0bTunerReport\x12\x15\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12*\n\x05\x63osts\x18\x02 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunerCosts\x12*\n\x05knobs\x18\x03 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\x14\n\x0cuplink_bytes\x18\x04 \x01(\x04\x12\x16\n\x0e\x64ownlink_bytes\x18\x05 \x01(\x04\x12\x12\n\ndata_bytes\x18\x06 \x01(\x04\x12\x0f\n\x07round_s\x18\x07 \x01(\x01\x12\x15\n\rnum_connected\x18\x08 \x01(\x04\x12\x10\n\x08num_late\x18\t \x01(\x04\x12\x14\n\x0cnum_rejected\x18\n \x01(\x04\x12\x17\n\nnum_rounds\x18\x0b \x01(\x04H\x01\x88\x01\x01\x42\x0b\n\t_accuracyB\r\n\x0b_num_roundsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66\x65\x64\x62\x65\x61m/wire/v1/tuning.proto\x12\x0f\x66\x65\x64\x62\x65\x61m.wire.v1\"\xab\x02\n\x10OptimizerRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12(\n\x04open\x18\x03 \x01(\x0b\x32\x18.fedbeam.wire.v1.OpenRunH\x00\x12/\n\x06report\x18\x04 \x01(\x0b\x32\x1d.fedbeam.wire.v1.ReportEventsH\x00\x12*\n\x05\x63lose\x18\x05 \x01(\x0b\x32\x19.fedbeam.wire.v1.CloseRunH\x00\x12.\n\x04ping\x18\x06 \x01(\x0b\x32\x1e.fedbeam.wire.v1.OptimizerPingH\x00\x12\x32\n\tanalytics\x18\x07 \x01(\x0b\x32\x1d.fedbeam.wire.v1.AskAnalyticsH\x00\x42\x08\n\x06\x61\x63tion\"\xed\x01\n\x0eOptimizerReply\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12)\n\x06\x61\x64vice\x18\x02 \x01(\x0b\x32\x17.fedbeam.wire.v1.AdviceH\x00\x12\x30\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x1f.fedbeam.wire.v1.OptimizerErrorH\x00\x12.\n\x04pong\x18\x04 \x01(\x0b\x32\x1e.fedbeam.wire.v1.OptimizerPingH\x00\x12/\n\tanalytics\x18\x05 \x01(\x0b\x32\x1a.fedbeam.wire.v1.AnalyticsH\x00\x42\t\n\x07outcome\"l\n\x07OpenRun\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x05setup\x18\x02 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunerSetup\x12\x13\n\x0btuner_state\x18\x03 \x01(\t\x12\x12\n\nnum_events\x18\x04 \x01(\x04\"P\n\x0cReportEvents\x12\x13\n\x0b\x66irst_event\x18\x01 \x01(\x04\x12+\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x1b.fedbeam.wire.v1.TunerEvent\"\n\n\x08\x43loseRun\"\x0f\n\rOptimizerPing\"\"\n\x0c\x41skAnalytics\x12\x12\n\nfirst_edge\x18\x01 \x01(\r\"M\n\tAnalytics\x12-\n\x05\x65\x64ges\x18\x01 \x03(\x0b\x32\x1e.fedbeam.wire.v1.EdgeAnalytics\x12\x11\n\tnum_edges\x18\x02 \x01(\r\"\xcf\x01\n\rEdgeAnalytics\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07is_open\x18\x02 \x01(\x08\x12\r\n\x05\x61ge_s\x18\x03 \x01(\x01\x12\x12\n\nnum_rounds\x18\x04 \x01(\x04\x12\x0f\n\x07num_ues\x18\x05 \x01(\x04\x12\x12\n\nlost_share\x18\x06 \x01(\x01\x12+\n\nuplink_bps\x18\x07 \x01(\x0b\x32\x17.fedbeam.wire.v1.Spread\x12*\n\tcompute_s\x18\x08 \x01(\x0b\x32\x17.fedbeam.wire.v1.Spread\"9\n\x06Spread\x12\x0e\n\x06lowest\x18\x01 \x01(\x01\x12\x0e\n\x06median\x18\x02 \x01(\x01\x12\x0f\n\x07highest\x18\x03 \x01(\x01\"b\n\x07UeTimes\x12+\n\nuplink_bps\x18\x01 \x01(\x0b\x32\x17.fedbeam.wire.v1.Spread\x12*\n\tcompute_s\x18\x02 \x01(\x0b\x32\x17.fedbeam.wire.v1.Spread\"]\n\x06\x41\x64vice\x12*\n\x05knobs\x18\x01 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\x13\n\x0btuner_state\x18\x02 \x01(\t\x12\x12\n\nnum_events\x18\x03 \x01(\x04\"\xf3\x01\n\x0eOptimizerError\x12\x32\n\x04\x63ode\x18\x01 \x01(\x0e\x32$.fedbeam.wire.v1.OptimizerError.Code\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x9b\x01\n\x04\x43ode\x12\x14\n\x10\x43ODE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43ODE_MALFORMED\x10\x01\x12\x12\n\x0e\x43ODE_TOO_LARGE\x10\x02\x12\x10\n\x0c\x43ODE_INVALID\x10\x03\x12\x14\n\x10\x43ODE_UNKNOWN_RUN\x10\x04\x12\x15\n\x11\x43ODE_OUT_OF_ORDER\x10\x05\x12\x16\n\x12\x43ODE_TOO_MANY_RUNS\x10\x06\"a\n\nTunedKnobs\x12\x14\n\x0cparticipants\x18\x01 \x01(\r\x12\x13\n\x0blocal_steps\x18\x02 \x01(\r\x12\x18\n\x0b\x65\x64ge_rounds\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x0e\n\x0c_edge_rounds\"\xbe\x03\n\nTunerSetup\x12*\n\x05start\x18\x01 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\r\n\x05tuner\x18\x02 \x01(\t\x12\x13\n\x0bpreferences\x18\x03 \x03(\x01\x12+\n\x06lowest\x18\x04 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12,\n\x07highest\x18\x05 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\x19\n\x11tunes_edge_rounds\x18\x06 \x01(\x08\x12\x13\n\x06target\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12.\n\x07pricing\x18\x08 \x01(\x0b\x32\x1d.fedbeam.wire.v1.RoundPricing\x12\x17\n\ncomparison\x18\t \x01(\tH\x01\x88\x01\x01\x12\x12\n\nedge_signs\x18\n \x03(\x11\x12\x16\n\tthreshold\x18\x0b \x01(\x01H\x02\x88\x01\x01\x12\x14\n\x07penalty\x18\x0c \x01(\x01H\x03\x88\x01\x01\x12\x16\n\x0emeasured_costs\x18\r \x01(\x08\x42\t\n\x07_targetB\r\n\x0b_comparisonB\x0c\n\n_thresholdB\n\n\x08_penalty\"\xc2\x01\n\x0cRoundPricing\x12\x33\n\x06points\x18\x01 \x03(\x0b\x32#.fedbeam.wire.v1.RoundPricing.Point\x12\x12\n\ndownload_s\x18\x02 \x01(\x01\x12\x11\n\tnum_edges\x18\x03 \x01(\r\x12\x12\n\nbackhaul_s\x18\x04 \x01(\x01\x1a\x42\n\x05Point\x12\x14\n\x0cparticipants\x18\x01 \x01(\r\x12\x11\n\tstep_time\x18\x02 \x01(\x01\x12\x10\n\x08upload_s\x18\x03 \x01(\x01\"K\n\nTunerEvent\x12,\n\x06report\x18\x01 \x01(\x0b\x32\x1c.fedbeam.wire.v1.TunerReport\x12\x0f\n\x07restart\x18\x02 \x01(\x08\"Z\n\nTunerCosts\x12\x11\n\tcomp_time\x18\x01 \x01(\x01\x12\x12\n\ntrans_time\x18\x02 \x01(\x01\x12\x11\n\tcomp_load\x18\x03 \x01(\x01\x12\x12\n\ntrans_load\x18\x04 \x01(\x01\"\x81\x03\n\x0bTunerReport\x12\x15\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12*\n\x05\x63osts\x18\x02 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunerCosts\x12*\n\x05knobs\x18\x03 \x01(\x0b\x32\x1b.fedbeam.wire.v1.TunedKnobs\x12\x14\n\x0cuplink_bytes\x18\x04 \x01(\x04\x12\x16\n\x0e\x64ownlink_bytes\x18\x05 \x01(\x04\x12\x12\n\ndata_bytes\x18\x06 \x01(\x04\x12\x0f\n\x07round_s\x18\x07 \x01(\x01\x12\x15\n\rnum_connected\x18\x08 \x01(\x04\x12\x10\n\x08num_late\x18\t \x01(\x04\x12\x14\n\x0cnum_rejected\x18\n \x01(\x04\x12\x17\n\nnum_rounds\x18\x0b \x01(\x04H\x01\x88\x01\x01\x12\x10\n\x08num_lost\x18\x0c \x01(\x04\x12*\n\x08ue_times\x18\r \x01(\x0b\x32\x18.fedbeam.wire.v1.UeTimesB\x0b\n\t_accuracyB\r\n\x0b_num_roundsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,35 +32,45 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedbeam.wire.v1.tuning_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OPTIMIZERREQUEST']._serialized_start=50
-  _globals['_OPTIMIZERREQUEST']._serialized_end=297
-  _globals['_OPTIMIZERREPLY']._serialized_start=300
-  _globals['_OPTIMIZERREPLY']._serialized_end=488
-  _globals['_OPENRUN']._serialized_start=490
-  _globals['_OPENRUN']._serialized_end=598
-  _globals['_REPORTEVENTS']._serialized_start=600
-  _globals['_REPORTEVENTS']._serialized_end=680
-  _globals['_CLOSERUN']._serialized_start=682
-  _globals['_CLOSERUN']._serialized_end=692
-  _globals['_OPTIMIZERPING']._serialized_start=694
-  _globals['_OPTIMIZERPING']._serialized_end=709
-  _globals['_ADVICE']._serialized_start=711
-  _globals['_ADVICE']._serialized_end=804
-  _globals['_OPTIMIZERERROR']._serialized_start=807
-  _globals['_OPTIMIZERERROR']._serialized_end=1050
-  _globals['_OPTIMIZERERROR_CODE']._serialized_start=895
-  _globals['_OPTIMIZERERROR_CODE']._serialized_end=1050
-  _globals['_TUNEDKNOBS']._serialized_start=1052
-  _globals['_TUNEDKNOBS']._serialized_end=1149
-  _globals['_TUNERSETUP']._serialized_start=1152
-  _globals['_TUNERSETUP']._serialized_end=1598
-  _globals['_ROUNDPRICING']._serialized_start=1601
-  _globals['_ROUNDPRICING']._serialized_end=1795
-  _globals['_ROUNDPRICING_POINT']._serialized_start=1729
-  _globals['_ROUNDPRICING_POINT']._serialized_end=1795
-  _globals['_TUNEREVENT']._serialized_start=1797
-  _globals['_TUNEREVENT']._serialized_end=1872
-  _globals['_TUNERCOSTS']._serialized_start=1874
-  _globals['_TUNERCOSTS']._serialized_end=1964
-  _globals['_TUNERREPORT']._serialized_start=1967
-  _globals['_TUNERREPORT']._serialized_end=2290
+  _globals['_OPTIMIZERREQUEST']._serialized_end=349
+  _globals['_OPTIMIZERREPLY']._serialized_start=352
+  _globals['_OPTIMIZERREPLY']._serialized_end=589
+  _globals['_OPENRUN']._serialized_start=591
+  _globals['_OPENRUN']._serialized_end=699
+  _globals['_REPORTEVENTS']._serialized_start=701
+  _globals['_REPORTEVENTS']._serialized_end=781
+  _globals['_CLOSERUN']._serialized_start=783
+  _globals['_CLOSERUN']._serialized_end=793
+  _globals['_OPTIMIZERPING']._serialized_start=795
+  _globals['_OPTIMIZERPING']._serialized_end=810
+  _globals['_ASKANALYTICS']._serialized_start=812
+  _globals['_ASKANALYTICS']._serialized_end=846
+  _globals['_ANALYTICS']._serialized_start=848
+  _globals['_ANALYTICS']._serialized_end=925
+  _globals['_EDGEANALYTICS']._serialized_start=928
+  _globals['_EDGEANALYTICS']._serialized_end=1135
+  _globals['_SPREAD']._serialized_start=1137
+  _globals['_SPREAD']._serialized_end=1194
+  _globals['_UETIMES']._serialized_start=1196
+  _globals['_UETIMES']._serialized_end=1294
+  _globals['_ADVICE']._serialized_start=1296
+  _globals['_ADVICE']._serialized_end=1389
+  _globals['_OPTIMIZERERROR']._serialized_start=1392
+  _globals['_OPTIMIZERERROR']._serialized_end=1635
+  _globals['_OPTIMIZERERROR_CODE']._serialized_start=1480
+  _globals['_OPTIMIZERERROR_CODE']._serialized_end=1635
+  _globals['_TUNEDKNOBS']._serialized_start=1637
+  _globals['_TUNEDKNOBS']._serialized_end=1734
+  _globals['_TUNERSETUP']._serialized_start=1737
+  _globals['_TUNERSETUP']._serialized_end=2183
+  _globals['_ROUNDPRICING']._serialized_start=2186
+  _globals['_ROUNDPRICING']._serialized_end=2380
+  _globals['_ROUNDPRICING_POINT']._serialized_start=2314
+  _globals['_ROUNDPRICING_POINT']._serialized_end=2380
+  _globals['_TUNEREVENT']._serialized_start=2382
+  _globals['_TUNEREVENT']._serialized_end=2457
+  _globals['_TUNERCOSTS']._serialized_start=2459
+  _globals['_TUNERCOSTS']._serialized_end=2549
+  _globals['_TUNERREPORT']._serialized_start=2552
+  _globals['_TUNERREPORT']._serialized_end=2937
 # @@protoc_insertion_point(module_scope)

@@ -8,32 +8,36 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class OptimizerRequest(_message.Message):
-    __slots__ = ("request_id", "run_id", "open", "report", "close", "ping")
+    __slots__ = ("request_id", "run_id", "open", "report", "close", "ping", "analytics")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
+    ANALYTICS_FIELD_NUMBER: _ClassVar[int]
     request_id: int
     run_id: str
     open: OpenRun
     report: ReportEvents
     close: CloseRun
     ping: OptimizerPing
-    def __init__(self, request_id: _Optional[int] = ..., run_id: _Optional[str] = ..., open: _Optional[_Union[OpenRun, _Mapping]] = ..., report: _Optional[_Union[ReportEvents, _Mapping]] = ..., close: _Optional[_Union[CloseRun, _Mapping]] = ..., ping: _Optional[_Union[OptimizerPing, _Mapping]] = ...) -> None: ...
+    analytics: AskAnalytics
+    def __init__(self, request_id: _Optional[int] = ..., run_id: _Optional[str] = ..., open: _Optional[_Union[OpenRun, _Mapping]] = ..., report: _Optional[_Union[ReportEvents, _Mapping]] = ..., close: _Optional[_Union[CloseRun, _Mapping]] = ..., ping: _Optional[_Union[OptimizerPing, _Mapping]] = ..., analytics: _Optional[_Union[AskAnalytics, _Mapping]] = ...) -> None: ...
 
 class OptimizerReply(_message.Message):
-    __slots__ = ("request_id", "advice", "error", "pong")
+    __slots__ = ("request_id", "advice", "error", "pong", "analytics")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     ADVICE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PONG_FIELD_NUMBER: _ClassVar[int]
+    ANALYTICS_FIELD_NUMBER: _ClassVar[int]
     request_id: int
     advice: Advice
     error: OptimizerError
     pong: OptimizerPing
-    def __init__(self, request_id: _Optional[int] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ..., error: _Optional[_Union[OptimizerError, _Mapping]] = ..., pong: _Optional[_Union[OptimizerPing, _Mapping]] = ...) -> None: ...
+    analytics: Analytics
+    def __init__(self, request_id: _Optional[int] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ..., error: _Optional[_Union[OptimizerError, _Mapping]] = ..., pong: _Optional[_Union[OptimizerPing, _Mapping]] = ..., analytics: _Optional[_Union[Analytics, _Mapping]] = ...) -> None: ...
 
 class OpenRun(_message.Message):
     __slots__ = ("name", "setup", "tuner_state", "num_events")
@@ -62,6 +66,58 @@ class CloseRun(_message.Message):
 class OptimizerPing(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class AskAnalytics(_message.Message):
+    __slots__ = ("first_edge",)
+    FIRST_EDGE_FIELD_NUMBER: _ClassVar[int]
+    first_edge: int
+    def __init__(self, first_edge: _Optional[int] = ...) -> None: ...
+
+class Analytics(_message.Message):
+    __slots__ = ("edges", "num_edges")
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    NUM_EDGES_FIELD_NUMBER: _ClassVar[int]
+    edges: _containers.RepeatedCompositeFieldContainer[EdgeAnalytics]
+    num_edges: int
+    def __init__(self, edges: _Optional[_Iterable[_Union[EdgeAnalytics, _Mapping]]] = ..., num_edges: _Optional[int] = ...) -> None: ...
+
+class EdgeAnalytics(_message.Message):
+    __slots__ = ("name", "is_open", "age_s", "num_rounds", "num_ues", "lost_share", "uplink_bps", "compute_s")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IS_OPEN_FIELD_NUMBER: _ClassVar[int]
+    AGE_S_FIELD_NUMBER: _ClassVar[int]
+    NUM_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    NUM_UES_FIELD_NUMBER: _ClassVar[int]
+    LOST_SHARE_FIELD_NUMBER: _ClassVar[int]
+    UPLINK_BPS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_S_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    is_open: bool
+    age_s: float
+    num_rounds: int
+    num_ues: int
+    lost_share: float
+    uplink_bps: Spread
+    compute_s: Spread
+    def __init__(self, name: _Optional[str] = ..., is_open: bool = ..., age_s: _Optional[float] = ..., num_rounds: _Optional[int] = ..., num_ues: _Optional[int] = ..., lost_share: _Optional[float] = ..., uplink_bps: _Optional[_Union[Spread, _Mapping]] = ..., compute_s: _Optional[_Union[Spread, _Mapping]] = ...) -> None: ...
+
+class Spread(_message.Message):
+    __slots__ = ("lowest", "median", "highest")
+    LOWEST_FIELD_NUMBER: _ClassVar[int]
+    MEDIAN_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_FIELD_NUMBER: _ClassVar[int]
+    lowest: float
+    median: float
+    highest: float
+    def __init__(self, lowest: _Optional[float] = ..., median: _Optional[float] = ..., highest: _Optional[float] = ...) -> None: ...
+
+class UeTimes(_message.Message):
+    __slots__ = ("uplink_bps", "compute_s")
+    UPLINK_BPS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_S_FIELD_NUMBER: _ClassVar[int]
+    uplink_bps: Spread
+    compute_s: Spread
+    def __init__(self, uplink_bps: _Optional[_Union[Spread, _Mapping]] = ..., compute_s: _Optional[_Union[Spread, _Mapping]] = ...) -> None: ...
 
 class Advice(_message.Message):
     __slots__ = ("knobs", "tuner_state", "num_events")
@@ -179,7 +235,7 @@ class TunerCosts(_message.Message):
     def __init__(self, comp_time: _Optional[float] = ..., trans_time: _Optional[float] = ..., comp_load: _Optional[float] = ..., trans_load: _Optional[float] = ...) -> None: ...
 
 class TunerReport(_message.Message):
-    __slots__ = ("accuracy", "costs", "knobs", "uplink_bytes", "downlink_bytes", "data_bytes", "round_s", "num_connected", "num_late", "num_rejected", "num_rounds")
+    __slots__ = ("accuracy", "costs", "knobs", "uplink_bytes", "downlink_bytes", "data_bytes", "round_s", "num_connected", "num_late", "num_rejected", "num_rounds", "num_lost", "ue_times")
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
     COSTS_FIELD_NUMBER: _ClassVar[int]
     KNOBS_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +247,8 @@ class TunerReport(_message.Message):
     NUM_LATE_FIELD_NUMBER: _ClassVar[int]
     NUM_REJECTED_FIELD_NUMBER: _ClassVar[int]
     NUM_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    NUM_LOST_FIELD_NUMBER: _ClassVar[int]
+    UE_TIMES_FIELD_NUMBER: _ClassVar[int]
     accuracy: float
     costs: TunerCosts
     knobs: TunedKnobs
@@ -202,4 +260,6 @@ class TunerReport(_message.Message):
     num_late: int
     num_rejected: int
     num_rounds: int
-    def __init__(self, accuracy: _Optional[float] = ..., costs: _Optional[_Union[TunerCosts, _Mapping]] = ..., knobs: _Optional[_Union[TunedKnobs, _Mapping]] = ..., uplink_bytes: _Optional[int] = ..., downlink_bytes: _Optional[int] = ..., data_bytes: _Optional[int] = ..., round_s: _Optional[float] = ..., num_connected: _Optional[int] = ..., num_late: _Optional[int] = ..., num_rejected: _Optional[int] = ..., num_rounds: _Optional[int] = ...) -> None: ...
+    num_lost: int
+    ue_times: UeTimes
+    def __init__(self, accuracy: _Optional[float] = ..., costs: _Optional[_Union[TunerCosts, _Mapping]] = ..., knobs: _Optional[_Union[TunedKnobs, _Mapping]] = ..., uplink_bytes: _Optional[int] = ..., downlink_bytes: _Optional[int] = ..., data_bytes: _Optional[int] = ..., round_s: _Optional[float] = ..., num_connected: _Optional[int] = ..., num_late: _Optional[int] = ..., num_rejected: _Optional[int] = ..., num_rounds: _Optional[int] = ..., num_lost: _Optional[int] = ..., ue_times: _Optional[_Union[UeTimes, _Mapping]] = ...) -> None: ...
