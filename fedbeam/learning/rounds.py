@@ -40,7 +40,8 @@ class Rounds:
     def validate(self, version: Version) -> Scores:
         """Add up the validation scores of all members, selected for training or not.
 
-        A member that is still at work is not waited for: its latest score stands in.
+        A member that is still at work is not waited for: its latest score stands in, until its
+        deadline has passed.
         """
         self.exchange.poll(0)
         order, members = ScoreOrder(Part.VALIDATION), self.cohort.members()
@@ -49,7 +50,7 @@ class Rounds:
         requests = self._ask(version, to_ask, order)
         self._await_validation([request for request in requests if request.name in idle])
         latest = self.exchange.latest_validation
-        return _total(latest[m.name] for m in self.cohort.members() if m.name in latest)
+        return _total(latest[m.name] for m in self.exchange.responsive() if m.name in latest)
 
     def test(self, version: Version) -> Scores:
         requests = self._ask(version, self.exchange.responsive(), ScoreOrder(Part.TEST))

@@ -83,8 +83,8 @@ def _follow(children: Children, num_rounds: int, on_round: OnRound) -> Summary:
             on_round(event.value, num_rounds)
         elif event.kind != "done" and (event.child == _ROOT or not is_under_way):
             raise _error(event)
-        elif event.kind == "lost":
-            logger.warning("%s", event.value)
+        elif event.kind != "done":
+            logger.warning("Going on without %s. %s", event.child, event.value)
     summary: Summary = event.value
     return summary
 

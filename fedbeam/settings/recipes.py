@@ -21,7 +21,9 @@ class Recipe:
     def defaults(self, settings: StepSettings) -> dict[str, object]:
         given = settings.given()
         optimizer = given.get("server_optimizer", self.optimizer)
-        rate = given.get("rate", self.rates[optimizer])
+        # Adam's normalisation undoes the discount on stale updates, so its own steps must shrink.
+        caution = 3 if given.get("asynchronous") and optimizer == "adam" else 1
+        rate = given.get("rate", self.rates[optimizer] / caution)
         exact = {"downlink_bits": 32} if given.get("bits") == 32 else {}
         return {
             **(exact if "bits" in given or given.get("keep") == 1 else self.compression),
