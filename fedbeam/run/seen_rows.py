@@ -101,7 +101,7 @@ def _identity(predictor: BeamPredictor) -> str:
 def _describe_unseen(parts: IntArray) -> str:
     if num_seen := int((parts != Part.TEST).sum()):
         return f"held back; {num_seen:,} that the run trained or validated on are left out"
-    return "the whole file, none of it seen in training or validation"
+    return "the whole file, which has no exact copy of a training or validation row"
 
 
 def _describe_all(parts: IntArray | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.data.dataset import DataShape
+from fedbeam.data.images import NUM_CLASSES
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, ComplexArray
 from fedbeam.settings.antennas import ArraySettings
@@ -44,7 +45,7 @@ def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, d
     fields: dict[str, Any] = {"model": settings.model_name, "kind": shape.kind}
     arrays: dict[str, Array] = {}
     if shape.kind == "image":
-        fields |= {"input_shape": shape.row_shape, "output_grid": (images.NUM_CLASSES,)}
+        fields |= {"input_shape": shape.row_shape, "output_grid": (NUM_CLASSES,)}
     elif shape.kind == "power":
         fields["output_grid"] = measured_grid(settings, shape.row_shape[-1])
     else:
