@@ -131,7 +131,7 @@ class Tier:
             num_late=counts.num_late,
             num_rejected=counts.num_rejected,
             num_lost=outcome.num_lost if outcome else 0,
-            ue_times=outcome and outcome.ue_times,
+            ue_times=outcome.ue_times if outcome else None,
             num_connected=present.num_ues,
             data_bytes=present.data_bytes,
         )

@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 S = TypeVar("S", bound=RunSettings)
 Summary = dict[str, Any]
 
+ARRAYS = "given_arrays"
+"""The subfolder for arrays that came from Python, which is written before the run begins."""
 _NOT_STORED = {"out", "resume", "ray"}
 # Where and how patiently a run is served. Nothing else may change when it resumes.
 _FREE_ON_RESUME = _NOT_STORED | {
@@ -113,7 +115,7 @@ def with_stored_settings(settings: S) -> S:
 @contextmanager
 def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
     """Lock a folder that is new, empty or, with `resume`, an earlier run's."""
-    path = settings.out or _fresh_path()
+    path = settings.out or fresh_path()
     folder = RunFolder(path, lock_folder(path))
     try:
         is_new = _check_is_ours(path, settings.resume)
@@ -153,14 +155,14 @@ def _check_is_ours(path: Path, resume: bool) -> bool:
         if not resume:
             raise InputError(f"{path} already holds a run. Choose another --out, or add --resume.")
         return False
-    if any(entry.suffix != ".partial" for entry in path.iterdir()):
+    if any(entry.suffix != ".partial" and entry.name != ARRAYS for entry in path.iterdir()):
         raise InputError(f"{path} is not empty. Choose another --out.")
     if resume:
         logger.info("%s holds no run yet; starting one.", path)
     return True
 
 
-def _fresh_path() -> Path:
+def fresh_path() -> Path:
     stem = time.strftime("%Y%m%d-%H%M%S")
     for number in itertools.count(1):
         with suppress(FileExistsError):

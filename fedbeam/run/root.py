@@ -47,10 +47,12 @@ CompileModule = Callable[[ModelSpec, int], Bundle]
 SUMMARY_VERSION = 1
 
 
-def resolve(settings: S, shape: DataShape) -> S:
+def resolve(settings: S, shape: DataShape, bundle: Bundle | None = None) -> S:
     """Fill in the defaults that depend on the data, on the model and on each other."""
-    if source := begun_bundle(settings) or settings.bundle or settings.init:
-        settings = settings.with_defaults(implied_settings(read_bundle(source).manifest.spec))
+    source = begun_bundle(settings) or settings.bundle or settings.init
+    if source:  # A caller that holds the bundle may be on a node that lacks its file.
+        spec = (bundle or read_bundle(source)).manifest.spec
+        settings = settings.with_defaults(implied_settings(spec))
     settings = settings.with_defaults(task_defaults(settings, shape))
     is_watched = settings.target or settings.active_tuner or settings.optimizer
     defaults = recipe_for(settings.model_name, shape.kind).defaults(settings) | (
@@ -123,7 +125,7 @@ def _begin(
         logger.info("Resuming after round %d.", start.progress.history.num_rounds)
         return station.settings, Bundle.from_bytes(folder.bundle.read_bytes()), start
     shape = station.await_hellos(1)
-    settings = resolve(station.settings, shape)
+    settings = resolve(station.settings, shape, bundle)
     bundle = bundle or prepare_bundle(settings, shape)
     folder.write_settings(settings)
     write_whole(folder.bundle, bundle.to_bytes())

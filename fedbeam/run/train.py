@@ -5,7 +5,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.errors import require_extra
+from fedbeam.errors import InputError, require_extra
 from fedbeam.files import write_whole
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
@@ -14,16 +14,17 @@ from fedbeam.run.launcher import launch
 from fedbeam.run.root import CompileModule, OnRound, prepare_bundle, resolve
 from fedbeam.run.simulation import simulate
 from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.task import CUSTOM
 
 _PATIENCE_S = 60.0
 
 
-def _unwatched(line: dict[str, Any], num_rounds: int) -> None:
+def unwatched(line: dict[str, Any], num_rounds: int) -> None:
     pass
 
 
 def train(
-    settings: TrainSettings, on_round: OnRound = _unwatched, module: CompileModule | None = None
+    settings: TrainSettings, on_round: OnRound = unwatched, module: CompileModule | None = None
 ) -> Summary:
     """Run the whole job, and return what it has written to `summary.json`."""
     require_extra("server", "Training")
@@ -47,6 +48,8 @@ def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
         settings = TrainSettings.of(settings, in_process=True)
     settings, federation = gather_federation(settings)
     settings = resolve(settings, federation.rows.shape)
+    if settings.device and settings.model_name == CUSTOM:
+        raise InputError("--device runs only the built-in models. Leave it out for your own.")
     return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
 
 
@@ -55,7 +58,7 @@ def carry_out(
     federation: Federation,
     bundle: Bundle,
     folder: RunFolder,
-    on_round: OnRound = _unwatched,
+    on_round: OnRound = unwatched,
 ) -> Summary:
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
     if settings.in_process:

@@ -2,8 +2,11 @@
 
 import copy
 import importlib.util
+import logging
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -19,6 +22,7 @@ from fedbeam.models.own.networks import module_input_shape, own_network
 
 Build = Callable[[tuple[int, ...], int], nn.Module]
 """Is given the shape of one row and the number of classes."""
+Source = nn.Module | Build
 
 
 def load_build(file: Path, name: str) -> Build:
@@ -36,10 +40,10 @@ def load_build(file: Path, name: str) -> Build:
     return build
 
 
-def compile_own(source: nn.Module | Build, spec: ModelSpec, seed: int) -> Bundle:
+def compile_own(source: Source, spec: ModelSpec, seed: int) -> Bundle:
     """`seed` fixes the first values that `source` draws. A module is left as it is."""
     shape = module_input_shape(spec)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), _quiet_exporter():
         torch.manual_seed(seed)
         with blaming(
             f"Building the model for rows of {shape} and {spec.num_classes} classes fails"
@@ -52,3 +56,16 @@ def compile_own(source: nn.Module | Build, spec: ModelSpec, seed: int) -> Bundle
             bundle = compile_network(network, spec)
             check_against_torch(bundle, network)
     return bundle
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It remarks on its own internals, which no user can act on. Afterwards all is as it was."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

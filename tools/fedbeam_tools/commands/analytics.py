@@ -18,7 +18,7 @@ _COLUMNS = ("edge", "UEs", "rounds", "lost or late", "uplink, Mbit/s", "a step, 
 def _spread(spread: dict[str, float] | None, unit: float) -> str:
     if spread is None:
         return "unknown"
-    return "{median:.3g} ({lowest:.3g} to {highest:.3g})".format(
+    return "{median:.4g} ({lowest:.4g} to {highest:.4g})".format(
         **{name: value / unit for name, value in spread.items()}
     )
 

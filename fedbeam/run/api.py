@@ -1,0 +1,100 @@
+"""`fedbeam.train`: the command's work, for callers that hold arrays and torch modules."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import ArrayLike
+
+from fedbeam.errors import InputError, require_extra
+from fedbeam.run import train as job
+from fedbeam.run.arrays import as_files
+from fedbeam.run.folder import fresh_path
+from fedbeam.run.result import TrainResult
+from fedbeam.run.root import CompileModule, OnRound
+from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.config import load_settings
+from fedbeam.settings.task import CUSTOM
+from fedbeam.settings.tuning import TunerName
+
+if TYPE_CHECKING:
+    from fedbeam.models.own.compiler import Source
+
+PathLike = str | os.PathLike[str]
+Rows = PathLike | ArrayLike | Mapping[str, ArrayLike]
+_TAKE_ARRAYS = ("data", "test", "validation", "codebook")
+
+
+def train(
+    data: Rows | None = None,
+    *,
+    out: PathLike | None = None,
+    model: "PathLike | Source | None" = None,
+    init: PathLike | None = None,
+    test: Rows | None = None,
+    array: int | str | None = None,
+    power_unit: Literal["linear", "db"] | None = None,
+    beams: int | str | None = None,
+    probes: int | None = None,
+    snr_db: float | None = None,
+    ues: int | None = None,
+    edges: int | None = None,
+    participants: int | None = None,
+    local_steps: int | None = None,
+    rounds: int | None = None,
+    target: str | None = None,
+    bits: int | None = None,
+    seed: int | None = None,
+    tuner: TunerName | None = None,
+    prefer: Sequence[float] | None = None,
+    in_process: bool | None = None,
+    resume: bool | None = None,
+    config: PathLike | None = None,
+    on_round: OnRound = job.unwatched,
+    **more: object,
+) -> TrainResult:
+    """Train, evaluate and export, as `fedbeam train` does. None leaves a setting to its default.
+
+    Args:
+        data: a path; complex channels [rows, antennas] or beam powers [rows, beams]; or arrays by
+            the names of an .npz file, such as `h`, `position` and `group`.
+        model: a name, "FILE.py:FUNCTION", a `torch.nn.Module`, or a function that builds one from
+            the shape of a row and the number of classes.
+        config: a TOML file of settings, which the arguments override.
+        on_round: is given each round's line of `rounds.jsonl`, and the number of rounds at most.
+        more: any other flag of the command, with _ for -.
+
+    Raises:
+        InputError: a setting, the data or the model is wrong.
+        FedbeamError: training has failed.
+    """
+    arguments: dict[str, Any] = locals() | more
+    given = {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key, value in arguments.items()
+        if value is not None and key not in ("more", "config", "on_round")
+    }
+    module = None if isinstance(given.get("model", ""), str) else _compiler(given["model"])
+    if module and "bundle" in given:
+        raise InputError("Give a torch model or a bundle, not both.")
+    given |= {"model": CUSTOM} if module else {}
+    arrays = {
+        key: given.pop(key) for key in _TAKE_ARRAYS if not isinstance(given.get(key, ""), str)
+    }
+    settings = load_settings(TrainSettings, Path(config) if config else None, given)
+    folder = (settings.out or fresh_path()).absolute()
+    with as_files(arrays, folder) as files:
+        summary = job.train(TrainSettings.of(settings, out=folder, **files), on_round, module)
+    return TrainResult(folder, summary)
+
+
+def _compiler(source: "Source") -> CompileModule:
+    """A module from a notebook cannot be sent to another process, so it is compiled in this one."""
+    if not callable(source):
+        raise InputError(f"model should be a name or a torch.nn.Module, got {source!r:.80}.")
+    require_extra("server", "Compiling a model")
+    from fedbeam.models.own.compiler import compile_own
+
+    return functools.partial(compile_own, source)

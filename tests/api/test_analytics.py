@@ -1,0 +1,137 @@
+import itertools
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+from scripted import join
+from services import free_address, logged_rounds
+from support import fedbeam, fedbeam_json
+
+from fedbeam import TunedRun, UeWork, ask_analytics
+from fedbeam.tuning.advisor import LocalAdvisor
+from fedbeam.tuning.analytics import Spread
+from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.fedtune import FedTune
+from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.priced import Priced
+
+SIZES = {"num_ues": 40, "participants": 10, "local_steps": 4, "batch_size": 8, "num_parameters": 99}
+STEADY = TunerConfig(tuner="fedtune", start=Knobs(12, 5), highest=Knobs(30, 100))
+
+
+def by_name(optimizer):
+    return {edge.name: edge for edge in ask_analytics(optimizer.address)}
+
+
+def lossy_round(advisor, share):
+    """With no score FedTune stays put, so only the margin moves."""
+    asked = advisor.knobs.participants
+    lost = round(share * asked)
+    knobs = replace(advisor.knobs, participants=asked - lost)
+    advisor.report(RoundReport(accuracy=None, costs=Costs(1, 1, 1, 1), knobs=knobs, num_lost=lost))
+    return knobs.participants
+
+
+def test_as_many_updates_arrive_as_the_tuner_wants_and_the_margin_goes_with_the_losses():
+    advisor = LocalAdvisor(STEADY)
+
+    arrived = [lossy_round(advisor, 1 / 3) for _ in range(10)]
+    advisor.restart()
+    advisor = LocalAdvisor(STEADY, advisor.state())
+
+    assert arrived == [8] + [12] * 9
+    assert advisor.knobs.participants == 18
+    assert [lossy_round(advisor, 0) for _ in range(30)][-1] == 12
+    for _ in range(10):
+        lossy_round(advisor, 0.9)
+    assert advisor.knobs.participants == STEADY.highest.participants
+
+
+def test_a_fixed_k_and_losses_that_spares_made_up_for_get_no_margin():
+    fixed, tuned = LocalAdvisor(replace(STEADY, tuner=None)), LocalAdvisor(STEADY)
+
+    lossy_round(fixed, 0.5)
+    tuned.report(RoundReport(accuracy=None, costs=Costs(), knobs=STEADY.start, num_lost=6))
+
+    assert fixed.knobs == tuned.knobs == STEADY.start
+
+
+@pytest.mark.parametrize(("name", "kind"), [("fedtune", FedTune), ("priced", Priced)])
+def test_a_run_that_loses_nothing_is_advised_as_by_the_bare_tuner(name, kind):
+    config, chosen = replace(STEADY, tuner=name), set()
+    advisor, bare = LocalAdvisor(config), kind(config)
+
+    for number in range(100):
+        costs = Costs(1 + number % 3, 2, 1 + number % 5, 4)
+        report = RoundReport(accuracy=0.7 * (1 - 0.9**number), costs=costs, knobs=Knobs(1, 20))
+        bare.update(report)
+        assert advisor.report(report) == bare.knobs
+        chosen.add(bare.knobs)
+    assert len(chosen) > 1
+
+
+def test_analytics_give_back_what_was_reported(optimizer):
+    work = [UeWork(f"ue{n}", 32, 1000, compute_s=0.4 * n, transfer_s=n) for n in (1, 2, 4, 8, 10)]
+    with TunedRun(optimizer.address, "[red]cell", **SIZES) as run:
+        run.report(0.5, work * 2)
+        run.report(0.6, work, num_ues=37)
+        edge = by_name(optimizer)["[red]cell"]
+
+    assert (edge.is_open, edge.num_rounds, edge.num_ues, edge.lost_share) == (True, 2, 37, 0.25)
+    assert (edge.uplink_bps, edge.compute_s) == (Spread(800, 2000, 8000), Spread(0.1, 0.4, 1))
+    table = fedbeam("analytics", "--optimizer", optimizer.address).stdout
+    assert all(text in table for text in ("[red]cell", "25.0%", "400 (100 to 1000)", "ended"))
+
+
+def test_more_edges_than_fit_in_a_reply_are_all_told(optimizer):
+    names = {f"{number}{'塔' * 120}" for number in range(70)}
+    with ExitStack() as runs:
+        for name in names:
+            run = runs.enter_context(TunedRun(optimizer.address, name, **SIZES))
+            run.report(None, [UeWork("ue", 1, 1, 1, 1)])
+
+        assert names <= set(by_name(optimizer))
+
+
+def test_each_edge_of_a_real_run_is_told_apart(optimizer, small_cell, tmp_path):
+    flags = "--edges", 2, "--rounds", 5, "--optimizer", optimizer.address
+    fedbeam("train", "--data", small_cell, "--out", tmp_path / "cloud", *flags)
+
+    edges = by_name(optimizer)
+
+    assert "cloud" not in edges
+    for edge in (edges["edge0"], edges["edge1"]):
+        assert (edge.num_ues, edge.num_rounds, edge.lost_share) == (2, 5, 0)
+        assert 0 < edge.compute_s.lowest < edge.compute_s.highest < 60
+        assert 0 < edge.uplink_bps.lowest < edge.uplink_bps.highest
+
+
+def test_a_server_that_loses_updates_is_told_to_ask_more_ues(
+    optimizer, start, small_cell, tmp_path
+):
+    flags = "--ues", 4, "--participants", 2, "--rounds", 30, "--optimizer", optimizer.address
+    steady = "--tuner", "fedtune", "--fedtune-threshold", 0.99
+    server = start(
+        "server", "--listen", "127.0.0.1:0", "--out", tmp_path / "lossy", *flags, *steady
+    )
+    turns = itertools.count()
+
+    def cut_every_third(update, codec):
+        return update if next(turns) % 3 else replace(update, payload=b"cut")
+
+    for path in small_cell.parent.glob("ues/*.npz"):
+        join(server.address, path, cut_every_third)
+    server.result()
+
+    rounds = logged_rounds(tmp_path / "lossy")
+    asked = [line["participants"] + line["rejected"] for line in rounds]
+    assert asked[0] == 2
+    assert set(asked[-15:]) == {3}
+    assert by_name(optimizer)["lossy"].lost_share == sum(r["rejected"] for r in rounds) / sum(asked)
+
+
+def test_asking_an_absent_optimizer_fails_with_the_reason():
+    answer = fedbeam_json("analytics", "--optimizer", free_address(), "--timeout-s", 0.2, status=1)
+
+    assert "does not answer" in answer["error"]
