@@ -42,10 +42,8 @@ class Gate:
         )
 
     def admit(self, link: int, auth_context: Mapping[str, Iterable[bytes]]) -> Identity | Refusal:
-        (pem,) = auth_context["x509_pem_cert"]
-        holder = Holder.of(x509.load_pem_x509_certificate(pem))
+        holder = self._holder(auth_context)
         who = holder.identity
-        self.revocations.refresh()
         if who.role not in _MEMBER_ROLES:
             reason = f"only UEs and edges may join, and '{who.name}' has the role {who.role}"
             return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)
@@ -59,6 +57,13 @@ class Gate:
         if who.role == "edge":
             self._list_told[link] = 0
         return who
+
+    def operator(self, auth_context: Mapping[str, Iterable[bytes]]) -> Identity | Refusal:
+        holder = self._holder(auth_context)
+        if (who := holder.identity).role != "operator":
+            reason = f"only operators may use jobs, and '{who.name}' has the role {who.role}"
+            return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)
+        return self._objection(holder) or who
 
     def release(self, link: int) -> None:
         self._list_told.pop(link, None)
@@ -84,6 +89,11 @@ class Gate:
         own = {"own": self.certs.current.expires_at, "ca": self._authority.expires_at}
         members = [holder.expires_at for holder in list(self._holders.values())]
         return own | ({"member": min(members)} if members else {})
+
+    def _holder(self, auth_context: Mapping[str, Iterable[bytes]]) -> Holder:
+        self.revocations.refresh()
+        (pem,) = auth_context["x509_pem_cert"]
+        return Holder.of(x509.load_pem_x509_certificate(pem))
 
     def _objection(self, holder: Holder) -> Refusal | None:
         if holder.serial in self.revocations.current.serials:

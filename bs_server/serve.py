@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from fedbeam.settings.task import TaskSettings
 from fedbeam.settings.training import StepSettings
 from fedbeam.wire.client import take_part
 from fedbeam.wire.dialling import Dialler, require_loopback
-from fedbeam.wire.responder import Responder
+from fedbeam.wire.responder import Responder, ServesJobsError
 from fedbeam.wire.tls.credentials import CertsFolder
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _AN_EDGES_OWN = {"ues", "optimizer", "optimizer_timeout_s"}
 
 def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     settings = with_stored_settings(settings)
-    gate = _open_gate(settings)
+    gate = open_gate(settings)
     with (
         GrpcTransport(Address.parse(settings.listen), gate) as transport,
         claim_folder(settings) as folder,
@@ -39,30 +40,37 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
         if summary := folder.finished_summary():
             return summary
         logger.info("Listening on %s", transport.address)
-        with _station(settings, transport, gate, folder.name) as station:
+        with open_station(settings, transport, gate, folder.name) as station:
             summary = conduct(station, folder, "", on_round)
             folder.write_summary(summary)
     return summary
 
 
 def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
-    """Serve UEs for the parent until its run is over. An edge keeps nothing on disk."""
+    """Serve UEs for the parent until its run is over, or for ever if it runs jobs.
+
+    An edge keeps nothing on disk.
+    """
     parents_own = {
         *SharedSettings.model_fields,
         *TaskSettings.model_fields,
         *StepSettings.model_fields,
     }
-    if misplaced := sorted(settings.given().keys() & parents_own - _AN_EDGES_OWN):
-        logger.warning(
-            "The parent decides %s; an edge ignores them.", ", ".join(map(flag, misplaced))
-        )
-    gate = _open_gate(settings)
+    warn_of_ignored(settings, parents_own - _AN_EDGES_OWN, "The parent")
+    gate = open_gate(settings)
     with GrpcTransport(Address.parse(settings.listen), gate) as transport:
         dialler = Dialler(parent, gate.certs if gate else None, transport.adopt_revocations)
         logger.info("Listening on %s", transport.address)
         default_name = f"{socket.gethostname()[:50]}-{transport.address.port}"
-        with _station(settings, transport, gate, default_name) as station:
-            return relay(station, dialler, settings.given().get("ues", 1))
+        with open_station(settings, transport, gate, default_name) as station:
+            with suppress(ServesJobsError):
+                if not settings.jobs:
+                    return relay(station, dialler, settings.given().get("ues", 1))
+            from fedbeam.run.jobs.edge import relay_jobs
+
+            logger.info("Relaying the jobs of %s.", parent)
+            transport.hang_up()  # UEs that were waiting for a single run dial again.
+            return relay_jobs(station, transport, dialler)
 
 
 def relay(station: Station, dialler: Dialler, num_ues: int) -> Summary:
@@ -71,7 +79,12 @@ def relay(station: Station, dialler: Dialler, num_ues: int) -> Summary:
     return {"name": station.name} | {key.removeprefix("num_"): n for key, n in counts.items()}
 
 
-def _open_gate(settings: ServerSettings) -> "Gate | None":
+def warn_of_ignored(settings: ServerSettings, keys: set[str], decider: str) -> None:
+    if misplaced := ", ".join(map(flag, sorted(settings.given().keys() & keys))):
+        logger.warning("%s decides %s; this server ignores them.", decider, misplaced)
+
+
+def open_gate(settings: ServerSettings) -> "Gate | None":
     """Check that every link has the keys that it needs, before any socket is opened."""
     role, listen = "edge" if settings.parent else "server", Address.parse(settings.listen)
     if settings.certs is None:
@@ -91,7 +104,7 @@ def _open_gate(settings: ServerSettings) -> "Gate | None":
     return Gate(CertsFolder(settings.certs, [role], settings.name))
 
 
-def _station(
+def open_station(
     settings: ServerSettings, transport: GrpcTransport, gate: "Gate | None", default_name: str
 ) -> Station:
     if gate is None:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import queue
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -34,6 +34,8 @@ class GrpcTransport:
         if gate is None:
             require_loopback(address, "server", "cloud", listen=address)
         self.address, self._gate = address, gate
+        self.add_services: list[Callable[[grpc.aio.Server], None]] = []
+        """Those that are listed before `__enter__` share the port."""
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._links: dict[int, Link] = {}
         self._link_ids = itertools.count()
@@ -45,13 +47,16 @@ class GrpcTransport:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.send([(link, None) for link in list(self._links)])
+        self.hang_up()
         self._call(self._server.stop(_FLUSH_S))
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def send(self, messages: Sequence[tuple[int, bytes | None]]) -> None:
         if messages:
             self._loop.call_soon_threadsafe(self._enqueue, messages)
+
+    def hang_up(self) -> None:
+        self.send([(link, None) for link in list(self._links)])
 
     def receive(self, timeout_s: float) -> list[Event]:
         events = []
@@ -84,6 +89,8 @@ class GrpcTransport:
         handlers: dict[str, Any] = {method: grpc.stream_stream_rpc_method_handler(self._join)}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
         await add_health_service(server)
+        for add_service in self.add_services:
+            add_service(server)
         self.address = Address(self.address.host, self._bind(server))
         await server.start()
         if self._gate:

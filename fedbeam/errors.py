@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _EXTRA_MODULES = {
-    "service": ("zmq", "prometheus_client", "cryptography", "grpc_health"),
+    "service": ("zmq", "prometheus_client", "cryptography", "grpc_health", "grpc_reflection"),
     "server": ("torch", "onnxscript", "matplotlib", "scipy"),
     "ray": ("ray",),
 }

@@ -1,15 +1,12 @@
 """One UE: it reads its rows, trains for a server, and ends holding the trained model."""
 
 import hashlib
-import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.data.prepare import split_rows
-from fedbeam.data.reading import read_dataset
-from fedbeam.data.split import parts_by_hash
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.model import Model
@@ -18,24 +15,24 @@ from fedbeam.settings.address import Address
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.client import take_part
 from fedbeam.wire.dialling import Dialler, require_loopback
-from fedbeam.wire.responder import Responder
+from fedbeam.wire.responder import Responder, ServesJobsError
 from fedbeam.wire.tls.credentials import CertsFolder
 from fedbeam.wire.ue_host import UeHost
-
-logger = logging.getLogger(__name__)
+from ue_agent.holdings import Holdings
 
 
 def run_agent(settings: AgentSettings) -> dict[str, Any]:
-    name, dialler = _introduce(settings)
-    dataset = read_dataset(settings.data, settings)
-    # The plain hash, with no search for a salt: a drive that two UEs share must get one part.
-    rows = split_rows(dataset, settings, parts_by_hash)
+    """Return when the server's run is finished. With a job server, that is never."""
+    name, dialler = introduce(settings)
+    holdings = Holdings(name, settings)
     if settings.out:
         _check_out(settings.out)
-    counts = {"rows": len(rows), "blocked_rows": int(dataset.blocked().sum())}
-    del dataset
-    logger.info("%s holds %d rows; %d blocked ones are left out.", name, *counts.values())
-    return counts | serve_rows(name, rows, dialler, settings.out, settings.out)
+    with suppress(ServesJobsError):
+        result = serve_rows(name, holdings.rows, dialler, settings.out, settings.out)
+        return holdings.counts | result
+    from ue_agent.jobs import JobAgent
+
+    return JobAgent(name, settings, holdings, dialler).run()
 
 
 def serve_rows(
@@ -53,7 +50,7 @@ def serve_rows(
     return result
 
 
-def _introduce(settings: AgentSettings) -> tuple[str, Dialler]:
+def introduce(settings: AgentSettings) -> tuple[str, Dialler]:
     """Return this UE's name, and its way to the server."""
     server = Address.parse(settings.server)
     if settings.certs:

@@ -83,13 +83,14 @@ class Children:
             pickle.dump(arguments, self._inboxes[name], pickle.HIGHEST_PROTOCOL)
             self._inboxes[name].flush()
 
-    def dismiss(self, name: str) -> None:
-        """Let go of a child that has sent its last event."""
+    def dismiss(self, name: str) -> int:
+        """Let go of a child, killing it if it has not ended. Return its exit status."""
         process = self._processes.pop(name)
         process.kill()
         process.wait()
         with suppress(BrokenPipeError):
             self._inboxes.pop(name).close()
+        return process.returncode
 
     def next_event(self) -> Event:
         while (event := self._events.get()).kind == "log":

@@ -92,6 +92,7 @@ def conduct(
     data_sha256: str,
     on_round: OnRound,
     bundle: Bundle | None = None,
+    choose_for_ues: Callable[[Tier, Version], Version] = lambda tier, trained: trained,
 ) -> Summary:
     """Train, test and export. The caller writes the summary, which marks the run as finished."""
     settings, bundle, start = _begin(station, folder, data_sha256, bundle)
@@ -106,7 +107,7 @@ def conduct(
     write_whole(folder.model, tier.model.export(progress.version.parameters))
     folder.write_arrays(tier.model.task.artifacts(bundle.layers(progress.version.parameters)))
     present = census(tier.cohort)
-    tier.rounds.finish(progress.version)
+    tier.rounds.finish(choose_for_ues(tier, progress.version))
     tier.report(None)
     summary = _summary(settings, tier, progress, test, earlier.counts + tier.cohort.counts)
     return summary | {
@@ -122,7 +123,8 @@ def _begin(
     if start := checkpoints.load_latest(folder.checkpoints):
         if start.data_sha256 != data_sha256:
             raise InputError(f"The data has changed since the run in {folder.path} began.")
-        logger.info("Resuming after round %d.", start.progress.history.num_rounds)
+        if num_rounds := start.progress.history.num_rounds:
+            logger.info("Resuming after round %d.", num_rounds)
         return station.settings, Bundle.from_bytes(folder.bundle.read_bytes()), start
     shape = station.await_hellos(1)
     settings = resolve(station.settings, shape, bundle)

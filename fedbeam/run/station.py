@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -86,6 +87,19 @@ class Station:
             if error is None:
                 self._exporter.await_scrape(_LAST_SCRAPE_S)
             self._exporter.close()
+
+    @contextmanager
+    def for_job(self, settings: RunSettings, transport: Transport) -> Iterator["Station"]:
+        """Yield a station with a cohort of its own, and this one's keys, metrics and optimizer."""
+        job = Station(self.name, settings, transport, certs=self._certs)
+        job.optimizer, job._metrics = self.optimizer, self._metrics
+        try:
+            yield job
+        finally:
+            if job._tier:
+                job._tier.close()
+            if self._metrics:
+                self._metrics.set_connected(0)
 
     def await_hellos(self, count: int) -> DataShape:
         """Wait until so many have said hello, and return what their data is like."""

@@ -6,9 +6,10 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from fedbeam.settings.address import HostPort
-from fedbeam.settings.base import Settings
+from fedbeam.settings.base import Settings, flag
 from fedbeam.settings.costs import CostSettings
 from fedbeam.settings.evaluation import ComparisonSettings
+from fedbeam.settings.jobs import ConsentSettings, OperatorSettings, RepeatSettings
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.settings.splitting import SplitSettings
@@ -58,6 +59,29 @@ class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSet
     )
 
 
+JOB_KEYS = {
+    key
+    for group in (SharedSettings, RoundSettings, StepSettings, RepeatSettings)
+    for key in group.model_fields
+} - {"optimizer", "optimizer_timeout_s"}
+"""What a job may set on its server. None of them names a file or an address."""
+
+
+class SubmitSettings(TrainSettings, RepeatSettings, OperatorSettings):
+    """The submission"""
+
+    @model_validator(mode="after")
+    def _is_a_jobs_to_decide(self) -> Self:
+        used = {*JOB_KEYS, "data", *TaskSettings.model_fields, *ReadSettings.model_fields}
+        for key, field in TrainSettings.model_fields.items():
+            if key not in used and getattr(self, key) != field.default:
+                raise ValueError(
+                    f"{flag(key)} does not apply to a job, which runs on the server's files and "
+                    "the UEs' rows. `fedbeam job fetch` gives its run folder."
+                )
+        return self
+
+
 class LinkSettings(Settings):
     """Identity"""
 
@@ -80,13 +104,26 @@ class ServerSettings(RunSettings, LinkSettings):
     parent: HostPort | None = Field(
         None, description="Be an edge of the server at HOST:PORT, which decides what is trained."
     )
+    jobs: bool = Field(
+        False,
+        description="Stay up, and run what `fedbeam job submit` sends. --out, by default "
+        "runs/jobs, keeps the jobs.",
+    )
+
+    @model_validator(mode="after")
+    def _runs_no_submitted_graph(self) -> Self:
+        if self.jobs and self.validation:
+            raise ValueError("--validation does not go with --jobs, whose models only UEs run.")
+        return self
 
 
-class AgentSettings(LinkSettings, SplitSettings):
+class AgentSettings(LinkSettings, ConsentSettings, SplitSettings):
     """The agent"""
 
     server: HostPort = Field(description="The server's HOST:PORT.")
-    data: Path = Field(description="This UE's channels or beam powers.")
+    data: Path = Field(
+        description="This UE's channels or beam powers: a file, or a folder of them."
+    )
     out: Path | None = Field(
         None, description="Keep the trained model.onnx, and what resuming needs, here."
     )

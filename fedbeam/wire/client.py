@@ -19,7 +19,7 @@ from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
 
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.1, 5.0
+_FIRST_WAIT_S, LONGEST_WAIT_S = 0.1, 5.0
 _TEND_EVERY_S = 0.2
 _FLUSH_S = 5.0
 
@@ -61,7 +61,7 @@ def take_part(dialler: Dialler, responder: Speaker) -> None:
         while (left_s := resume_at - time.monotonic()) > 0:
             responder.idle()
             time.sleep(min(left_s, _TEND_EVERY_S))
-        wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
+        wait_s = min(2 * wait_s, LONGEST_WAIT_S)
 
 
 class _Stream:

@@ -12,6 +12,7 @@ COMMANDS = (
     "agent",
     "optimizer",
     "analytics",
+    "job",
     "certs",
     "health",
     "data",

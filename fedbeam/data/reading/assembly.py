@@ -41,7 +41,12 @@ def read_dataset(path: Path, settings: ReadSettings, *, expect: DataShape | None
 
 
 def read(path: Path, settings: ReadSettings, expect: DataShape | None = None) -> Reading:
-    records = find_records(path, settings.files)
+    return read_records(path, find_records(path, settings.files), settings, expect)
+
+
+def read_records(
+    path: Path, records: list[Record], settings: ReadSettings, expect: DataShape | None
+) -> Reading:
     sources = (settings.imag_from, settings.position_from, settings.group_from, settings.ue_from)
     if len(records) > 1 and any(isinstance(file, Path) and file.is_file() for file in sources):
         raise InputError(f"{path} holds several data files, which one other file cannot describe.")

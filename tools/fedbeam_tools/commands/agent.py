@@ -13,7 +13,7 @@ def _show(result: Result) -> None:
 
 @command(AgentSettings, _show, is_service=True)
 def agent(settings: AgentSettings) -> Result:
-    """Take part in a server's run as one UE. The data never leaves this device."""
+    """Take part in a server's run, or in its jobs, as one UE. The data stays on this device."""
     from ue_agent.agent import run_agent
 
     return run_agent(settings)

@@ -18,10 +18,14 @@ def _show(result: Result) -> None:
 
 @command(ServerSettings, _show, is_service=True)
 def server(settings: ServerSettings) -> Result:
-    """Run a base station, an edge (--parent) or the cloud."""
+    """Run a base station, an edge (--parent) or the cloud, for one run or for --jobs."""
     from bs_server.serve import serve_edge, serve_root
 
     if settings.parent:
         return serve_edge(settings, Address.parse(settings.parent))
+    if settings.jobs:
+        from bs_server.serve_jobs import serve_jobs
+
+        serve_jobs(settings)
     with round_progress() as on_round:
         return serve_root(settings, on_round)

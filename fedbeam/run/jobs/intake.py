@@ -1,0 +1,94 @@
+"""Checks a submission on the server, which opens no path and runs no code that is named in it."""
+
+import json
+import time
+from contextlib import suppress
+from typing import Any, get_args
+
+import numpy as np
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.check import check_bundle
+from fedbeam.errors import FedbeamError, InputError
+from fedbeam.learning.model import Model
+from fedbeam.run.bundles import obtain_bundle
+from fedbeam.run.jobs.store import Job
+from fedbeam.run.root import resolve
+from fedbeam.run.stored_models import implied_settings
+from fedbeam.settings.commands import JOB_KEYS, RunSettings
+from fedbeam.settings.config import MAX_CONFIG_BYTES
+from fedbeam.settings.jobs import RepeatSettings
+from fedbeam.settings.task import CUSTOM, ModelName
+from fedbeam.settings.training import UeSettings
+from fedbeam.tasks.choose import data_for
+
+# As under `train`. A job that has lost its UEs must not hold the others up for ever.
+_PATIENCE_S = 60.0
+
+
+def admit(owner: str, packed: bytes, settings_json: str) -> Job:
+    """Return the job, as yet without an id, or say what is wrong with it."""
+    given = _read_settings(settings_json)
+    repeat = RepeatSettings.parse(
+        {k: given.pop(k) for k in RepeatSettings.model_fields & given.keys()}
+    )
+    try:
+        check_bundle(packed)
+    except FedbeamError as error:
+        raise InputError(str(error)) from None
+    bundle = Bundle.from_bytes(packed)
+    if (spec := bundle.manifest.spec).model not in get_args(ModelName):  # It could be a path.
+        raise InputError(f"The model bundle names the unknown model {spec.model!r:.80}.")
+    implied = implied_settings(spec) | data_for(spec).conventions.stated()
+    settings = RunSettings.parse({"patience_s": _PATIENCE_S} | given | implied)
+    settings = resolve(settings, data_for(spec, settings.label))
+    _check_can_start(bundle, settings)
+    return Job(
+        owner=owner,
+        model=spec.model,
+        is_custom=not _is_built_in(bundle),
+        settings=settings.model_dump(mode="json", exclude_unset=True),
+        submitted_at=(now := time.time()),
+        due_at=now,
+        rounds=settings.rounds,
+        **repeat.model_dump(),
+    )
+
+
+def _read_settings(settings_json: str) -> dict[str, Any]:
+    given = None
+    with suppress(ValueError, RecursionError):
+        given = json.loads(settings_json or "{}") if len(settings_json) < MAX_CONFIG_BYTES else None
+    if not isinstance(given, dict):
+        raise InputError("A job's settings must be a JSON object, of under 1 MiB.")
+    if foreign := sorted(given.keys() - JOB_KEYS):
+        raise InputError(
+            f"{foreign[0]!r:.80} is not a setting of a job. The bundle decides the model, and the "
+            "server its files and addresses."
+        )
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _check_can_start(bundle: Bundle, settings: RunSettings) -> None:
+    try:
+        Model(bundle, UeSettings.of(settings))  # Its graphs are not loaded.
+        is_finite = np.isfinite(bundle.first_parameters(settings.seed)).all()
+    except (KeyError, ValueError, TypeError, IndexError) as error:
+        raise InputError(f"The model bundle cannot be trained: {error}") from None
+    if not is_finite:
+        raise InputError("The model bundle's first parameters are not finite.")
+
+
+def _is_built_in(bundle: Bundle) -> bool:
+    """What the manifest calls itself counts for nothing: the graphs must equal our own.
+
+    Those come from this server's cache, or from its compiler if it has torch.
+    """
+    with suppress(FedbeamError):
+        if bundle.manifest.spec.model != CUSTOM:
+            return _code(obtain_bundle(bundle.manifest.spec)) == _code(bundle)
+    return False
+
+
+def _code(bundle: Bundle) -> tuple[object, ...]:
+    return bundle.manifest, bundle.gradient_graph, bundle.inference_graph, set(bundle.frozen)

@@ -1,0 +1,78 @@
+"""One run of a job: a run folder that begins as a checkpoint, and is conducted like any other."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.errors import FedbeamError
+from fedbeam.files import write_whole
+from fedbeam.learning.engine import History, Progress
+from fedbeam.learning.tier import Tier
+from fedbeam.learning.versions import Version
+from fedbeam.ndarrays import FloatArray
+from fedbeam.run import checkpoints
+from fedbeam.run.checkpoints import Checkpoint
+from fedbeam.run.folder import RunFolder, Summary, lock_folder, read_summary
+from fedbeam.run.jobs.store import Job, JobStore
+from fedbeam.run.root import OnRound, conduct
+from fedbeam.run.station import Station
+from fedbeam.settings.commands import RunSettings
+
+
+def next_run(store: JobStore, job: Job, station: Station, on_round: OnRound) -> Summary:
+    """Begin or resume a job's next run. The summary says whether its model was `accepted`."""
+    path = store.run_path(job, job.runs + 1)
+    if summary := read_summary(path):  # The server stopped before it had noted that.
+        return summary
+    standing = _trained(store.run_path(job, job.accepted_run)) if job.accepted_run else None
+    folder, contest = RunFolder(path, lock_folder(path)), _Contest(standing)
+    try:
+        if not checkpoints.stored(folder.checkpoints):
+            bundle = Bundle.from_bytes(store.bundle_path(job).read_bytes())
+            bundle = bundle if standing is None else bundle.starting_from(standing)
+            _lay_out(folder, station.settings, bundle)
+        summary = conduct(station, folder, "", on_round, choose_for_ues=contest.winner)
+        summary |= {"out": ".", "job": job.id, "run": job.runs + 1} | contest.results()
+        folder.write_summary(summary)
+    finally:
+        os.close(folder.lock)
+    return summary
+
+
+def _lay_out(folder: RunFolder, settings: RunSettings, bundle: Bundle) -> None:
+    folder.write_settings(settings)
+    with (folder.path / "run.toml").open("a") as file:  # Relative, since the folder will move.
+        file.write(f'bundle = "{folder.bundle.name}"\n')
+    write_whole(folder.bundle, bundle.to_bytes())
+    start = bundle.first_parameters(settings.seed)
+    progress = Progress(Version.whole(start), start, {}, History())
+    checkpoints.save(folder.checkpoints, Checkpoint(progress, 0, ""))
+
+
+def _trained(run: Path) -> FloatArray:
+    if last := checkpoints.load_latest(run / "checkpoints"):
+        return last.progress.version.parameters
+    raise FedbeamError(f"The checkpoints of {run.name} are gone, so no run can start from it.")
+
+
+@dataclass
+class _Contest:
+    """Between the model that the UEs hold, if any, and the one that a run has trained from it."""
+
+    standing: FloatArray | None
+    scores: dict[str, float | None] | None = None
+    is_accepted: bool = True
+
+    def winner(self, tier: Tier, trained: Version) -> Version:
+        """Both are scored now, so on the same rows with the same noise."""
+        if self.standing is None:
+            return trained
+        standing = Version.whole(self.standing)
+        new, old = (tier.accuracy(tier.validate(each)) for each in (trained, standing))
+        self.scores = {"new": new, "standing": old}
+        self.is_accepted = new is not None and old is not None and new >= old
+        return trained if self.is_accepted else standing
+
+    def results(self) -> Summary:
+        return {"accepted": self.is_accepted, "compared": self.scores}

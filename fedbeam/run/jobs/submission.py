@@ -1,0 +1,81 @@
+"""Makes a job on the operator's machine, where alone files are read and torch is needed."""
+
+import json
+import logging
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from fedbeam.data.dataset import DataShape
+from fedbeam.data.fit import describe
+from fedbeam.data.reading import read_dataset
+from fedbeam.errors import InputError
+from fedbeam.run.root import prepare_bundle, resolve
+from fedbeam.run.stored_models import read_bundle
+from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
+from fedbeam.tasks.checks import check_model
+from fedbeam.tasks.choose import data_for
+from fedbeam.wire.client import LONGEST_WAIT_S
+from fedbeam.wire.jobs.calls import fits
+from fedbeam.wire.jobs.operator import Operator
+from fedbeam.wire.messages import read_shape
+from fedbeam.wire.v1 import jobs_pb2 as pb
+
+logger = logging.getLogger(__name__)
+
+
+def submit_job(settings: SubmitSettings) -> pb.Job:
+    operator = Operator(settings)
+    operator.holdings()  # A wrong address or certificate shows before the wait for the compiler.
+    shape = _shape_for(settings, operator)
+    settings = resolve(settings, shape)
+    bundle = prepare_bundle(settings, shape)
+    given = settings.model_dump(mode="json", include=JOB_KEYS, exclude_unset=True)
+    job = operator.submit(bundle.to_bytes(), json.dumps(given))
+    logger.info("Job %s is queued: the %s model, for %s.", job.id, job.model, describe(shape))
+    if job.is_custom:
+        logger.info("Only agents with --submitters %s will serve it.", job.owner)
+    return job
+
+
+def _shape_for(settings: SubmitSettings, operator: Operator) -> DataShape:
+    """Return the data to compile for: that of a sample, of a bundle, or of the connected UEs."""
+    if settings.data:
+        return read_dataset(settings.data, settings).shape
+    if stored := settings.bundle or settings.init:
+        return data_for(read_bundle(stored).manifest.spec, settings.label)
+    held = {read_shape(each.shape): each.num_ues for each in _await_holdings(operator)}
+    shapes = [fitted for shape in held if (fitted := _under_flags(shape, settings))]
+    if len({describe(shape) for shape in shapes}) != 1:
+        kinds = ", ".join(f"{describe(shape)} at {num_ues}" for shape, num_ues in held.items())
+        raise InputError(
+            f"{'More than one kind' if shapes else 'None'} of the UEs' data fits these flags: "
+            f"{kinds}. Say which you mean with --array, or with a sample of it as --data."
+        )
+    return max(shapes, key=lambda wanted: sum(n for s, n in held.items() if fits(s, wanted)))
+
+
+def _await_holdings(operator: Operator) -> list[pb.Holding]:
+    """Agents may be dialling a server that has only just started."""
+    give_up_at = time.monotonic() + 2 * LONGEST_WAIT_S
+    while not (holdings := operator.holdings()):
+        if time.monotonic() > give_up_at:
+            raise InputError(
+                f"No UE is connected to {operator.address}, so there is no data to compile for. "
+                "Start the agents, or give a sample of their data as --data."
+            )
+        time.sleep(0.2)
+    return holdings
+
+
+def _under_flags(shape: DataShape, settings: SubmitSettings) -> DataShape | None:
+    """Return the shape in the conventions of the flags, or None if they rule it out."""
+    wanted = replace(shape, conventions=settings.over(shape.conventions))
+    with suppress(InputError):
+        check_model(resolve(settings, wanted), wanted)
+        if shape.kind == "channel":
+            wanted.conventions.antenna_array(shape.row_shape[-1])
+        elif settings.array:
+            return None
+        return wanted if fits(shape, wanted) else None
+    return None

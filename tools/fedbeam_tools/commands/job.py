@@ -1,0 +1,92 @@
+"""`fedbeam job`: training on the UEs of a running server."""
+
+import json
+import logging
+from typing import TYPE_CHECKING
+
+import click
+
+from fedbeam.errors import FedbeamError
+from fedbeam.settings.commands import SubmitSettings
+from fedbeam.settings.jobs import FetchSettings, OneJobSettings, OperatorSettings
+from fedbeam.wire.jobs.operator import Operator
+from fedbeam_tools.command import Result, command
+from fedbeam_tools.progress import round_progress
+from fedbeam_tools.tables import show_summary
+
+if TYPE_CHECKING:
+    from fedbeam.wire.v1.jobs_pb2 import Job
+
+logger = logging.getLogger("fedbeam.job")
+
+
+def _describe(job: "Job") -> Result:
+    fields = {name: getattr(job, name) for name in job.DESCRIPTOR.fields_by_name}
+    return {
+        "job": fields.pop("id"),
+        "last_round": json.loads(fields.pop("round_json") or "null"),
+    } | fields
+
+
+def _show(job: Result) -> None:
+    runs = f", {job['runs']} of {job['repeat']} runs finished" if job["repeat"] > 1 else ""
+    line = (
+        f"{job['job']}  {job['state']:9}  {job['owner']}: {job['model']}, "
+        f"round {job['round']}/{job['rounds']}{runs}. {job['reason']}"
+    )
+    click.echo(line.rstrip())
+
+
+def _show_all(result: Result) -> None:
+    for each in result["jobs"]:
+        _show(each)
+
+
+@command(SubmitSettings, lambda result: click.echo(result["job"]))
+def submit(settings: SubmitSettings) -> Result:
+    """Compile a model here, queue it on the server, and print the job's id."""
+    from fedbeam.run.jobs.submission import submit_job
+
+    return _describe(submit_job(settings))
+
+
+@command(OperatorSettings, _show_all)
+def listing(settings: OperatorSettings) -> Result:
+    """List the server's jobs, oldest first."""
+    return {"jobs": [_describe(each) for each in Operator(settings).jobs()]}
+
+
+@command(OneJobSettings, _show, positional=["id"])
+def watch(settings: OneJobSettings) -> Result:
+    """Follow a job until it is over. Exit with 1, and say why, unless it is done."""
+    news = ""
+    with round_progress() as on_round:
+        for seen in Operator(settings).watch(settings.id):
+            if seen.state == "queued" and seen.reason not in ("", news):
+                logger.info("Queued. %s", news := seen.reason)
+            if seen.round_json:
+                on_round(json.loads(seen.round_json), seen.rounds)
+    if seen.state != "done":
+        ending = "has failed" if seen.state == "failed" else "was cancelled"
+        raise FedbeamError(f"Job {seen.id} {ending}. {seen.reason}".strip())
+    return _describe(seen)
+
+
+@command(OneJobSettings, _show, positional=["id"])
+def cancel(settings: OneJobSettings) -> Result:
+    """End a job of your own. Runs that it has finished can still be fetched."""
+    return _describe(Operator(settings).cancel(settings.id))
+
+
+@command(FetchSettings, show_summary, positional=["id"])
+def fetch(settings: FetchSettings) -> Result:
+    """Copy the run folder of a job of your own."""
+    from fedbeam.run.jobs.transfer import receive_run
+
+    return receive_run(Operator(settings).fetch(settings.id, settings.run), settings.out)
+
+
+job = click.Group(
+    "job", [submit, watch, cancel, fetch], help="Train on the UEs of `fedbeam server --jobs`."
+)
+job.add_command(listing, "list")

@@ -1,0 +1,115 @@
+"""A UE's rows, from a file or from a folder in which files keep arriving."""
+
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.images import read_images
+from fedbeam.data.prepare import split_rows
+from fedbeam.data.reading.assembly import read_dataset, read_records
+from fedbeam.data.reading.records import Record, find_records
+from fedbeam.data.split import parts_by_hash
+from fedbeam.errors import InputError
+from fedbeam.settings.commands import AgentSettings
+
+logger = logging.getLogger(__name__)
+
+# A table that is cut off after a whole line looks sound. Only its growing gives it away.
+_STEADY_S = 1.0
+
+Stamps = dict[Path, tuple[int, float]]
+
+
+class Holdings:
+    """A row's part comes from its hash, so new rows move no old ones."""
+
+    rows: Dataset
+    counts: dict[str, int]
+
+    def __init__(self, name: str, settings: AgentSettings) -> None:
+        self._name, self._settings, self._path = name, settings, settings.data
+        self._read_before: list[Record] = []
+        self._stamps = _stamps(self._path)
+        self._read()
+
+    def refresh(self) -> Dataset:
+        """Read again if any file has changed. If that fails, the earlier rows stand."""
+        if (stamps := _stamps(self._path)) != self._stamps:
+            self._stamps = stamps
+            try:
+                self._read()
+            except (InputError, OSError) as error:
+                logger.warning("%s Keeping the rows that were read before.", error)
+        return self.rows
+
+    def _read(self) -> None:
+        path, settings = self._path, self._settings
+        if path.is_dir():
+            dataset = read_images(path) or self._read_folder()
+        else:
+            dataset = read_dataset(path, settings)
+        # The plain hash, with no search for a salt: a drive that two UEs share must get one part.
+        self.rows = split_rows(dataset, settings, parts_by_hash)
+        self.counts = {"rows": len(self.rows), "blocked_rows": int(dataset.blocked().sum())}
+        logger.info(
+            "%s holds %d rows; %d blocked ones are left out.", self._name, *self.counts.values()
+        )
+
+    def _read_folder(self) -> Dataset:
+        records = self._steady(find_records(self._path, self._settings.files))
+        try:
+            dataset = self._join(records)
+        except InputError:
+            if not (records := self._sound(records)):
+                raise
+            dataset = self._join(records)
+        self._read_before = records
+        return dataset
+
+    def _steady(self, records: list[Record]) -> list[Record]:
+        """Leave out files that are still growing, giving the newest time to show it."""
+        newest = max((changed_at for _, changed_at in self._stamps.values()), default=0)
+        time.sleep(min(_STEADY_S, max(0, newest + _STEADY_S - time.time())))
+        now = _stamps(self._path)
+        growing = {file for file in now if now[file] != self._stamps.get(file)}
+        steady = []
+        for record in records:
+            if growing.isdisjoint((record.path, record.imag, *record.columns.values())):
+                steady.append(record)
+            else:
+                logger.warning("Skipping %s for now: it is still being written.", record.path)
+        if not steady:
+            raise InputError(f"Every data file in {self._path} is still being written.")
+        return steady
+
+    def _sound(self, records: list[Record]) -> list[Record]:
+        """Return those that can be read, and that are like any which was read before."""
+        model = [each for each in self._read_before if each in records and self._shape(each)][:1]
+        expect = next(filter(None, map(self._shape, model or records)), None)
+        sound = []
+        for record in records if expect else ():
+            try:
+                self._join([*model, record], expect)
+                sound.append(record)
+            except InputError as error:
+                logger.warning("Skipping %s for now: %s", record.path, error)
+        return sound
+
+    def _shape(self, record: Record) -> DataShape | None:
+        with suppress(InputError):
+            return self._join([record]).shape
+        return None
+
+    def _join(self, records: list[Record], expect: DataShape | None = None) -> Dataset:
+        return read_records(self._path, records, self._settings, expect).dataset
+
+
+def _stamps(path: Path) -> Stamps:
+    stamps = {}
+    for file in (path, *path.glob("*")):
+        with suppress(OSError):  # Renamed just now.
+            if file.is_file():
+                stamps[file] = (status := file.stat()).st_size, status.st_mtime
+    return stamps
