@@ -39,12 +39,14 @@ def joined(head: str) -> Iterator[None]:
         ray.init(address=head, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise FedbeamError(f"The Ray cluster at {head} cannot be joined: {error}") from None
-    signal.signal(signal.SIGTERM, on_sigterm)
+    # While it waits, Ray swallows whatever a signal handler raises, except KeyboardInterrupt.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes; stdout is for results.
         try:
             yield
         finally:
             ray.shutdown()
+            signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def places(device: str | None) -> tuple[int, dict[str, int]]:

@@ -55,14 +55,17 @@ class Cluster:
         finally:
             service.end()
 
+    def workers(self, title):
+        """Return the second node's workers whose title holds this text."""
+        workers = psutil.Process(self._raylet).children(recursive=True)
+        return [w for w in workers if title in str(w.as_dict(["cmdline"])["cmdline"])]
+
+    def await_worker(self, title):
+        return until(lambda: self.workers(title), title)[0]
+
     def lose_node_with(self, title):
-        """Once the second node has a worker with this title, kill that node, and start another."""
-
-        def at_work():
-            workers = psutil.Process(self._raylet).children(recursive=True)
-            return [w for w in workers if title in str(w.as_dict(["cmdline"])["cmdline"])]
-
-        worker = until(at_work, title)[0]
+        """Once the second node has such a worker, kill that node, and start another."""
+        worker = self.await_worker(title)
         worker.suspend()  # So that it cannot finish first.
         print(file=self._holder.stdin, flush=True)
         self._await_node()

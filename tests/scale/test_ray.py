@@ -44,6 +44,17 @@ def test_spread_ues_give_the_same_model_though_a_node_is_lost(cluster, small_cel
     assert [line["round"] for line in logged_rounds(out)] == list(range(1, 81))
 
 
+def test_sigterm_ends_a_sweep_and_its_runs_on_the_nodes(cluster, small_cell, tmp_path):
+    endless = "sweep", "--data", small_cell, "--rounds", 10**6, "--seeds", 2, "--out", tmp_path
+    with cluster.start(*endless) as sweep:
+        cluster.await_worker("_train_on_node")
+
+        sweep.process.terminate()
+
+        sweep.result(status=130)
+    until(lambda: not cluster.workers("_train_on_node"))
+
+
 def test_an_absent_head_is_named(small_cell, tmp_path):
     address = free_address()
 

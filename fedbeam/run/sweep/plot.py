@@ -53,7 +53,7 @@ def _draw(
     means, half_widths = column(measure), column(f"{measure}_ci95")
     axes.errorbar(places, means, half_widths, fmt="o-", capsize=3, color=colour, label=label)
     if names := sorted({row["baseline"] for row in line if f"baseline_{measure}" in row}):
-        title = f"{' or '.join(names).replace('_', ' ')} (no learning)"
+        title = f"{' or '.join(names).replace('_', ' ')} (no learning,\nno more measurements)"
         axes.plot(places, column(f"baseline_{measure}"), "x:", color=colour, label=title)
 
 
