@@ -11,6 +11,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError
 from fedbeam.models.catalog import build_network
 from fedbeam.ndarrays import Array, FloatArray
+from fedbeam.settings.task import CUSTOM
 
 Tensors = dict[str, Tensor]
 
@@ -32,6 +33,8 @@ class BatchedSteps:
 
     def __init__(self, bundle: Bundle, tables: Mapping[str, Array], device: torch.device) -> None:
         self._bundle, self._device = bundle, device
+        if bundle.manifest.spec.model == CUSTOM:
+            raise InputError("--device runs only the built-in models. Leave it out for your own.")
         self._network = build_network(bundle.manifest.spec).to(device)
         self._tables = self._upload(tables)
 

@@ -1,9 +1,10 @@
 """Gets a model's bundle: from the cache, or else from the compiler."""
 
+import fcntl
 import hashlib
 import logging
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import platformdirs
@@ -20,13 +21,17 @@ logger = logging.getLogger(__name__)
 
 def obtain_bundle(spec: ModelSpec) -> Bundle:
     cached = _cache_path(spec)
-    with suppress(OSError, FedbeamError):  # Absent or damaged: compile it again.
-        return Bundle.from_bytes(cached.read_bytes())
-    require_extra("server", f"Compiling the {spec.model} model")
-    logger.info("Compiling the %s model; later runs will find it cached.", spec.model)
-    packed = _compile(spec)
-    with suppress(FedbeamError):  # A cache that cannot be written only costs time.
-        write_whole(cached, packed)
+    with ExitStack() as turn:
+        with suppress(OSError):  # Of a sweep's runs, one compiles and the others wait for it.
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(turn.enter_context(cached.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
+        with suppress(OSError, FedbeamError):  # Absent or damaged: compile it again.
+            return Bundle.from_bytes(cached.read_bytes())
+        require_extra("server", f"Compiling the {spec.model} model")
+        logger.info("Compiling the %s model; later runs will find it cached.", spec.model)
+        packed = _compile(spec)
+        with suppress(FedbeamError):  # A cache that cannot be written only costs time.
+            write_whole(cached, packed)
     return Bundle.from_bytes(packed)
 
 

@@ -34,9 +34,6 @@ def train(
             if summary := folder.finished_summary():
                 return summary
             bundle = prepare_bundle(settings, federation.rows.shape, module)
-            # The root takes up the folder as it finds it, so no agent waits for a compiler.
-            write_whole(folder.bundle, bundle.to_bytes())
-            settings = TrainSettings.of(settings, out=folder.path, resume=True)
             summary = carry_out(settings, federation, bundle, folder, on_round)
             folder.write_summary(summary)
     return summary
@@ -61,6 +58,9 @@ def carry_out(
     on_round: OnRound = unwatched,
 ) -> Summary:
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
+    # The root takes up the folder as it finds it, so no agent waits for a compiler.
+    write_whole(folder.bundle, bundle.to_bytes())
+    settings = TrainSettings.of(settings, out=folder.path, resume=True)
     if settings.in_process:
         summary = simulate(settings, federation, bundle, folder, on_round)
     else:

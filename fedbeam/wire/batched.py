@@ -50,7 +50,7 @@ class _Batcher:
     """
 
     def __init__(self, device: str) -> None:
-        self._device = device
+        self.device = device
 
     def expect(self, orders: Mapping[Ue, TrainOrder]) -> None:
         self._turns = {ue: ue.begin(order) for ue, order in orders.items()}
@@ -80,7 +80,7 @@ class _Batcher:
             for _ in range(num_steps)
         )
         with np.errstate(all="ignore"):  # The server sees and reports a gradient that overflowed.
-            engine = _engine(model, self._device)
+            engine = _engine(model, self.device)
             losses, means = engine.descend(parameters, steps, model.settings.local_rate)
             share_s = (time.perf_counter() - started) / len(turns)
             for (ue, turn), loss, mean in zip(turns.items(), losses, means, strict=True):
@@ -102,6 +102,11 @@ class _Host(UeHost):
     @property
     def ue(self) -> Ue:
         return self._ue
+
+    def set_up(self, bundle: bytes, settings_json: str) -> Model:
+        model = super().set_up(bundle, settings_json)
+        _engine(model, self._batcher.device)  # Now, so that it counts against no round.
+        return model
 
     def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer:
         if isinstance(order, TrainOrder):

@@ -23,7 +23,9 @@ def _show(report: Result) -> None:
         ]
         for row in report["table"]
     ]
-    print_table(["runs", f"{measure}, 95% interval", "no learning, no more\nmeasurements", ""], rows)
+    print_table(
+        ["runs", f"{measure}, 95% interval", "no learning, no more\nmeasurements", ""], rows
+    )
     click.echo(f"\ntable.csv, runs.csv and plot.svg are in {report['out']}")
 
 
