@@ -16,7 +16,7 @@ class Recipe:
     rates: Mapping[OptimizerName, float]
     local_steps: int = 1
     compression: Mapping[str, object] = field(default_factory=dict)
-    """Used as a whole or not at all: a user who gives `bits` means plain quantization."""
+    """All or nothing: whoever gives `bits`, or `keep` 1, means plain quantization."""
 
     def defaults(self, settings: StepSettings) -> dict[str, object]:
         given = settings.given()
@@ -58,10 +58,11 @@ RECIPES = {
         rates={"momentum": 0.001, "sgd": 0.005, "adam": 0.02},
     ),
     "probe": Recipe(
-        rounds=400,
+        rounds=600,
         batch_size=256,
         optimizer="adam",
-        rates={"momentum": 0.01, "sgd": 0.05, "adam": 0.03},
+        rates={"momentum": 0.01, "sgd": 0.05, "adam": 0.02},
+        compression={"bits": 1, "keep": 0.05},
     ),
     "mlp": Recipe(
         rounds=300,
@@ -84,7 +85,9 @@ RECIPES = {
 }
 
 # With no phases to keep stable, the probe model takes far longer steps of plain SGD.
-_MEASURED_POWERS = replace(RECIPES["probe"], rates={"momentum": 0.1, "sgd": 0.5, "adam": 0.02})
+_MEASURED_POWERS = replace(
+    RECIPES["probe"], rounds=400, compression={}, rates={"momentum": 0.1, "sgd": 0.5, "adam": 0.02}
+)
 
 
 def recipe_for(model: str, data_kind: str) -> Recipe:

@@ -51,7 +51,7 @@ class UeSettings(ExampleSettings):
     keep: Share = Field(
         1.0,
         description="Send only this share of each layer, its largest values, and carry the rest "
-        "over. The probe model has its own default, with --bits 1, unless --bits is given.",
+        "over. Probes on channels default to 0.05 with --bits 1, unless --bits is given.",
     )
     downlink_bits: Bits = Field(
         4,

@@ -20,6 +20,12 @@ _BOTH_ENDS = [
     ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
     ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
     ("grpc.http2.max_pings_without_data", 0),
+    # gRPC would size its window by sending a ping with every message, which doubles the packets
+    # of a small round. This fixed window carries 300 Mbit/s over a round trip of 100 ms.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+    ("grpc.http2.max_frame_size", 1 << 20),
+    ("grpc.enable_channelz", 0),
     # Payloads are packed already, and what is never unpacked cannot be a bomb.
     ("grpc.compression_enabled_algorithms_bitset", 1),
 ]
