@@ -95,6 +95,7 @@ def test_a_bundle_that_differs_from_torch_is_refused():
         (around(Applying(lambda x: x + torch.randn_like(x))), "randn_like.*Use nn.Dropout"),
         (around(Applying(nn.functional.dropout)), "training=self.training"),
         (around(Applying(lambda x: x if x.sum() > 0 else -x)), r"line \d+: .*if x.sum\(\) > 0"),
+        (around(Applying(lambda x: x.view(len(x), -1))), r"x.shape\[0\] in place of len"),
         (around().requires_grad_(False), "all are frozen"),
         (lambda shape, num_classes: None, "should be a torch.nn.Module, got NoneType"),
     ],

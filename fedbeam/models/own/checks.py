@@ -1,6 +1,7 @@
 """What a user's module must be like, and the proof that its bundle computes what torch does."""
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
@@ -63,6 +64,7 @@ def try_out(module: nn.Module, row_shape: tuple[int, ...], num_classes: int) -> 
 def check_against_torch(bundle: Bundle, network: Network) -> None:
     """Compare on random rows. This disturbs the network's parameters: zeros would hide errors."""
     check_bundle(bundle.for_agents().to_bytes())
+    _check_batch_is_free(bundle)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     for parameter in trained:
         parameter.data += 0.01 * torch.randn(parameter.shape)
@@ -109,6 +111,15 @@ def _check_scores(scores: object, shape: tuple[int, int]) -> None:
         raise InputError("The untrained model returns scores that are not finite.")
     if (scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-5:
         raise InputError("The model returns probabilities. Drop its softmax: the loss applies one.")
+
+
+def _check_batch_is_free(bundle: Bundle) -> None:
+    for graph in (bundle.gradient_graph, bundle.inference_graph):
+        if onnx.load_from_string(graph).graph.input[0].type.tensor_type.shape.dim[0].dim_value:
+            raise InputError(
+                "The model takes its batch size as a Python number, which fixes it. Write "
+                "x.shape[0] in place of len(x), and do not loop over the rows."
+            )
 
 
 def _random(port: Port, num_rows: int) -> FloatArray:
