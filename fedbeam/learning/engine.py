@@ -75,7 +75,7 @@ def is_finished(history: History, settings: RunSettings) -> bool:
 def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterator[Round]:
     """Yield each round from `progress` on, until the target or the last round."""
     history = progress.history
-    advisor = tier.advise_from(first_knobs(settings), history.tuner or None)
+    advisor = tier.advise_from(first_knobs(settings), history.tuner or None, settings)
     earlier_counts, clock_zero = history.counts, time.perf_counter() - history.train_seconds
     if history.untrained is None:
         history = replace(history, untrained=tier.validate(progress.version))

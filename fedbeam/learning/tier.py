@@ -15,11 +15,13 @@ from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores, TrainOrder
 from fedbeam.settings.commands import SharedSettings
 from fedbeam.settings.rounds import RoundSettings
+from fedbeam.settings.training import StepSettings
 from fedbeam.tuning.advisor import Advisor
 from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.config import TunerConfig, tuner_config
 from fedbeam.tuning.costs import CostModel, Costs
 from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.outlook import outlook_for
 
 OpenAdvisor = Callable[[TunerConfig, bytes | None], Advisor]
 
@@ -64,8 +66,10 @@ class Tier:
         self._advisor: Advisor | None = None
         self._reported = Counts()
 
-    def advise_from(self, start: Knobs, state: bytes | None) -> Advisor:
-        """Open this server's advisor, in place of any earlier one."""
+    def advise_from(
+        self, start: Knobs, state: bytes | None, root: StepSettings | None = None
+    ) -> Advisor:
+        """Open this server's advisor, in place of any earlier one. An edge has no `root`."""
         self.close()
         present, goal = census(self.cohort).num_ues, self.shared.goal
         config = tuner_config(
@@ -76,7 +80,8 @@ class Tier:
             num_edges=sum(member.is_edge for member in self.cohort.members()),
             batch_size=self.shared.batch_size,
             payload_bytes=self.model.codec.payload_bytes,
-            target=goal.value if goal else None,
+            edge_payload_bytes=self.model.edge_codec.payload_bytes,
+            outlook=outlook_for(goal.value if goal else None, self.model.has_beams, root),
             is_edge=self._is_edge,
         )
         self._advisor = self._open_advisor(config, state)

@@ -1,7 +1,7 @@
 """All that a tuner is told about a run. Nothing here is about beams."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from fedbeam.errors import InputError
@@ -15,6 +15,7 @@ from fedbeam.settings.tuning import (
 )
 from fedbeam.tuning.costs import CostModel
 from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.outlook import Outlook
 from fedbeam.tuning.pricing import Pricing, modelled_pricing
 
 
@@ -25,8 +26,7 @@ class TunerConfig:
     Attributes:
         preferences: The weights of the four costs.
         measured_costs: Only for the metrics to say which kind they show.
-        target: The accuracy that the run stops at; `priced` judges progress by it.
-        pricing: For `priced`. The last four settings are for `fedtune`.
+        outlook: For `priced`, as is `pricing`. The last four settings are for `fedtune`.
     """
 
     start: Knobs
@@ -36,7 +36,7 @@ class TunerConfig:
     highest: Knobs = field(default=Knobs(MAX_KNOB, MAX_KNOB, MAX_KNOB))
     tunes_edge_rounds: bool = False
     measured_costs: bool = False
-    target: float = 1.0
+    outlook: Outlook = field(default=Outlook())
     pricing: Pricing = field(default=Pricing())
     comparison: Comparison = "paper"
     edge_signs: tuple[int, ...] = (-1, -1, -1, -1)
@@ -50,8 +50,6 @@ class TunerConfig:
             raise InputError(f"comparison must be paper or reference, got {self.comparison!r:.40}")
         if not self.allows(self.start):
             raise InputError(f"start must lie from {self.lowest} to {self.highest}")
-        if not 0 < self.target <= 1:
-            raise InputError(f"target must be over 0 and at most 1, got {self.target}")
         if not 1e-9 <= self.threshold < 1:
             raise InputError(f"threshold must be from 1e-9 to under 1, got {self.threshold}")
         if not 1 <= self.penalty < math.inf:
@@ -79,7 +77,8 @@ def tuner_config(
     num_edges: int,
     batch_size: int,
     payload_bytes: int,
-    target: float | None,
+    edge_payload_bytes: int,
+    outlook: Outlook,
     is_edge: bool = False,
 ) -> TunerConfig:
     """Return the config of one server's tuner; it has none if the mode tunes at another tier.
@@ -88,13 +87,15 @@ def tuner_config(
         start: This server's own knobs: at an edge, its share of the participants.
         num_ues: The UEs under this server, directly or not.
         num_edges: The edges under this server: 0 in a flat run, and at an edge.
-        payload_bytes: The expected size of one upload.
+        payload_bytes: The expected size of one UE's upload; `edge_payload_bytes`, of an edge's.
     """
     is_local = settings.tune_mode == "local"
     tunes_here = is_local if is_edge else not (is_local and num_edges)
     tuner = settings.active_tuner if tunes_here else None
     if not num_edges:
-        start = Knobs(start.participants, start.local_steps, 1)
+        start = replace(start, edge_rounds=1)
+    elif settings.edges_run_to_target:
+        start = replace(start, edge_rounds=settings.max_edge_rounds)
     num_ues = max(num_ues, start.participants)
     pricing = Pricing()
     if tuner == "priced":
@@ -104,6 +105,7 @@ def tuner_config(
             num_edges=num_edges,
             batch_size=batch_size,
             payload_bytes=payload_bytes,
+            edge_payload_bytes=edge_payload_bytes,
             is_edge=is_edge,
         )
     return TunerConfig(
@@ -119,7 +121,7 @@ def tuner_config(
         ),
         tunes_edge_rounds=num_edges > 0 and settings.tune_mode == "global",
         measured_costs=model.is_measured,
-        target=target or 1.0,
+        outlook=outlook,
         pricing=pricing,
         comparison=settings.fedtune_comparison,
         edge_signs=settings.fedtune_edge_signs,

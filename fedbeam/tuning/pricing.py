@@ -89,6 +89,7 @@ def modelled_pricing(
     num_edges: int,
     batch_size: int,
     payload_bytes: int,
+    edge_payload_bytes: int,
     is_edge: bool,
 ) -> Pricing:
     """Return the prices that a server's cost model implies."""
@@ -104,4 +105,5 @@ def modelled_pricing(
     )
     if is_edge:
         return Pricing(points)
-    return Pricing(points, model.settings.download_s, num_edges, model.backhaul_s(payload_bytes))
+    backhaul_s = model.backhaul_s(edge_payload_bytes)
+    return Pricing(points, model.settings.download_s, num_edges, backhaul_s)

@@ -13,6 +13,7 @@ from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.config import tuner_config
 from fedbeam.tuning.costs import CostModel, Costs, UeWork
 from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.outlook import Outlook
 from fedbeam.wire.optimizer_client import RemoteAdvisor
 
 
@@ -60,7 +61,8 @@ class TunedRun:
             num_edges=0,
             batch_size=batch_size,
             payload_bytes=self._model.float32_bytes,
-            target=target,
+            edge_payload_bytes=0,
+            outlook=Outlook(target=target),
         )
         keys, timeout_s = Path(certs) if certs else None, parsed.optimizer_timeout_s
         self._advisor = RemoteAdvisor(optimizer, name, config, certs=keys, timeout_s=timeout_s)

@@ -10,6 +10,7 @@ from fedbeam.tuning.analytics import EdgeAnalytics, Spread, UeTimes
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.outlook import Outlook
 from fedbeam.tuning.pricing import PricePoint, Pricing
 from fedbeam.tuning.tuners import Event
 from fedbeam.wire.v1 import tuning_pb2 as pb
@@ -43,6 +44,8 @@ def read_setup(message: pb.TunerSetup) -> TunerConfig:
             fields[name] = read_knobs(value)
         elif isinstance(value, pb.RoundPricing):
             fields[name] = _read_pricing(value)
+        elif isinstance(value, pb.RunOutlook):
+            fields[name] = Outlook(**_set_fields(value))
         elif name in ("preferences", "edge_signs"):
             fields[name] = tuple(value)
     return TunerConfig(**fields)

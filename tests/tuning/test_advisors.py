@@ -14,6 +14,7 @@ from fedbeam.tuning.advisor import AdvisorState, LocalAdvisor
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.outlook import Outlook
 from fedbeam.tuning.tuners import make_tuner
 from fedbeam.wire.optimizer_client import MAX_BACKLOG, RemoteAdvisor
 from fedbeam.wire.optimizer_link import OptimizerLink
@@ -21,7 +22,9 @@ from fedbeam.wire.optimizer_link import OptimizerLink
 FEDTUNE = TunerConfig(
     tuner="fedtune", start=Knobs(20, 25, 9), highest=Knobs(40, 99, 9), tunes_edge_rounds=True
 )
-PRICED = dataclasses.replace(FEDTUNE, tuner="priced")
+PRICED = dataclasses.replace(
+    FEDTUNE, tuner="priced", outlook=Outlook(target=0.9, max_rounds=100, difficulty=0.3)
+)
 NO_TUNER = dataclasses.replace(FEDTUNE, tuner=None)
 PATIENT = {"timeout_s": 30}
 

@@ -50,6 +50,8 @@ def reporting(first_event=0, count=1, **report):
         (opening(preferences=[0.5, 0.5, 0.5, 0]), Error.CODE_INVALID, "sum to 1"),
         (opening(preferences=[math.nan, 0, 0, 1]), Error.CODE_INVALID, "preferences"),
         (opening(tuner="best"), Error.CODE_INVALID, "fedtune or priced"),
+        (opening(outlook={"difficulty": 0}), Error.CODE_INVALID, "difficulty"),
+        (opening(outlook={"max_rounds": 0}), Error.CODE_INVALID, "max_rounds"),
         (opening(start=None), Error.CODE_INVALID, "participants"),
         (opening(highest={"participants": 2, "local_steps": 9}), Error.CODE_INVALID, "start"),
         (opening(pricing={}), Error.CODE_INVALID, "points"),
@@ -115,7 +117,7 @@ def is_advice_or_a_known_error(reply):
     return reply.WhichOneof("outcome") in ("advice", "pong") or reply.error.code > 0
 
 
-@given(st.sampled_from([opening(tuner="priced", target=0.9), reporting()]), st.data())
+@given(st.sampled_from([opening(tuner="priced", outlook={"target": 0.9}), reporting()]), st.data())
 def test_a_damaged_request_gets_advice_or_a_known_error(request_, data):
     service = Service()
     service.ask(opening())

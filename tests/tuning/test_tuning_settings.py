@@ -11,6 +11,7 @@ from fedbeam.settings.tuning import TuningSettings
 from fedbeam.tuning.config import tuner_config
 from fedbeam.tuning.costs import CostModel
 from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.outlook import Outlook
 
 
 def test_preferences_alone_pick_a_tuner_and_may_be_fractions():
@@ -51,7 +52,8 @@ def test_the_mode_says_how_many_knobs_each_server_tunes(mode, flat, cloud, edge)
             num_ues=8,
             batch_size=10,
             payload_bytes=40,
-            target=None,
+            edge_payload_bytes=40,
+            outlook=Outlook(),
             **tier,
         )
         return 2 + config.tunes_edge_rounds if config.tuner else 0

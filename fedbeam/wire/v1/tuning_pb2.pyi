@@ -164,14 +164,14 @@ class TunedKnobs(_message.Message):
     def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
 
 class TunerSetup(_message.Message):
-    __slots__ = ("start", "tuner", "preferences", "lowest", "highest", "tunes_edge_rounds", "target", "pricing", "comparison", "edge_signs", "threshold", "penalty", "measured_costs")
+    __slots__ = ("start", "tuner", "preferences", "lowest", "highest", "tunes_edge_rounds", "outlook", "pricing", "comparison", "edge_signs", "threshold", "penalty", "measured_costs")
     START_FIELD_NUMBER: _ClassVar[int]
     TUNER_FIELD_NUMBER: _ClassVar[int]
     PREFERENCES_FIELD_NUMBER: _ClassVar[int]
     LOWEST_FIELD_NUMBER: _ClassVar[int]
     HIGHEST_FIELD_NUMBER: _ClassVar[int]
     TUNES_EDGE_ROUNDS_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
+    OUTLOOK_FIELD_NUMBER: _ClassVar[int]
     PRICING_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     EDGE_SIGNS_FIELD_NUMBER: _ClassVar[int]
@@ -184,14 +184,26 @@ class TunerSetup(_message.Message):
     lowest: TunedKnobs
     highest: TunedKnobs
     tunes_edge_rounds: bool
-    target: float
+    outlook: RunOutlook
     pricing: RoundPricing
     comparison: str
     edge_signs: _containers.RepeatedScalarFieldContainer[int]
     threshold: float
     penalty: float
     measured_costs: bool
-    def __init__(self, start: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tuner: _Optional[str] = ..., preferences: _Optional[_Iterable[float]] = ..., lowest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., highest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tunes_edge_rounds: bool = ..., target: _Optional[float] = ..., pricing: _Optional[_Union[RoundPricing, _Mapping]] = ..., comparison: _Optional[str] = ..., edge_signs: _Optional[_Iterable[int]] = ..., threshold: _Optional[float] = ..., penalty: _Optional[float] = ..., measured_costs: bool = ...) -> None: ...
+    def __init__(self, start: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tuner: _Optional[str] = ..., preferences: _Optional[_Iterable[float]] = ..., lowest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., highest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tunes_edge_rounds: bool = ..., outlook: _Optional[_Union[RunOutlook, _Mapping]] = ..., pricing: _Optional[_Union[RoundPricing, _Mapping]] = ..., comparison: _Optional[str] = ..., edge_signs: _Optional[_Iterable[int]] = ..., threshold: _Optional[float] = ..., penalty: _Optional[float] = ..., measured_costs: bool = ...) -> None: ...
+
+class RunOutlook(_message.Message):
+    __slots__ = ("target", "max_rounds", "difficulty", "useful_steps")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    MAX_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    DIFFICULTY_FIELD_NUMBER: _ClassVar[int]
+    USEFUL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    target: float
+    max_rounds: int
+    difficulty: float
+    useful_steps: float
+    def __init__(self, target: _Optional[float] = ..., max_rounds: _Optional[int] = ..., difficulty: _Optional[float] = ..., useful_steps: _Optional[float] = ...) -> None: ...
 
 class RoundPricing(_message.Message):
     __slots__ = ("points", "download_s", "num_edges", "backhaul_s")
