@@ -54,7 +54,8 @@ def check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source: 
             raise InputError(f"{flag(key)} is {getattr(settings, key)}, but {user} has {has}.")
     if settings.beams and math.prod(map(int, settings.beams.split("x"))) != spec.num_classes:
         raise InputError(f"--beams is {settings.beams}, but {user} has {spec.num_classes}.")
-    if spec.array and isinstance(settings.codebook, Path):
+    # "dft" is the default, which run.toml holds even if the bundle has beams of its own.
+    if spec.array and settings.codebook not in ("dft", spec.codebook):
         given = choose_codebook(settings, spec.array).vectors
         if not np.array_equal(given, bundle_codebook(bundle).vectors):
             raise InputError(f"--codebook {settings.codebook} is not the codebook of {user}.")
@@ -64,10 +65,13 @@ def check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source: 
 
 def continuing(bundle: Bundle, run: Path) -> Bundle:
     """Return the bundle with the values that an earlier run has learned, frozen ones included."""
-    earlier = read_bundle(run).manifest.spec.model_dump(exclude={"num_subcarriers"})
+    source = read_bundle(run)
+    earlier = source.manifest.spec.model_dump(exclude={"num_subcarriers"})
     for key, value in bundle.manifest.spec.model_dump(include=set(earlier)).items():
         if value != earlier[key]:
             raise InputError(f"--init {run} has the {key} {earlier[key]}, but this run {value}.")
+    if not np.array_equal(source.arrays.get("codebook", ()), bundle.arrays.get("codebook", ())):
+        raise InputError(f"--init {run} has another --codebook than this run.")
     if not (run / "model.onnx").is_file():
         raise InputError(f"--init {run} should be the folder of a finished run, with model.onnx.")
     learned = stored_tensors(run / "model.onnx")

@@ -102,6 +102,19 @@ def test_mistakes_raise_and_leave_an_earlier_run_as_it_was(arrays, tmp_path):
     assert fedbeam.train(arrays, resume=True, **options).summary["rounds"] == 1
 
 
+def test_init_keeps_a_runs_own_codebook_and_refuses_another(arrays, tmp_path):
+    beams, options = np.fft.fft(np.eye(16)), {"rounds": 1, "in_process": True}
+    first = fedbeam.train(arrays, codebook=beams, out=tmp_path / "a", **options)
+    other = fedbeam.train(arrays, codebook=beams[::-1], out=tmp_path / "b", **options)
+
+    second = fedbeam.train(arrays, init=first, out=tmp_path / "c", **options)
+
+    assert second.summary["untrained"] == first.summary["validation"]
+    for more in ({"codebook": beams[::-1]}, {"codebook": "angle"}, {"bundle": other}):
+        with pytest.raises(fedbeam.InputError, match="--codebook"):
+            fedbeam.train(arrays, init=first, out=tmp_path / "d", **options, **more)
+
+
 def test_mypy_sees_the_types(tmp_path):
     (tmp_path / "use.py").write_text(
         "import fedbeam\n"
