@@ -1,5 +1,6 @@
 """An agent of a job server: it stays up, and serves one job after another."""
 
+import gc
 import logging
 import signal
 import threading
@@ -43,6 +44,7 @@ class JobAgent:
         return Attendee(self._holdings.rows.shape, frozenset(self._settings.submitters))
 
     def _serve(self, call: Call) -> None:
+        gc.collect()  # The last job's model sits in cycles, which little else would trigger.
         rows = self._holdings.refresh()
         if not self._self.is_wanted(call):
             raise FedbeamError(

@@ -50,14 +50,16 @@ class Rounds:
         requests = self._ask(version, to_ask, order)
         self._await_validation([request for request in requests if request.name in idle])
         latest = self.exchange.latest_validation
-        return _total(latest[m.name] for m in self.exchange.responsive() if m.name in latest)
+        return total_scores(latest[m.name] for m in self.exchange.responsive() if m.name in latest)
 
     def test(self, version: Version) -> Scores:
         requests = self._ask(version, self.exchange.responsive(), ScoreOrder(Part.TEST))
         answered = sorted(
             self.exchange.wait_for(requests, self._settings.quorum), key=lambda r: r.name
         )
-        return _total(request.answer for request in answered if isinstance(request.answer, Scores))
+        return total_scores(
+            request.answer for request in answered if isinstance(request.answer, Scores)
+        )
 
     def finish(self, version: Version) -> None:
         """Hand every member the trained model."""
@@ -102,6 +104,6 @@ class Rounds:
         return {name: order_for(n, self.edge_tuners.get(name, b"")) for name, n in shares.items()}
 
 
-def _total(many: Iterable[Scores]) -> Scores:
+def total_scores(many: Iterable[Scores]) -> Scores:
     scores = list(many)
     return Scores(add_tallies(each.tallies for each in scores), sum(s.num_ues for s in scores))

@@ -7,7 +7,6 @@ import time
 
 import numpy as np
 import pytest
-from services import until
 
 from fedbeam.settings.commands import AgentSettings
 from ue_agent.holdings import Holdings
@@ -25,22 +24,24 @@ def hold(folder, **flags):
 
 
 def test_a_repeating_job_trains_on_new_files_and_never_hands_out_a_worse_model(site, inbox, ues):
+    """Its rounds are asynchronous, since their own validation can be that of an earlier model."""
     site.serve()
     kept = site.folder / "kept"
     agent = site.start("agent", "--server", site.address, "--data", inbox, "--out", kept)
-    # Steps this long make the score wander, so that some runs end worse than they began.
-    job_id = site.submit("--repeat", 10, "--rounds", 3, "--rate", 0.02, "--every-s", 0.2)
-    until(lambda: site.state(job_id).runs)
+    earlier = site.outcome(site.submit("--rounds", 1))
     shutil.copy2(ues[1], inbox)
     (inbox / "ue2.npz").write_bytes(ues[2].read_bytes()[:5000])
 
-    job = site.outcome(job_id)
+    # Steps this noisy make the score wander, so that some runs end worse than they began.
+    wandering = "--rounds", 4, "--server-optimizer", "adam", "--rate", 0.1, "--asynchronous"
+    job = site.outcome(job_id := site.submit("--repeat", 11, "--every-s", 0.05, *wandering))
 
-    folders = [site.folder / "jobs" / job_id / f"run-{n}" for n in range(1, 11)]
+    folders = [site.folder / "jobs" / job_id / f"run-{n}" for n in range(1, 12)]
     runs = [json.loads((folder / "summary.json").read_text()) for folder in folders]
-    assert runs[-1]["data_bytes"] > 1.8 * runs[0]["data_bytes"]
+    before = json.loads((site.folder / "jobs" / earlier.id / "run-1/summary.json").read_text())
+    assert runs[0]["data_bytes"] == pytest.approx(2 * before["data_bytes"], rel=0.1)
     assert "Skipping" in agent.log
-    assert {run["accepted"] for run in runs[1:]} == {True, False}
+    assert 1 < job.accepted_run < 11
     standing = runs[0]
     for run in runs[1:]:
         assert run["accepted"] == (run["compared"]["new"] >= run["compared"]["standing"])

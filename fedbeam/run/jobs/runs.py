@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError
 from fedbeam.files import write_whole
 from fedbeam.learning.engine import History, Progress
+from fedbeam.learning.rounds import total_scores
 from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
+from fedbeam.learning.work import ScoreOrder, Scores
 from fedbeam.ndarrays import FloatArray
 from fedbeam.run import checkpoints
 from fedbeam.run.checkpoints import Checkpoint
@@ -56,6 +59,14 @@ def _trained(run: Path) -> FloatArray:
     raise FedbeamError(f"The checkpoints of {run.name} are gone, so no run can start from it.")
 
 
+def _validate_afresh(tier: Tier, version: Version) -> dict[str, Scores]:
+    """In a round's validation an earlier score may stand in, which would be another model's."""
+    exchange, order = tier.rounds.exchange, ScoreOrder(Part.VALIDATION)
+    requests = tier.cohort.ask(version, {member.name: order for member in exchange.responsive()})
+    answered = exchange.wait_for(requests, exchange.settings.quorum)
+    return {each.name: each.answer for each in answered if isinstance(each.answer, Scores)}
+
+
 @dataclass
 class _Contest:
     """Between the model that the UEs hold, if any, and the one that a run has trained from it."""
@@ -65,11 +76,17 @@ class _Contest:
     is_accepted: bool = True
 
     def winner(self, tier: Tier, trained: Version) -> Version:
-        """Both are scored now, so on the same rows with the same noise."""
+        """Both are scored now, with the same noise, on the members that answer for both."""
         if self.standing is None:
             return trained
         standing = Version.whole(self.standing)
-        new, old = (tier.accuracy(tier.validate(each)) for each in (trained, standing))
+        answers = [_validate_afresh(tier, version) for version in (trained, standing)]
+        names = sorted(
+            name
+            for name in answers[0].keys() & answers[1].keys()
+            if answers[0][name].num_ues == answers[1][name].num_ues
+        )
+        new, old = (tier.accuracy(total_scores(each[name] for name in names)) for each in answers)
         self.scores = {"new": new, "standing": old}
         self.is_accepted = new is not None and old is not None and new >= old
         return trained if self.is_accepted else standing
