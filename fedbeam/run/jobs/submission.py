@@ -17,16 +17,18 @@ from fedbeam.tasks.checks import check_model
 from fedbeam.tasks.choose import data_for
 from fedbeam.wire.client import LONGEST_WAIT_S
 from fedbeam.wire.jobs.calls import fits
-from fedbeam.wire.jobs.operator import Operator
+from fedbeam.wire.jobs.operator import NoLinkError, Operator
 from fedbeam.wire.messages import read_shape
 from fedbeam.wire.v1 import jobs_pb2 as pb
 
 logger = logging.getLogger(__name__)
 
+_POLL_S = 0.2
+
 
 def submit_job(settings: SubmitSettings) -> pb.Job:
     operator = Operator(settings)
-    operator.holdings()  # A wrong address or certificate shows before the wait for the compiler.
+    _await_server(operator)  # A wrong address or certificate shows before the compiler runs.
     shape = _shape_for(settings, operator)
     settings = resolve(settings, shape)
     bundle = prepare_bundle(settings, shape)
@@ -55,6 +57,17 @@ def _shape_for(settings: SubmitSettings, operator: Operator) -> DataShape:
     return max(shapes, key=lambda wanted: sum(n for s, n in held.items() if fits(s, wanted)))
 
 
+def _await_server(operator: Operator) -> None:
+    """A script may have started the server in the line before."""
+    give_up_at = time.monotonic() + LONGEST_WAIT_S
+    while time.monotonic() < give_up_at:
+        with suppress(NoLinkError):
+            operator.holdings()
+            return
+        time.sleep(_POLL_S)
+    operator.holdings()
+
+
 def _await_holdings(operator: Operator) -> list[pb.Holding]:
     """Agents may be dialling a server that has only just started."""
     give_up_at = time.monotonic() + 2 * LONGEST_WAIT_S
@@ -64,7 +77,7 @@ def _await_holdings(operator: Operator) -> list[pb.Holding]:
                 f"No UE is connected to {operator.address}, so there is no data to compile for. "
                 "Start the agents, or give a sample of their data as --data."
             )
-        time.sleep(0.2)
+        time.sleep(_POLL_S)
     return holdings
 
 
