@@ -3,6 +3,9 @@
 import sys
 import time
 
+import offline  # noqa: F401
+
+# isort: split
 import flwr
 import numpy as np
 import task

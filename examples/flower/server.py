@@ -4,6 +4,9 @@ import argparse
 import json
 from dataclasses import asdict
 
+import offline  # noqa: F401
+
+# isort: split
 import flwr
 import numpy as np
 import task
