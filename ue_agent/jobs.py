@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from fedbeam.errors import FedbeamError
-from fedbeam.run.child import Children
+from fedbeam.run.children import Children
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.dialling import Dialler
 from fedbeam.wire.jobs.attendance import Attendance

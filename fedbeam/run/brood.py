@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+BROOD_FLAG = "--brood"
+
 
 def member_argument(name: str, stdin: int, stdout: int) -> str:
     return f"{stdin}:{stdout}:{name}"

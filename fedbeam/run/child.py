@@ -1,135 +1,26 @@
-"""Child processes that end when their parent does, however it ends.
-
-A child is `python -m MODULE`, whose `__main__` calls `serve_parent`. It gets its arguments, and
-sends events back, over pipes that only the two hold. When the parent's end of the pipe closes,
-which even `kill -9` brings about, the child exits.
-"""
+"""A child process's side of what `children` sets up."""
 
 import logging
 import os
 import pickle
-import queue
 import signal
-import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import IO, Any, Self, cast
+from typing import Any
 
 from fedbeam.errors import FedbeamError, Terminated, raise_on_sigterm
-from fedbeam.run.brood import fork_members, member_argument
-
-logger = logging.getLogger(__name__)
+from fedbeam.run.brood import BROOD_FLAG, fork_members
 
 Tell = Callable[[str, Any], None]
 """Sends the parent an event: its kind and its value."""
-_GRACE_S = 10.0
-_BROOD = "--brood"
-
-
-@dataclass(frozen=True)
-class Event:
-    """`kind` is the child's own, or "done" with the result, or "failed" or "lost" with why."""
-
-    child: str
-    kind: str
-    value: Any
-
-
-class Children:
-    def __init__(self) -> None:
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._inboxes: dict[str, IO[bytes]] = {}
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """Ask every child to stop, so that a server can write a checkpoint; then insist."""
-        give_up_at = time.monotonic() + _GRACE_S
-        try:
-            for process in set(self._processes.values()):
-                process.terminate()
-            for process in self._processes.values():
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(max(0, give_up_at - time.monotonic()))
-        finally:
-            for name in list(self._processes):
-                self.dismiss(name)
-
-    def spawn(self, name: str, module: str, keep_fds: Sequence[int] = ()) -> None:
-        """Start a child, which loads its code and then waits for `instruct`."""
-        # The name is for whoever runs `ps`.
-        process = _start([module, name], subprocess.PIPE, keep_fds)
-        self._adopt(name, process, cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
-
-    def spawn_brood(self, names: Sequence[str], module: str) -> None:
-        """Start many children of one module, much faster. In the end they are just killed."""
-        pipes = {name: (*os.pipe(), *os.pipe()) for name in names}
-        theirs = {name: (stdin, stdout) for name, (stdin, _, _, stdout) in pipes.items()}
-        members = [member_argument(name, *theirs[name]) for name in names]
-        process = _start([module, _BROOD, *members], subprocess.DEVNULL, sum(theirs.values(), ()))
-        for name, (stdin, inbox, outbox, stdout) in pipes.items():
-            os.close(stdin)
-            os.close(stdout)
-            self._adopt(name, process, os.fdopen(inbox, "wb"), os.fdopen(outbox, "rb"))
-
-    def instruct(self, name: str, /, **arguments: Any) -> None:
-        with suppress(BrokenPipeError):  # Its death is among the events.
-            pickle.dump(arguments, self._inboxes[name], pickle.HIGHEST_PROTOCOL)
-            self._inboxes[name].flush()
-
-    def dismiss(self, name: str) -> int:
-        """Let go of a child, killing it if it has not ended. Return its exit status."""
-        process = self._processes.pop(name)
-        process.kill()
-        process.wait()
-        with suppress(BrokenPipeError):
-            self._inboxes.pop(name).close()
-        return process.returncode
-
-    def next_event(self) -> Event:
-        while (event := self._events.get()).kind == "log":
-            logger.warning("%s", event.value)
-        return event
-
-    def _adopt(
-        self, name: str, process: subprocess.Popen[bytes], inbox: IO[bytes], outbox: IO[bytes]
-    ) -> None:
-        self._processes[name], self._inboxes[name] = process, inbox
-        threading.Thread(target=self._listen, args=(name, process, outbox), daemon=True).start()
-
-    def _listen(self, name: str, process: subprocess.Popen[bytes], outbox: IO[bytes]) -> None:
-        with outbox, suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                self._events.put(event := Event(name, *pickle.load(outbox)))
-                if event.kind in ("done", "failed"):
-                    return
-        how = "has died"
-        if process.stdout is outbox:  # Of a brood's member, only the brood learns the status.
-            status = process.wait()
-            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        self._events.put(Event(name, "lost", FedbeamError(f"The process of {name} {how}.")))
-
-
-def _start(arguments: list[str], pipes: int, keep_fds: Sequence[int]) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", *arguments],
-        stdin=pipes,
-        stdout=pipes,
-        pass_fds=keep_fds,
-        process_group=0,  # Ctrl-C reaches the parent alone, which stops the rest in order.
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-    )
 
 
 def serve_parent(work: Callable[..., Any]) -> None:
     """Be a child: call `work(tell, **arguments)`, and send the parent its result or its error."""
-    if sys.argv[1:2] == [_BROOD]:
+    if sys.argv[1:2] == [BROOD_FLAG]:
         fork_members(sys.argv[2:])
     pipe, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)  # Whatever a library prints must not get among the events.
@@ -146,8 +37,8 @@ def serve_parent(work: Callable[..., Any]) -> None:
     logging.basicConfig(handlers=[Forward()])
     raise_on_sigterm()
     with suppress(Terminated, EOFError, pickle.UnpicklingError):
-        arguments = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        arguments, outlive_s = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=_exit_with_parent, args=(outlive_s,), daemon=True).start()
         try:
             ending = "done", work(tell, **arguments)
         except (FedbeamError, OSError) as error:
@@ -157,6 +48,7 @@ def serve_parent(work: Callable[..., Any]) -> None:
     os._exit(0)  # Everything is written; tearing the interpreter down would only take time.
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(outlive_s: float) -> None:
     os.read(0, 1)
+    time.sleep(outlive_s)
     os._exit(1)

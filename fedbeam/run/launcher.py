@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from fedbeam.errors import FedbeamError
-from fedbeam.run.child import Children, Event
+from fedbeam.run.children import Children, Event
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.root import OnRound
