@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from dataclasses import asdict
 
 import offline  # noqa: F401
@@ -28,7 +29,9 @@ class TunedFedAvg(flwr.server.strategy.FedAvg):
 
     def configure_fit(self, server_round, parameters, client_manager):
         if self.accuracies and self.accuracies[-1] >= self.target:
-            return []  # Flower's server cannot stop early; it passes over rounds with no client.
+            # Flower's server cannot stop early. It passes over empty rounds, and would log each.
+            logging.getLogger("flwr").setLevel(logging.WARNING)
+            return []
         if server_round == 1:
             client_manager.wait_for(task.NUM_UES)
         knobs, clients = self.run.knobs, sorted(client_manager.all().values(), key=self.name_of)
