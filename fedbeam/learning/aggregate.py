@@ -77,6 +77,7 @@ class Averager:
         self._model, self._settings = model, settings
         self._usual_norm = 0.0
 
+    @np.errstate(all="ignore")  # A diverging run overflows here, and is reported by the engine.
     def average(self, contributions: Sequence[Contribution], members: Sequence[Member]) -> Average:
         """Sum in the order of names, so that the order of arrival changes no bit."""
         ordered = sorted(contributions, key=lambda contribution: contribution.name)

@@ -1,7 +1,7 @@
 """Child processes that end when their parent does, however it ends.
 
-A child is `python -m MODULE`, whose `__main__` calls `child.serve_parent`. It gets its arguments, and
-sends events back, over pipes that only the two hold. When the parent's end of the pipe closes,
+A child is `python -m MODULE`, whose `__main__` calls `child.serve_parent`. It gets its arguments,
+and sends events back, over pipes that only the two hold. When the parent's end of the pipe closes,
 which even `kill -9` brings about, the child exits.
 """
 

@@ -13,8 +13,15 @@ _DELAY_S, _LOSS = 0.1, 0.05
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    # The full cut outlasts gRPC's keepalive, so streams break and agents must dial again.
-    task, cut_s = (("--rounds", 30), 7) if bench.quick else (("--probes", 8), 45)
+    if bench.quick:
+        yield from _trial(bench, "default model", ("--rounds", 30), cut_s=7)
+        return
+    # This cut outlasts gRPC's keepalive, so streams break and agents must dial again.
+    yield from _trial(bench, "default model", (), cut_s=45)
+    yield from _trial(bench, "8 probes", ("--probes", 8), cut_s=45)
+
+
+def _trial(bench: Bench, name: str, task: tuple[object, ...], cut_s: int) -> Iterator[Row]:
     clean = fedbeam(
         "train", "--data", bench.sites[0], "--in-process", "--out", bench.fresh(), *task
     )
@@ -25,7 +32,7 @@ def rows(bench: Bench) -> Iterator[Row]:
             link.delay_s, link.loss = _DELAY_S, _LOSS
         trip_s, lost = one.probe()
         yield Row(
-            "the link, as UDP sees it",
+            f"{_DELAY_S * 1e3:.0f} ms and {_LOSS:.0%} loss each way",
             f"round trip {trip_s * 1e3:.0f} ms, {lost:.1%} of trips lost",
         )
         server = [*FEDBEAM, "server", "--listen", "0.0.0.0:50051", "--certs", certs / "cloud"]
@@ -41,7 +48,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     num_short = sum(line["participants"] < len(ues) for line in lines)
     gain, clean_gain = summary["test"]["gain"], clean["test"]["gain"]
     yield Row(
-        f"{_DELAY_S * 1e3:.0f} ms and {_LOSS:.0%} loss each way, 4 UEs of 8 cut off for {cut_s} s",
+        f"{name}, 4 UEs of 8 cut off for {cut_s} s",
         f"gain {gain:.3f} on {summary['test']['ues']} UEs against {clean_gain:.3f}; {num_short} of "
         f"{summary['rounds']} rounds were short of UEs; {summary['train_seconds']:.0f} s",
         "within 0.01",
