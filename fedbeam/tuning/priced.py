@@ -108,6 +108,9 @@ class Priced:
         # Rounded, so that the last bit of a logarithm, which varies by processor, breaks no tie.
         totals = np.round(np.log(self._price(knobs)) + ends_early * log_epochs, 9)
         totals[np.round(log_epochs - log_epochs[0], 9) > math.log(self._slack())] = np.inf
+        if not ends_early:  # Its score is bound to stall, which is no reason to cut training short.
+            steps = knobs[:, 1] * knobs[:, 2]
+            totals[steps < steps[0]] = np.inf
         return Knobs(*map(int, knobs[np.argmin(totals)]))
 
     def _slack(self) -> float:

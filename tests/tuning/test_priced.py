@@ -113,6 +113,12 @@ def test_with_no_target_a_round_is_neither_dearer_nor_slower_than_untuned():
     assert least_load.participants * least_load.local_steps < 60 * 20
 
 
+def test_with_no_target_a_plateau_takes_no_steps_away():
+    tuner = priced("0,0,1,0", num_edges=0, outlook=Outlook(max_rounds=1000))
+    feed(tuner, [0.9] * 200)
+    assert tuner.knobs.local_steps >= 20
+
+
 def test_bounds_hold():
     bounds = {"min_tuned_participants": 7, "max_tuned_local_steps": 30}
     assert priced("0,0,0,1", tuning=bounds).knobs.as_tuple()[:2] == (7, 30)
