@@ -100,13 +100,12 @@ class Averager:
     ) -> tuple[FloatArray, FloatArray]:
         """Return the sum and each gradient's norm, holding one decoded gradient at a time."""
         total, norms = np.zeros(self._model.codec.num_values, dtype=np.float32), []
-        with np.errstate(over="ignore", invalid="ignore"):
-            for contribution, weight in zip(ordered, weights.astype(np.float32), strict=True):
-                update = contribution.update
-                codec = self._model.edge_codec if update.edge else self._model.codec
-                gradient = codec.decode(update.payload)
-                norms.append(math.sqrt(gradient @ gradient))
-                total += weight * gradient
+        for contribution, weight in zip(ordered, weights.astype(np.float32), strict=True):
+            update = contribution.update
+            codec = self._model.edge_codec if update.edge else self._model.codec
+            gradient = codec.decode(update.payload)
+            norms.append(math.sqrt(gradient @ gradient))
+            total += weight * gradient
         return total, np.array(norms)
 
     def _max_rows(self, members: Sequence[Member]) -> float:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit
@@ -67,12 +67,17 @@ def fits(shape: DataShape, wanted: DataShape) -> bool:
 
 
 def encode_call(call: Call | None) -> bytes:
-    fields = vars(call) | {"shape": shape_message(call.shape)} if call else {}
+    fields: dict[str, Any] = vars(call) | {"shape": shape_message(call.shape)} if call else {}
     return pb.JoinResponse(call=pb.Call(**fields)).SerializeToString()
 
 
 def shape_message(shape: DataShape) -> pb.Shape:
-    return pb.Shape(**vars(shape) | {"conventions": shape.conventions.stated()})
+    return pb.Shape(
+        kind=shape.kind,
+        row_shape=shape.row_shape,
+        conventions=shape.conventions.stated(),
+        has_direction=shape.has_direction,
+    )
 
 
 def group_messages(attendees: Attendees) -> list[pb.Group]:
