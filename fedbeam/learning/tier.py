@@ -81,7 +81,12 @@ class Tier:
             batch_size=self.shared.batch_size,
             payload_bytes=self.model.codec.payload_bytes,
             edge_payload_bytes=self.model.edge_codec.payload_bytes,
-            outlook=outlook_for(goal.value if goal else None, self.model.has_beams, root),
+            outlook=outlook_for(
+                goal.value if goal else None,
+                root,
+                has_beams=self.model.has_beams,
+                is_sparse=self.shared.keep < 1,
+            ),
             is_edge=self._is_edge,
         )
         self._advisor = self._open_advisor(config, state)

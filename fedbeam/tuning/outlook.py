@@ -13,6 +13,8 @@ MAX_DIFFICULTY = 1e6
 _IMAGE_DIFFICULTY, _BEAM_DIFFICULTY = 0.005, 0.33
 # A run with no target goes on to the plateau, where noise and drift set the model's quality.
 _PLATEAU_FACTOR = 16.0
+# A sparse update holds a sliver of a gradient, and the rest goes stale while its UE sits out.
+_SPARSE_NOISE = 8.0
 # Momentum repeats each epoch's change some ten times. Adam's step does not grow with the change.
 _USEFUL_STEPS: dict[OptimizerName, float] = {"sgd": 600.0, "momentum": 60.0, "adam": 2.0}
 
@@ -26,19 +28,21 @@ class Outlook:
         max_rounds: The round that it stops at otherwise.
         difficulty: A first guess at how much UEs disagree; see `log_epochs`.
         useful_steps: An epoch of this many steps, E_c·E_b, wastes half of them even if UEs agree.
+        noise: How many times more than usual a run suffers from few participants.
     """
 
     target: float | None = None
     max_rounds: int | None = None
     difficulty: float = _IMAGE_DIFFICULTY
     useful_steps: float = _USEFUL_STEPS["sgd"]
+    noise: float = 1.0
 
     def __post_init__(self) -> None:
         if self.target is not None and not 0 < self.target <= 1:
             raise InputError(f"target must be over 0 and at most 1, got {self.target}")
         if self.max_rounds is not None and self.max_rounds < 1:
             raise InputError(f"max_rounds must be at least 1, got {self.max_rounds}")
-        for name in ("difficulty", "useful_steps"):
+        for name in ("difficulty", "useful_steps", "noise"):
             if not 1e-6 <= (value := getattr(self, name)) <= MAX_DIFFICULTY:
                 raise InputError(f"{name} must be from 1e-6 to 1e6, got {value}")
 
@@ -47,7 +51,7 @@ class Outlook:
     ) -> NDArray[np.float64]:
         """Return the logarithm of the epochs needed, up to a constant, for knobs [num_settings, 3].
 
-            epochs ∝ exp(2·√h · D^0.2 / K^1.5) · (1 + h·D/4 + S/useful_steps) / S
+            epochs ∝ exp(2·noise·√h · D^0.2 / K^1.5) · (1 + h·D/4 + S/useful_steps) / S
 
         The terms are sampling noise, drift and overshoot, at difficulty h, for S = E_c·E_b steps.
         D = E_c·(1 + (E_b − 1)/k) counts the steps of drift: an edge that averages k UEs, up to 10,
@@ -56,12 +60,14 @@ class Outlook:
         participants, local_steps, edge_rounds = knobs.T
         drift = local_steps * (1 + (edge_rounds - 1) * np.clip(num_edges / participants, 0.1, 1))
         steps = local_steps * edge_rounds
-        noise = 2 * np.sqrt(difficulty) * drift**0.2 / participants**1.5
+        noise = 2 * self.noise * np.sqrt(difficulty) * drift**0.2 / participants**1.5
         waste = difficulty * drift / 4 + steps / self.useful_steps
         return np.asarray(noise + np.log1p(waste) - np.log(steps))
 
 
-def outlook_for(target: float | None, has_beams: bool, root: StepSettings | None) -> Outlook:
+def outlook_for(
+    target: float | None, root: StepSettings | None, *, has_beams: bool, is_sparse: bool
+) -> Outlook:
     """An edge has no `root` settings: it always averages, and its parent counts the rounds."""
     difficulty = _BEAM_DIFFICULTY if has_beams else _IMAGE_DIFFICULTY
     return Outlook(
@@ -69,4 +75,5 @@ def outlook_for(target: float | None, has_beams: bool, root: StepSettings | None
         max_rounds=root.rounds if root else None,
         difficulty=difficulty if target else difficulty * _PLATEAU_FACTOR,
         useful_steps=_USEFUL_STEPS[root.server_optimizer if root else "sgd"],
+        noise=_SPARSE_NOISE if is_sparse else 1.0,
     )

@@ -73,12 +73,14 @@ def test_slow_ues_make_many_participants_dearer():
     assert priced("1,0,0,0", ue_speed="1,1,1,1,1,1,1,1,1,0.01").knobs.participants < 10
 
 
-def test_beams_get_more_participants_and_adam_fewer_steps():
-    def knobs(has_beams, optimizer):
+def test_beams_and_sparse_updates_get_more_participants_and_adam_fewer_steps():
+    def knobs(has_beams, optimizer, is_sparse=False):
         root = StepSettings(server_optimizer=optimizer, rounds=10**6)
-        return priced("0,0,0.5,0.5", outlook=outlook_for(0.9, has_beams, root)).knobs
+        outlook = outlook_for(0.9, root, has_beams=has_beams, is_sparse=is_sparse)
+        return priced("0,0,0.5,0.5", outlook=outlook).knobs
 
     assert knobs(True, "sgd").participants > knobs(False, "sgd").participants
+    assert knobs(True, "sgd", is_sparse=True).participants > knobs(True, "sgd").participants
     assert knobs(False, "adam").local_steps < knobs(False, "sgd").local_steps / 4
 
 

@@ -194,16 +194,18 @@ class TunerSetup(_message.Message):
     def __init__(self, start: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tuner: _Optional[str] = ..., preferences: _Optional[_Iterable[float]] = ..., lowest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., highest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tunes_edge_rounds: bool = ..., outlook: _Optional[_Union[RunOutlook, _Mapping]] = ..., pricing: _Optional[_Union[RoundPricing, _Mapping]] = ..., comparison: _Optional[str] = ..., edge_signs: _Optional[_Iterable[int]] = ..., threshold: _Optional[float] = ..., penalty: _Optional[float] = ..., measured_costs: bool = ...) -> None: ...
 
 class RunOutlook(_message.Message):
-    __slots__ = ("target", "max_rounds", "difficulty", "useful_steps")
+    __slots__ = ("target", "max_rounds", "difficulty", "useful_steps", "noise")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     MAX_ROUNDS_FIELD_NUMBER: _ClassVar[int]
     DIFFICULTY_FIELD_NUMBER: _ClassVar[int]
     USEFUL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    NOISE_FIELD_NUMBER: _ClassVar[int]
     target: float
     max_rounds: int
     difficulty: float
     useful_steps: float
-    def __init__(self, target: _Optional[float] = ..., max_rounds: _Optional[int] = ..., difficulty: _Optional[float] = ..., useful_steps: _Optional[float] = ...) -> None: ...
+    noise: float
+    def __init__(self, target: _Optional[float] = ..., max_rounds: _Optional[int] = ..., difficulty: _Optional[float] = ..., useful_steps: _Optional[float] = ..., noise: _Optional[float] = ...) -> None: ...
 
 class RoundPricing(_message.Message):
     __slots__ = ("points", "download_s", "num_edges", "backhaul_s")
