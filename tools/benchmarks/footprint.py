@@ -1,14 +1,19 @@
 """Memory and start-up of an agent, and a server with up to a thousand of them."""
 
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from benchmarks.bench import SAMPLE, Bench, Row
-from benchmarks.measure import FEDBEAM, ROLE, free_address, per_round, running, wait_for_round
+from benchmarks.measure import (
+    FEDBEAM,
+    ROLE,
+    free_address,
+    per_round,
+    running,
+    status_mb,
+    wait_for_round,
+)
 
 _AGENTS_PER_PROCESS = 100
 _LIBRARIES = "import numpy.random, grpc, onnxruntime, google.protobuf.descriptor_pb2, time"
@@ -23,7 +28,8 @@ def rows(bench: Bench) -> Iterator[Row]:
     ) as (bare,):
         bare.stdout.readline()
         yield Row(
-            "Python with numpy, gRPC and onnxruntime only imported", f"{peak_mb(bare):.0f} MB"
+            "Python with numpy, gRPC and onnxruntime only imported",
+            f"{status_mb(bare, 'VmHWM'):.0f} MB",
         )
     round_s = {}
     for count in (100, 1000):
@@ -33,18 +39,16 @@ def rows(bench: Bench) -> Iterator[Row]:
             for n in range(0, count, _AGENTS_PER_PROCESS)
         )
         with running([*ROLE, "echo_server", address, count, 514, 4], *groups) as (server, *_):
-            round_s[count], memory = per_round(server, bench.window_s).wall_s, peak_mb(server)
+            round_s[count], memory = (
+                per_round(server, bench.window_s).wall_s,
+                status_mb(server, "VmHWM"),
+            )
         measured = f"{memory:.0f} MB, {round_s[count] * 1e3:.0f} ms a round"
         yield Row(f"server of {count:,} echo agents", measured, "500 MB", memory <= 500)
     growth = round_s[1000] / round_s[100]
     yield Row(
         "round time from 100 to 1,000 agents", f"{growth:.1f}x", "linear: 10x, +20%", growth <= 12
     )
-
-
-def peak_mb(process: psutil.Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
 def _agent(bench: Bench, model: str, data: Path, *flags: object) -> Iterator[Row]:
@@ -57,7 +61,7 @@ def _agent(bench: Bench, model: str, data: Path, *flags: object) -> Iterator[Row
         wait_for_round(out, 1)
         cpu_s = sum(agent.cpu_times()[:2])
         wait_for_round(out, 200)
-        memory, private = peak_mb(agent), agent.memory_info().rss - agent.memory_info().shared
+        memory, private = status_mb(agent, "VmHWM"), status_mb(agent, "RssAnon")
     yield Row(f"{model} agent: first gradient", f"{cpu_s:.2f} s of CPU", "1 s", cpu_s <= 1)
-    measured = f"{memory:.0f} MB, of which {private / 1e6:.0f} are not libraries' shared code"
+    measured = f"{memory:.0f} MB, of which {private:.0f} are not libraries' shared code"
     yield Row(f"{model} agent: peak resident memory", measured, "100 MB", memory <= 100)

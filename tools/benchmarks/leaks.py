@@ -1,10 +1,13 @@
-"""Growth of every process's memory over a long run."""
+"""Growth of every process's memory over a long run.
+
+It counts private memory: the system may drop libraries' pages at any time, which would hide a leak.
+"""
 
 from collections.abc import Iterator
 
 from benchmarks.bench import Bench, Row
 from benchmarks.deployment import three_tiers
-from benchmarks.measure import running, wait_for_round
+from benchmarks.measure import running, status_mb, wait_for_round
 
 
 def rows(bench: Bench) -> Iterator[Row]:
@@ -13,7 +16,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     with running(*deployment.commands.values()) as processes:
         for number in (first, last):
             wait_for_round(deployment.out, number)
-            resident.append([process.memory_info().rss for process in processes])
+            resident.append([status_mb(process, "RssAnon", "VmSwap") for process in processes])
     pairs = zip(deployment.commands, *resident, strict=True)
     growth = {name: after / before - 1 for name, before, after in pairs}
     worst = max(growth, key=lambda name: growth[name])

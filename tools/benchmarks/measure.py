@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import statistics
 import subprocess
@@ -42,6 +43,12 @@ def cpu_s() -> float:
         with suppress(psutil.NoSuchProcess):
             total += sum(child.cpu_times()[:4])
     return float(total)
+
+
+def status_mb(process: psutil.Process, *keys: str) -> float:
+    """Return the sum of some sizes in /proc/PID/status."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return sum(int(re.findall(rf"{key}:\s*(\d+)", status)[0]) for key in keys) * 1024 / 1e6
 
 
 def start(command: Command, piped: bool = False) -> psutil.Popen:
