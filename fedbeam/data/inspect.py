@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.images import NUM_CLASSES
 from fedbeam.data.reading.assembly import Reading
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
 from fedbeam.radio.channels import unit_power
@@ -47,6 +48,17 @@ def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
     if dataset.conventions.array is None and (planar := _better_planar_array(dataset, heard)):
         facts["planar_array"] = planar
     return facts
+
+
+def inspect_images(images: Dataset) -> Facts:
+    return {
+        "path": images.source,
+        "kind": images.kind,
+        "shape": list(images.values.shape),
+        "rows": len(images),
+        "blocked_rows": 0,
+        "class_counts": np.bincount(images.columns["label"], minlength=NUM_CLASSES).tolist(),
+    }
 
 
 def _understood(reading: Reading) -> Facts:

@@ -9,11 +9,13 @@ import numpy as np
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.fit import fitted
 from fedbeam.data.reading import read_dataset
-from fedbeam.data.split import Keys, Part, balanced_parts, row_keys
+from fedbeam.data.split import Keys, Part, balanced_parts, hash_rows, row_keys
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import IntArray
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.settings.splitting import SplitSettings
+
+_FOR_DEALING = ("ue", "group", "position")
 
 
 def without_blocked(dataset: Dataset) -> Dataset:
@@ -21,6 +23,13 @@ def without_blocked(dataset: Dataset) -> Dataset:
     if blocked.all():
         raise InputError(f"{dataset.source} has no row with a signal.")
     return dataset.take(~blocked) if blocked.any() else dataset
+
+
+def without_copies(rows: Dataset, held_back: Dataset) -> Dataset:
+    is_copy = np.isin(hash_rows(rows.values), hash_rows(held_back.values))
+    if is_copy.all():
+        raise InputError(f"Every row of {rows.source} is also in {held_back.source}.")
+    return rows.take(~is_copy) if is_copy.any() else rows
 
 
 def read_part(path: Path, settings: ReadSettings, like: DataShape, part: Part) -> Dataset:
@@ -55,15 +64,13 @@ def _with_test_file(rows: Dataset, test: Dataset) -> Dataset:
         raise InputError(f"{test.source} and {rows.source} differ in their number of subcarriers.")
     split = rows.columns["split"]
     rows = rows.with_column("split", np.where(split == Part.TEST, Part.TRAIN, split))
-    keys, test_keys = (row_keys(replace(each, columns={})) for each in (rows, test))
-    rows = rows.take(~np.isin(keys, test_keys))
-    if not len(rows):
-        raise InputError(f"Every row of {rows.source} is also in {test.source}.")
+    rows = without_copies(rows, test)
     # Some UE has to score each test row, so they borrow the ids and places of other rows.
-    theirs = rows.take(np.arange(len(test)) % len(rows)).columns
-    theirs["split"] = test.columns["split"]
-    theirs.pop("direction", None)
-    if "direction" in rows.columns and "direction" in test.columns:
-        theirs["direction"] = test.columns["direction"]
+    borrowed = rows.take(np.arange(len(test)) % len(rows)).columns
+    theirs = {name: column for name, column in borrowed.items() if name in _FOR_DEALING} | {
+        name: test.columns[name]
+        for name in borrowed
+        if name not in _FOR_DEALING and name in test.columns
+    }
     columns = {name: np.concatenate([rows.columns[name], theirs[name]]) for name in theirs}
     return replace(rows, values=np.concatenate([rows.values, test.values]), columns=columns)

@@ -1,13 +1,13 @@
 """Who holds which rows in a run that is trained on one machine."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.deal import count_ues, deal
-from fedbeam.data.prepare import read_part, split_rows
+from fedbeam.data.prepare import read_part, split_rows, without_copies
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import Part, fingerprint, rows_of
 from fedbeam.data.synthetic import generate
@@ -47,14 +47,9 @@ def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federatio
         settings = settings.with_defaults(_paper_defaults(settings, dataset))
     else:
         dataset = read_dataset(settings.data, settings)
-    rows = split_rows(dataset, settings)
+    rows, validation = _hold_back(dataset, settings)
     settings = settings.with_defaults({"ues": count_ues(rows) or settings.ues})
     _check_counts(settings)
-    validation = None
-    if settings.validation:
-        validation = read_part(settings.validation, settings, rows.shape, Part.VALIDATION)
-    elif rows.kind == "image":  # Cloud and edges judge their models on one common set.
-        validation = rows.take(rows_of(rows, Part.VALIDATION))
     ues = deal(rows, settings.ues)
     federation = Federation(
         rows=rows,
@@ -65,6 +60,20 @@ def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federatio
     )
     _check_parts(federation)
     return settings, federation
+
+
+def _hold_back(dataset: Dataset, settings: TrainSettings) -> tuple[Dataset, Dataset | None]:
+    """Return the UEs' rows, and those that the servers validate on. No row is in two parts."""
+    if settings.validation is None:
+        rows = split_rows(dataset, settings)
+        # Cloud and edges judge their image models on one common set.
+        return rows, rows.take(rows_of(rows, Part.VALIDATION)) if rows.kind == "image" else None
+    validation = read_part(settings.validation, settings, dataset.shape, Part.VALIDATION)
+    rows = split_rows(without_copies(dataset, validation), settings)
+    if settings.test:
+        test = replace(rows.take(rows_of(rows, Part.TEST)), source=str(settings.test))
+        validation = without_copies(validation, test)
+    return rows, validation
 
 
 def _paper_defaults(settings: TrainSettings, dataset: Dataset) -> dict[str, object]:

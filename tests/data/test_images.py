@@ -63,6 +63,15 @@ def test_the_cnn_learns_mnist_over_three_tiers(tmp_path):
     assert summary["untrained"]["top1"] < 0.2 < 0.75 < summary["test"]["top1"]
 
 
+def test_inspect_counts_images_by_class(tmp_path):
+    np.savez(tmp_path / "a.npz", image=np.zeros((3, 1, 16, 16), np.uint8), label=[2, 0, 2])
+
+    facts = fedbeam_json("data", "inspect", tmp_path / "a.npz")
+
+    assert (facts["rows"], facts["class_counts"]) == (3, [1, 0, 2, *[0] * 7])
+    assert "3 images of 1 x 16 x 16" in fedbeam("data", "inspect", tmp_path / "a.npz").stdout
+
+
 def test_dealt_images_read_back(tmp_path):
     fedbeam("data", "split", shared("data/cifar10"), "--ues", 2, "--out", tmp_path)
 

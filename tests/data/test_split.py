@@ -11,6 +11,8 @@ from fedbeam.data.split import Part, parts_by_hash, rows_of
 from fedbeam.data.store import write_dataset
 from fedbeam.errors import InputError
 from fedbeam.radio.channels import complex_normal
+from fedbeam.run.federation import gather_federation
+from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.splitting import SplitSettings
 
 PLAIN = SplitSettings.parse({})
@@ -92,6 +94,33 @@ def test_a_test_file_is_the_whole_test_part_and_its_copies_leave_training(tmp_pa
     np.testing.assert_array_equal(
         rows.values[rows.columns["split"] != Part.TEST], dataset.values[20:]
     )
+
+
+def test_a_test_file_of_images_keeps_its_labels(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (60, 1, 16, 16), dtype=np.uint8)
+    np.savez(tmp_path / "train.npz", image=pixels[:50], label=np.zeros(50, dtype=int))
+    np.savez(tmp_path / "test.npz", image=pixels[50:], label=np.arange(10))
+    settings = SplitSettings(test=tmp_path / "test.npz")
+
+    rows = split_rows(read_dataset(tmp_path / "train.npz", settings), settings)
+
+    assert rows.columns["label"][rows_of(rows, Part.TEST)].tolist() == list(range(10))
+
+
+def test_no_row_of_a_validation_file_is_trained_or_tested_on(tmp_path):
+    dataset = channels(500)
+    files = {name: tmp_path / f"{name}.npz" for name in ("data", "validation", "test")}
+    for path, rows in zip(files.values(), (slice(500), slice(100), slice(80, 120)), strict=True):
+        write_dataset(dataset.take(rows), path)
+
+    _, federation = gather_federation(TrainSettings.parse(files))
+
+    np.testing.assert_array_equal(federation.validation.values, dataset.values[:80])
+    np.testing.assert_array_equal(
+        federation.rows.values, np.concatenate([dataset.values[120:], dataset.values[80:120]])
+    )
+    with pytest.raises(InputError, match=r"Every row of .*test\.npz is also in"):
+        gather_federation(TrainSettings.parse(files | {"validation": files["test"]}))
 
 
 @given(st.integers(1, 40), st.sampled_from(["position", "ue", "group", None]))

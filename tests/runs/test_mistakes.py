@@ -1,5 +1,7 @@
 """Wrong input is named, and costs nothing."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,6 +38,11 @@ def test_a_mistake_is_named_and_leaves_the_folder_usable(small_cell, tmp_path, a
 
     assert expected in fedbeam(*arguments, status=2, cwd=tmp_path).stderr
     assert not list(tmp_path.glob("runs/*/*"))
+
+
+@pytest.mark.parametrize("flag", ["--ronds", "--rounds"])
+def test_a_usage_error_is_json_too(flag):
+    assert flag in json.loads(fedbeam("train", "--json", flag, status=2).stdout)["error"]
 
 
 def test_no_run_overwrites_a_folder(small_cell, tmp_path):

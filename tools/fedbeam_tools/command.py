@@ -87,6 +87,15 @@ class _Setting(click.Option):
 class _SectionedCommand(click.Command):
     """Lists flags under the title of the settings group that they belong to."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                _fail(f"Error: {error.format_message()}", error.exit_code, as_json)
+            raise
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for param in reversed(self.get_params(ctx)):

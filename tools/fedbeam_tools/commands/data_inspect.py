@@ -22,6 +22,10 @@ class InspectSettings(CodebookSettings, ReadSettings):
 
 
 def _show(result: Result) -> None:
+    if result["kind"] == "image":
+        click.echo(f"{result['rows']:,} images of {' x '.join(map(str, result['shape'][1:]))}")
+        click.echo(f"Images of each class: {', '.join(map(str, result['class_counts']))}")
+        return
     for title, text in (*_contents(result), *_beams(result)):
         click.echo(f"{title:<12}{text}")
     if planar := result.get("planar_array"):
@@ -83,10 +87,13 @@ def _histogram(counts: list[int]) -> Iterator[str]:
 @command(InspectSettings, _show, positional=("data",))
 def inspect(settings: InspectSettings) -> Result:
     """Show what a data file was understood to hold, and how its best beams are spread."""
-    from fedbeam.data.inspect import inspect_data
+    from fedbeam.data.images import read_images
+    from fedbeam.data.inspect import inspect_data, inspect_images
     from fedbeam.data.reading.assembly import read
     from fedbeam.tasks.codebook import choose_codebook
 
+    if images := read_images(settings.data):
+        return inspect_images(images)
     reading = read(settings.data, settings)
     dataset = reading.dataset
     if dataset.kind == "channel":
