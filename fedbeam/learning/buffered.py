@@ -34,8 +34,8 @@ class BufferedRounds(Rounds):
         while sum(map(places_in, taken)) < order.knobs.participants:
             if not arrivals:
                 self._occupy(version, order)
-                if not self.exchange.responsive():
-                    vigil.keep()
+                if not any(member.census.num_ues for member in self.exchange.responsive()):
+                    self.exchange.stand_by(vigil, quorum=1)
                 self.exchange.poll(POLL_S)
             elif self._staleness(request := arrivals.pop(0)) <= self._settings.max_staleness:
                 taken.append(request)

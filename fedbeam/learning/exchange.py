@@ -20,6 +20,10 @@ Recruit = Callable[[list[Member], int], Mapping[str, Order]]
 """Given idle members and a number of open places, returns the orders to send."""
 
 
+class DesertedError(Exception):
+    """An edge has too few UEs left for its order, so its parent must deal the places anew."""
+
+
 class Exchange:
     """A member that misses a deadline is not waited for again until it answers."""
 
@@ -31,6 +35,7 @@ class Exchange:
         """Usable updates that nobody was waiting for; only asynchronous rounds keep them."""
         self.num_lost = 0
         """Of the UEs' updates that were waited for, those that came late, never, or unusable."""
+        self.is_edge = False
         self._inspector = Inspector(cohort, model)
 
     def poll(self, timeout_s: float, awaited: Collection[Request] = ()) -> list[Request]:
@@ -64,8 +69,10 @@ class Exchange:
                     asked.update(request.name for request in requests)
                     waiting.update(requests)
                     due = self.deadlines.due(requests)
-                else:
-                    vigil.keep()
+                elif filled < quorum:
+                    self.stand_by(vigil, quorum)
+                    answered = [request for request in answered if not self._has_room(request)]
+                    filled = sum(map(places_in, answered))
                     # Those who left or were refused get another chance, after a pause.
                     asked = {request.name for request in answered}
             for request in self.poll(POLL_S, waiting):
@@ -102,6 +109,19 @@ class Exchange:
 
     def vigil(self) -> Vigil:
         return Vigil(self.settings.patience_s, self._describe_missing)
+
+    def stand_by(self, vigil: Vigil, quorum: int) -> None:
+        """Wait below quorum. Only the root waits for UEs that have left."""
+        if self.is_edge and census(self.cohort).num_ues < quorum:
+            raise DesertedError
+        vigil.keep()
+
+    def _has_room(self, request: Request) -> bool:
+        """An edge answers once a round, so to fill more places it must do its work again."""
+        return any(
+            member.name == request.name and member.census.num_ues > places_in(request)
+            for member in self.cohort.members()
+        )
 
     def _describe_missing(self) -> str:
         silent = [member.name for member in self.cohort.members() if member.pending]

@@ -8,7 +8,15 @@ from fedbeam.errors import DivergedError
 from fedbeam.learning.codecs import Codec, NotFiniteError
 from fedbeam.learning.cohort import Cohort, Request
 from fedbeam.learning.model import Model
-from fedbeam.learning.work import FinishOrder, KeepOrder, ScoreOrder, Scores, TrainOrder, Update
+from fedbeam.learning.work import (
+    Done,
+    FinishOrder,
+    KeepOrder,
+    ScoreOrder,
+    Scores,
+    TrainOrder,
+    Update,
+)
 from fedbeam.tasks.tally import MAX_LOSS_DB, Tally
 
 logger = logging.getLogger(__name__)
@@ -25,6 +33,8 @@ class Inspector:
 
     def inspect(self, request: Request) -> None:
         """Take an unusable answer away. It is counted, and logged once for a series."""
+        if request.to_edge and isinstance(request.order, TrainOrder) and request.answer == Done():
+            request.answer = None  # It has lost its UEs, which is no fault of its own.
         fault = self._fault(request) if request.answer is not None else None
         if fault:
             request.answer = None

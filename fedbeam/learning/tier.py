@@ -60,6 +60,7 @@ class Tier:
     ) -> None:
         self.cohort, self.model, self.shared = cohort, model, shared
         self.rounds = open_rounds(cohort, model, policy)
+        self.rounds.exchange.is_edge = is_edge
         self._is_edge, self._open_advisor, self._on_report = is_edge, open_advisor, on_report
         self._validator = None if validation is None else Ue("validation", validation, model)
         self._costs = CostModel(shared, shared.seed, model.codec.num_values)

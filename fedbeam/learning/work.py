@@ -87,7 +87,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Done:
-    """The answer to a `KeepOrder` or a `FinishOrder`."""
+    """The answer to a `KeepOrder` or a `FinishOrder`, and that of an edge which cannot train."""
 
 
 Answer = Update | Scores | Done

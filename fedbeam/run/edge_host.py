@@ -1,11 +1,13 @@
 """An edge server behind a link to its parent."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.learning.cohort import Census, Counts, census
 from fedbeam.learning.edge import Edge
+from fedbeam.learning.exchange import DesertedError
 from fedbeam.learning.model import Model
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Answer, Done, FinishOrder, ScoreOrder, TrainOrder
@@ -32,7 +34,9 @@ class EdgeHost:
 
     def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer:
         if isinstance(order, TrainOrder):
-            return self._edge.train(version, order)
+            with suppress(DesertedError):
+                return self._edge.train(version, order)
+            return Done()
         if isinstance(order, ScoreOrder):
             return self._edge.score(version, order.part)
         self._edge.finish(version)

@@ -55,6 +55,26 @@ def test_agents_may_start_first_leave_and_come_back(start, ues, tmp_path):
     assert sum(line["late"] for line in logged_rounds(tmp_path)) == 0
 
 
+@pytest.mark.parametrize(("num_left", "flags"), [(1, []), (0, ["--asynchronous"])])
+def test_a_cloud_sees_an_edge_lose_its_ues_and_goes_on_when_they_return(
+    serve, start, ues, tmp_path, num_left, flags
+):
+    cloud = serve("--edge-rounds", 20, *flags, *ENDLESS)
+    edge = start("server", "--listen", "127.0.0.1:0", "--parent", cloud.address, *flags)
+    agents = [start("agent", "--server", edge.address, "--data", path) for path in ues]
+    next_rounds(tmp_path, 3)
+
+    for agent in agents[num_left:]:
+        agent.process.kill()
+    cloud.says(rf"Waiting for .* \({num_left} connected\)")
+    for path in ues[num_left:]:
+        start("agent", "--server", edge.address, "--data", path)
+
+    next_rounds(tmp_path, 3)
+    until(lambda: logged_rounds(tmp_path)[-1]["connected"] == 4, "their return")
+    assert sum(line["rejected"] for line in logged_rounds(tmp_path)) == 0
+
+
 @pytest.mark.parametrize("edges", [0, 2])
 def test_a_frozen_agent_costs_one_deadline_and_catches_up(start, small_cell, tmp_path, edges):
     flags = "--min-deadline-s", 2, "--edges", edges, *ENDLESS
