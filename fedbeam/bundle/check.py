@@ -1,17 +1,15 @@
 """Decides whether a bundle from the wire may be run: plain arithmetic, of a bounded size."""
 
 import functools
-import importlib.machinery
-import importlib.util
 import math
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import Manifest
+from fedbeam.bundle.onnx_schema import onnx_schema
 from fedbeam.errors import FedbeamError
 
 MAX_PACKED_BYTES = 64 << 20
@@ -75,7 +73,7 @@ def _graph_faults(encoded: bytes) -> Iterator[str]:
     if encoded[4:8] == b"ORTM":
         yield "is not ONNX"
     try:
-        model = _schema().ModelProto.FromString(encoded)
+        model = onnx_schema().ModelProto.FromString(encoded)
     except DecodeError:
         yield "is not ONNX"
         return
@@ -105,15 +103,3 @@ def _node_faults(node: Any) -> Iterator[str]:
 def _tensor_faults(tensor: Any) -> Iterator[str]:
     if tensor.data_location != tensor.DEFAULT or tensor.external_data:
         yield "refers to external data"
-
-
-@functools.cache
-def _schema() -> ModuleType:
-    """Load ONNX's protobuf messages alone: the whole package takes 12 MB of an agent's memory."""
-    package = importlib.util.find_spec("onnx")
-    folders = package and package.submodule_search_locations
-    spec = importlib.machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", folders or [])
-    if spec is None or spec.loader is None:
-        return importlib.import_module("onnx")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module

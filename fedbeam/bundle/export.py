@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.onnx_schema import onnx_schema
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, FloatArray
 
@@ -14,17 +15,21 @@ def export_model(
     bundle: Bundle, parameters: FloatArray, tables: Mapping[str, Array], metadata: Mapping[str, str]
 ) -> bytes:
     """Return the inference graph with its layers and tables stored inside."""
-    import onnx  # A tenth of an agent's start-up, and most agents never export.
-
-    model = onnx.load_from_string(bundle.inference_graph)
+    schema = onnx_schema()
+    model = schema.ModelProto.FromString(bundle.inference_graph)
     constants = {**bundle.frozen, **tables, **bundle.layers(parameters)}
     for graph_input in list(model.graph.input):
-        if graph_input.name in constants:
-            tensor = onnx.numpy_helper.from_array(constants[graph_input.name], graph_input.name)
-            model.graph.initializer.append(tensor)
+        if (values := constants.get(graph_input.name)) is not None:
+            model.graph.initializer.add(
+                name=graph_input.name,
+                dims=values.shape,
+                data_type=schema.TensorProto.FLOAT,
+                raw_data=values.astype("<f4", copy=False).tobytes(),
+            )
             model.graph.input.remove(graph_input)
     described = {"format_version": FORMAT_VERSION, "spec": bundle.manifest.spec.model_dump_json()}
-    onnx.helper.set_model_props(model, {**described, **metadata})
+    for key, value in {**described, **metadata}.items():
+        model.metadata_props.add(key=key, value=value)
     return bytes(model.SerializeToString())
 
 

@@ -10,7 +10,7 @@ from fedbeam.radio.channels import draw_noise, unit_power
 from fedbeam.radio.codebooks import beam_gain
 from fedbeam.tasks.tally import MODEL
 
-NUM_DRAWS = 200
+NUM_DRAWS = 100
 MAX_USERS = 8
 
 

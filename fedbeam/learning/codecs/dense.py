@@ -50,6 +50,7 @@ class Quantized(Codec):
                 position *= block_per_step
                 position += 0.5 if rng is None else _dither(len(position), rng)
                 codes[block] = position
+        if codes.max() > self._top:  # Rare, by rounding; and clipping bytes is slow.
             np.minimum(codes, self._top, out=codes)
         return np.column_stack([low, step]).astype("<f4").tobytes() + pack(codes, self._bits)
 

@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 from beamspace_torch import BATCH_SIZE, MOMENTUM, RATE, Beamspace, read_parts
-from pfl.aggregate import SimulatedBackend
-from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+from pfl.aggregate.simulate import SimulatedBackend
+from pfl.algorithm.base import NNAlgorithmParams
+from pfl.algorithm.federated_averaging import FederatedAveraging
 from pfl.callback.base import TrainingProcessCallback
-from pfl.data import FederatedDataset, get_user_sampler
 from pfl.data.dataset import Dataset
-from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+from pfl.data.federated_dataset import FederatedDataset
+from pfl.data.sampling import get_user_sampler
+from pfl.hyperparam.base import NNEvalHyperParams, NNTrainHyperParams
 from pfl.metrics import Metrics
 from pfl.model.pytorch import PyTorchModel
 
