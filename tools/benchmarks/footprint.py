@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.bench import SAMPLE, Bench, Row
 from benchmarks.measure import (
@@ -31,24 +32,29 @@ def rows(bench: Bench) -> Iterator[Row]:
             "Python with numpy, gRPC and onnxruntime only imported",
             f"{status_mb(bare, 'VmHWM'):.0f} MB",
         )
-    round_s = {}
-    for count in (100, 1000):
-        address = free_address()
-        groups = (
-            [*ROLE, "echo_agents", address, n, _AGENTS_PER_PROCESS]
-            for n in range(0, count, _AGENTS_PER_PROCESS)
-        )
-        with running([*ROLE, "echo_server", address, count, 514, 4], *groups) as (server, *_):
-            round_s[count], memory = (
-                per_round(server, bench.window_s).wall_s,
-                status_mb(server, "VmHWM"),
-            )
-        measured = f"{memory:.0f} MB, {round_s[count] * 1e3:.0f} ms a round"
-        yield Row(f"server of {count:,} echo agents", measured, "500 MB", memory <= 500)
-    growth = round_s[1000] / round_s[100]
-    yield Row(
-        "round time from 100 to 1,000 agents", f"{growth:.1f}x", "linear: 10x, +20%", growth <= 12
-    )
+    few, many = (_many_agents(count, bench.window_s) for count in (100, 1000))
+    measured = f"{few.peak_mb:.0f} MB with 100, {many.peak_mb:.0f} MB with 1,000"
+    yield Row("server's memory, with echo agents", measured, "500 MB", many.peak_mb <= 500)
+    for case, short_s, long_s in (
+        ("server's CPU time a round", few.server_cpu_s, many.server_cpu_s),
+        ("round time, with the agents on the same cores", few.round_s, many.round_s),
+    ):
+        measured = f"{short_s * 1e3:.0f} to {long_s * 1e3:.0f} ms ({long_s / short_s:.1f}x)"
+        yield Row(f"{case}, 100 to 1,000 agents", measured, "10x, +20%", long_s <= 12 * short_s)
+
+
+class _Load(NamedTuple):
+    round_s: float
+    server_cpu_s: float
+    peak_mb: float
+
+
+def _many_agents(count: int, window_s: float) -> _Load:
+    address, firsts = free_address(), range(0, count, _AGENTS_PER_PROCESS)
+    groups = ([*ROLE, "echo_agents", address, first, _AGENTS_PER_PROCESS] for first in firsts)
+    with running([*ROLE, "echo_server", address, count, 514, 4], *groups) as (server, *_):
+        usage = per_round(server, window_s, cpu_s=lambda: sum(server.cpu_times()[:2]))
+        return _Load(usage.wall_s, usage.cpu_s, status_mb(server, "VmHWM"))
 
 
 def _agent(bench: Bench, model: str, data: Path, *flags: object) -> Iterator[Row]:

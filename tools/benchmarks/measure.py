@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +73,7 @@ def running(*commands: Command) -> Iterator[list[psutil.Popen]]:
             process.wait()
 
 
-def per_round(server: psutil.Popen, window_s: float, num_warm_up: int = 5) -> Usage:
+def per_round(server: psutil.Popen, window_s: float, num_warm_up: int = 5, cpu_s: Callable[[], float] = cpu_s) -> Usage:
     """Return the steady cost of a round: over a window, after a few rounds of warming up."""
     marks = (line for line in cast(IO[str], server.stdout) if line.startswith(MARK))
     for count, _ in enumerate(marks, start=1 - num_warm_up):
