@@ -73,7 +73,9 @@ def running(*commands: Command) -> Iterator[list[psutil.Popen]]:
             process.wait()
 
 
-def per_round(server: psutil.Popen, window_s: float, num_warm_up: int = 5, cpu_s: Callable[[], float] = cpu_s) -> Usage:
+def per_round(
+    server: psutil.Popen, window_s: float, num_warm_up: int = 5, cpu_s: Callable[[], float] = cpu_s
+) -> Usage:
     """Return the steady cost of a round: over a window, after a few rounds of warming up."""
     marks = (line for line in cast(IO[str], server.stdout) if line.startswith(MARK))
     for count, _ in enumerate(marks, start=1 - num_warm_up):
