@@ -35,6 +35,7 @@ def test_cifar_has_its_reference_values():
         (gzip.compress(b"<html>Not found</html>"), "not an IDX file"),
         (gzip.compress(bytes(100))[:12], "cannot be read"),
     ],
+    ids=["cut", "huge", "html", "broken"],  # The bytes hold the time, so they vary.
 )
 def test_a_damaged_idx_file_is_named(tmp_path, content, expected):
     (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(content)

@@ -16,8 +16,8 @@ def rows(bench: Bench) -> Iterator[Row]:
     if bench.quick:
         yield from _trial(bench, "default model", ("--rounds", 30), cut_s=7)
         return
-    # This cut outlasts gRPC's keepalive, so streams break and agents must dial again.
-    yield from _trial(bench, "default model", (), cut_s=45)
+    # This cut outlasts gRPC's keepalive, so agents must dial again; and the runs outlast the cut.
+    yield from _trial(bench, "default model", ("--rounds", 240), cut_s=45)
     yield from _trial(bench, "8 probes", ("--probes", 8), cut_s=45)
 
 
