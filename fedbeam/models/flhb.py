@@ -57,8 +57,8 @@ class Flhb(Network):
 
 
 def _block(num_inputs: int, padding: tuple[int, int]) -> list[nn.Module]:
-    return [
-        nn.Conv2d(num_inputs, _NUM_FILTERS, 3, padding=padding),
-        nn.GroupNorm(_NUM_GROUPS, _NUM_FILTERS),
-        nn.ReLU(),
-    ]
+    normalisation = nn.GroupNorm(_NUM_GROUPS, _NUM_FILTERS)
+    # With half of all units active, every channel pools to nearly the same features, and the loss
+    # stays at chance for a hundred rounds. This starts with a sixth active.
+    nn.init.constant_(normalisation.bias, -1.0)
+    return [nn.Conv2d(num_inputs, _NUM_FILTERS, 3, padding=padding), normalisation, nn.ReLU()]

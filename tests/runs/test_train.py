@@ -86,6 +86,13 @@ def test_the_larger_models_learn_over_grpc(small_cell, tmp_path, model, rounds):
     assert summary["test"]["top1"] > 0.5
 
 
+def test_the_cnn_leaves_chance_quickly_at_the_papers_size(tmp_path):
+    flags = "--model", "flhb", "--rounds", 100, "--in-process"
+    summary = fedbeam_json("train", *flags, "--out", tmp_path)
+
+    assert summary["untrained"]["gain"] < 0.15 < 0.25 < summary["test"]["gain"]
+
+
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_the_other_optimizers_learn(small_cell, tmp_path, optimizer):
     flags = "--server-optimizer", optimizer, "--local-steps", 3, "--participants", 2
