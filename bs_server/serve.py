@@ -11,7 +11,7 @@ from fedbeam.errors import require_extra
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.folder import Summary, claim_folder, with_stored_settings
 from fedbeam.run.root import OnRound, conduct
-from fedbeam.run.station import Station
+from fedbeam.run.station import Station, check_optimizer
 from fedbeam.settings.address import Address
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import ServerSettings, SharedSettings
@@ -91,11 +91,7 @@ def open_gate(settings: ServerSettings) -> "Gate | None":
         name = settings.name or ("edge-1" if settings.parent else "cloud")
         for address in (listen, Address.parse(settings.parent or settings.listen)):
             require_loopback(address, role, name, listen)
-    if settings.optimizer:
-        require_extra("service", "--optimizer")
-        from fedbeam.wire.optimizer_link import check_dialling
-
-        check_dialling(settings.optimizer, settings.certs)
+    check_optimizer(settings, settings.certs)
     if settings.certs is None:
         return None
     require_extra("service", "A server with --certs")

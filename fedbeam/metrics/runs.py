@@ -52,14 +52,6 @@ class RunMetrics:
         }
         self._change(added, _latest(report) if report.num_rounds else {})
 
-    def add_bytes(self, *, uplink_bytes: int = 0, downlink_bytes: int = 0) -> None:
-        """Count traffic that is in no round's report."""
-        self._change({"uplink_bytes": uplink_bytes, "downlink_bytes": downlink_bytes}, {})
-
-    def add_rejected(self, count: int = 1) -> None:
-        """Count refusals that are in no round's report."""
-        self._change({"ues_rejected": count}, {})
-
     def set_connected(self, num_ues: int) -> None:
         self._change({}, {"ues_connected": num_ues})
 

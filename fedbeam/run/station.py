@@ -41,6 +41,15 @@ _LAST_SCRAPE_S = 20.0
 _REJOIN_S = 15.0
 
 
+def check_optimizer(settings: RunSettings, certs: Path | None) -> None:
+    """Refuse an `--optimizer` that this install, or these keys, cannot dial."""
+    if settings.optimizer:
+        require_extra("service", "--optimizer")
+        from fedbeam.wire.optimizer_link import check_dialling
+
+        check_dialling(settings.optimizer, certs)
+
+
 class Station:
     """`name` labels its metrics. `validation`, if given, stands for `settings.validation`."""
 
@@ -62,11 +71,7 @@ class Station:
         self._metrics: RunMetrics | None = None
 
     def __enter__(self) -> Self:
-        if self.settings.optimizer:
-            require_extra("service", "--optimizer")
-            from fedbeam.wire.optimizer_link import check_dialling
-
-            check_dialling(self.settings.optimizer, self._certs)
+        check_optimizer(self.settings, self._certs)
         if self.settings.metrics:
             require_extra("service", "--metrics")
             from fedbeam.metrics.exporter import Exporter

@@ -6,16 +6,21 @@ from support import ROOT
 from edge_optimizer.requests import Responder
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, OTHER_RUNS, Exporter
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.knobs import Knobs, RoundReport
+
+
+def between_rounds(**counts):
+    return RoundReport(accuracy=None, costs=Costs(), knobs=Knobs(1, 1), num_rounds=0, **counts)
 
 
 def test_a_servers_totals_cover_rounds_and_what_lies_between(reports):
     exporter = Exporter()
     run = exporter.add_run("site", measured_costs=True)
-    run.add_bytes(downlink_bytes=70_000)
+    run.record(between_rounds(downlink_bytes=70_000))
     for report in reports[:4]:
         run.record(report)
-    run.add_bytes(uplink_bytes=5)
-    run.add_rejected()
+    run.record(between_rounds(uplink_bytes=5, num_rejected=1))
     run.set_connected(39)
 
     def value(name, **labels):
