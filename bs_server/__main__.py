@@ -35,7 +35,13 @@ def work(
         station.optimizer = optimizer
         tell("listening", str(transport.address))
         if folder:
-            return conduct(station, folder, data_sha256, lambda line, _: tell("round", line))
+            return conduct(
+                station,
+                folder,
+                data_sha256,
+                on_round=lambda line, _: tell("round", line),
+                on_start=lambda: tell("started", None),
+            )
         return relay(station, Dialler(Address.parse(parent)), settings.ues)
     return None
 

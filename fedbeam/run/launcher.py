@@ -75,11 +75,12 @@ def _start(children: Children, arguments: dict[str, dict[str, Any]]) -> dict[str
 
 
 def _follow(children: Children, num_rounds: int, on_round: OnRound) -> Summary:
-    """Once training is under way, only the root's death ends it."""
+    """Once everyone has joined, only the root's death ends it."""
     is_under_way = False
     while (event := children.next_event()).child != _ROOT or event.kind != "done":
-        if event.kind == "round":
+        if event.kind == "started":
             is_under_way = True
+        elif event.kind == "round":
             on_round(event.value, num_rounds)
         elif event.kind != "done" and (event.child == _ROOT or not is_under_way):
             raise _error(event)

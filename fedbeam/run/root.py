@@ -93,12 +93,14 @@ def conduct(
     on_round: OnRound,
     bundle: Bundle | None = None,
     choose_for_ues: Callable[[Tier, Version], Version] = lambda tier, trained: trained,
+    on_start: Callable[[], None] = lambda: None,
 ) -> Summary:
     """Train, test and export. The caller writes the summary, which marks the run as finished."""
     settings, bundle, start = _begin(station, folder, data_sha256, bundle)
     earlier = start.progress.history
     tier = station.open_tier(bundle, settings, is_edge=False)
     _await_start(station, settings, earlier)
+    on_start()
     with Journal(folder, start, tier.rounds.keep if settings.keep < 1 else None) as journal:
         for finished in run_rounds(tier, settings, start.progress):
             on_round(journal.add(finished), settings.rounds)
