@@ -19,6 +19,7 @@ COMMANDS = (
     "predict",
     "evaluate",
     "sweep",
+    "reproduce",
     "export",
     "compile",
 )

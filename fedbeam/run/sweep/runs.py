@@ -52,7 +52,7 @@ def run_all(
     The runs go to local processes, or to the Ray cluster whose head is at `ray`.
     """
     require_extra("server", "A sweep")
-    names = _names(runs, folder)
+    names = [path.name for path in run_folders(runs, folder)]
     outcomes = {
         name: Outcome(folder / name, summary)
         for name in names
@@ -99,7 +99,9 @@ def _carry_out(
         num_going -= 1
 
 
-def _names(runs: Sequence[TrainSettings], folder: Path) -> list[str]:
+def run_folders(runs: Sequence[TrainSettings], folder: Path) -> list[Path]:
+    """Return where `run_all` keeps each run."""
+
     @functools.cache
     def content(path: Path) -> bytes:
         digest = hashlib.sha256()
@@ -116,4 +118,4 @@ def _names(runs: Sequence[TrainSettings], folder: Path) -> list[str]:
         described = dump_settings(run, keys).encode() + b"".join(map(content, paths))
         return hashlib.sha256(described).hexdigest()[:16]
 
-    return [name(run) for run in runs]
+    return [folder / name(run) for run in runs]

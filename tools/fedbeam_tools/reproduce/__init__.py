@@ -1,0 +1,1 @@
+"""The experiments of the two papers, as sweeps of the real engine."""

@@ -1,0 +1,88 @@
+"""What both reproductions share: their settings, their folder, and carrying out their runs."""
+
+import json
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedbeam.errors import FedbeamError, InputError
+from fedbeam.files import write_whole
+from fedbeam.run.folder import lock_folder
+from fedbeam.run.sweep.runs import Outcome, run_all, run_folders
+from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.config import dump_settings, load_settings
+from fedbeam.settings.study import StudySettings
+from fedbeam_tools.run_progress import RunProgress, Work
+
+S = TypeVar("S", bound=StudySettings)
+K = TypeVar("K", bound=Hashable)
+SUMMARY_VERSION = 1
+_NOT_STORED = {"out", "resume", "workers", "ray"}
+
+
+@contextmanager
+def claim_study(settings: S, name: str) -> Iterator[S]:
+    """Lock a folder that is new, empty or this study's own, and yield the settings to go on with.
+
+    The same command goes on by itself. Another size would replace the results, so needs `resume`.
+    """
+    out, stored = settings.out, settings.out / f"{name}.toml"
+    lock = lock_folder(out)
+    try:
+        if stored.exists():
+            earlier = load_settings(type(settings), stored, {"out": out})
+            if settings.resume:
+                settings = settings.with_defaults(earlier.given())
+            elif _size(earlier) != _size(settings):
+                raise InputError(
+                    f"{out} holds this reproduction with other settings, those of {stored.name}. "
+                    "Choose another --out, or add --resume to change them and reuse its runs."
+                )
+        elif any(out.iterdir()):
+            raise InputError(f"{out} is not empty. Choose another --out.")
+        write_whole(stored, _size(settings))
+        yield settings
+    finally:
+        os.close(lock)
+
+
+def _size(settings: StudySettings) -> bytes:
+    return dump_settings(settings, settings.model_fields_set - _NOT_STORED).encode()
+
+
+def run_study(
+    settings: StudySettings,
+    runs: Mapping[K, TrainSettings],
+    effort: Callable[[TrainSettings], float] = lambda run: 1.0,
+) -> dict[K, Outcome]:
+    """Carry out the runs in their order. One may diverge, which is a result; none may fail.
+
+    `effort` is a run's expected time, in any unit: the estimate of the time left goes by it.
+    """
+    folder = settings.out / "runs"
+    placed = {"device": settings.device} if settings.device else {}
+    listed = [TrainSettings.of(run, **placed) for run in runs.values()]
+    work = {
+        path: Work(effort(run), run.rounds)
+        for path, run in zip(run_folders(listed, folder), listed, strict=True)
+    }
+    with RunProgress(work) as progress:
+        outcomes = run_all(
+            listed, folder, num_workers=settings.workers, ray=settings.ray, on_progress=progress
+        )
+    if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
+        kind = InputError if isinstance(failed[0].error, InputError) else FedbeamError
+        raise kind(
+            f"{len(failed)} of {len(outcomes)} runs failed; the same command tries them again. "
+            f"The first, {failed[0].folder.name}: {failed[0].error}"
+        )
+    return dict(zip(runs, outcomes, strict=True))
+
+
+def write_results(out: Path, results: Mapping[str, Any]) -> dict[str, Any]:
+    """Write `summary.json`, and return what it holds."""
+    summary = {"format_version": SUMMARY_VERSION, **results, "out": str(out)}
+    write_whole(out / "summary.json", json.dumps(summary, indent=2, allow_nan=False).encode())
+    return summary
