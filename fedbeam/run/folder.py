@@ -32,7 +32,7 @@ _NOT_STORED = {"out", "resume", "ray"}
 # Where and how patiently a run is served. Nothing else may change when it resumes.
 _FREE_ON_RESUME = _NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
-    *("quorum", "min_deadline_s", "patience_s"),
+    *("quorum", "min_deadline_s", "patience_s", "report"),
 }
 # The processes of a launcher that was killed need a moment to let go.
 _LOCK_WAIT_S = 2.0

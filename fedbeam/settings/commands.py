@@ -33,6 +33,7 @@ class RunSettings(SharedSettings, RoundSettings, StepSettings, TaskSettings, Rea
     validation: Path | None = Field(
         None, description="Validate on this file, held by the server, and not on the UEs' rows."
     )
+    report: bool = Field(True, description="Write report.html and its figures.")
     metrics: HostPort | None = Field(None, description="Serve /metrics at HOST:PORT.")
 
     @model_validator(mode="after")

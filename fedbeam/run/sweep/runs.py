@@ -19,7 +19,7 @@ from fedbeam.wire.ray_cluster import joined
 Status = Literal["done", "diverged", "failed"]
 OnProgress = Callable[[int, int, "Outcome | None"], None]
 """Is given how many runs have ended, of how many, and the latest; first, None for the earlier."""
-_NOT_OF_THE_RESULT = {"out", "resume", "in_process"}
+_NOT_OF_THE_RESULT = {"out", "resume", "in_process", "report"}
 
 
 @dataclass(frozen=True)

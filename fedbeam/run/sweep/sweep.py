@@ -10,10 +10,12 @@ from typing import Any
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.run.folder import lock_folder
+from fedbeam.run.report.drawing import save_figure
+from fedbeam.run.report.spreadsheet import Row, write_csv
 from fedbeam.run.sweep.grid import Cell, make_grid
-from fedbeam.run.sweep.plot import write_plot
+from fedbeam.run.sweep.plot import sweep_figure
 from fedbeam.run.sweep.runs import OnProgress, Outcome, run_all
-from fedbeam.run.sweep.table import Row, measures, summarise, write_csv
+from fedbeam.run.sweep.table import measures, summarise
 from fedbeam.settings.config import dump_settings, load_settings
 from fedbeam.settings.sweep import SweepSettings
 
@@ -71,7 +73,7 @@ def _report(settings: SweepSettings, grid: list[Cell], outcomes: list[Outcome]) 
     measure = settings.plot or ("gain" if any("gain" in row for row in table) else "top1")
     write_csv(settings.out / "table.csv", table)
     write_csv(settings.out / "runs.csv", runs)
-    write_plot(settings.out / "plot.svg", table, varied, measure)
+    save_figure(sweep_figure(table, varied, measure), settings.out)
     return {
         "out": str(settings.out),
         "varied": varied,

@@ -1,27 +1,21 @@
-"""Means over seeds with their 95% intervals, and tables of them as CSV."""
+"""Means over seeds with their 95% intervals."""
 
-import csv
-import io
 import math
-import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Self, get_args
 
 from scipy.special import stdtrit
 
-from fedbeam.files import write_whole
 from fedbeam.run.folder import Summary
+from fedbeam.run.report.spreadsheet import Row
 from fedbeam.run.sweep.runs import Outcome, Status
 from fedbeam.settings.sweep import Cost, Expense, Score
 from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS
 
-Row = dict[str, Any]
 SCORES: tuple[str, ...] = get_args(Score)
 _FITTED_OR_ORACLE = {"best_beam", CENTRAL, NEIGHBOURS}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -78,17 +72,3 @@ def _best_baseline(summaries: Sequence[Summary]) -> str | None:
         and all(name in table for table in tables)
     }
     return max(totals, key=totals.__getitem__, default=None)
-
-
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
-    write_whole(path, text.getvalue().encode(errors="replace"))
-
-
-def _inert(value: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula and not _NUMBER.fullmatch(value) else value

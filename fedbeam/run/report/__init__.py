@@ -1,0 +1,1 @@
+"""Results as figures and pages. Only `drawing` loads matplotlib, and only `page` jinja2."""
