@@ -20,7 +20,7 @@ Keys = NDArray[np.uint64]
 # With fewer distinct positions than this, they name fixed devices rather than measuring points.
 _MIN_POSITIONS = 100
 _MAX_SALTS = 200
-_ROWS_PER_CHUNK = 8192
+_ROWS_PER_CHUNK = 512  # Few enough for their 64-bit copy to stay in the cache.
 _METRES_PER_DEGREE = 111_320.0
 
 
