@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,10 +57,12 @@ def run_study(
     settings: StudySettings,
     runs: Mapping[K, TrainSettings],
     effort: Callable[[TrainSettings], float] = lambda run: 1.0,
+    keep_models: bool = True,
 ) -> dict[K, Outcome]:
     """Carry out the runs in their order. One may diverge, which is a result; none may fail.
 
     `effort` is a run's expected time, in any unit: the estimate of the time left goes by it.
+    Without `keep_models`, a finished run's folder keeps only its settings, log and summary.
     """
     folder = settings.out / "runs"
     placed = {"device": settings.device} if settings.device else {}
@@ -68,9 +71,15 @@ def run_study(
         path: Work(effort(run), run.rounds)
         for path, run in zip(run_folders(listed, folder), listed, strict=True)
     }
+
+    def on_progress(num_ended: int, num_runs: int, latest: Outcome | None) -> None:
+        if latest and latest.summary and not keep_models:
+            _drop_models(latest.folder)
+        progress(num_ended, num_runs, latest)
+
     with RunProgress(work) as progress:
         outcomes = run_all(
-            listed, folder, num_workers=settings.workers, ray=settings.ray, on_progress=progress
+            listed, folder, num_workers=settings.workers, ray=settings.ray, on_progress=on_progress
         )
     if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
         kind = InputError if isinstance(failed[0].error, InputError) else FedbeamError
@@ -79,6 +88,12 @@ def run_study(
             f"The first, {failed[0].folder.name}: {failed[0].error}"
         )
     return dict(zip(runs, outcomes, strict=True))
+
+
+def _drop_models(run: Path) -> None:
+    shutil.rmtree(run / "checkpoints", ignore_errors=True)
+    for model in run.glob("model.*"):
+        model.unlink()
 
 
 def write_results(out: Path, results: Mapping[str, Any]) -> dict[str, Any]:
