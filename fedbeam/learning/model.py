@@ -26,7 +26,7 @@ class Model:
         self.edge_codec = make_codec(sizes, 4) if settings.keep < 1 else self.codec
         changes = make_codec(sizes, settings.downlink_bits, settings.downlink_keep)
         is_exact = settings.downlink_bits == 32 and settings.downlink_keep == 1
-        self.downlink = Downlink(None if is_exact else changes)
+        self.downlink = Downlink(None if is_exact else changes, settings.downlink_weights)
 
     @classmethod
     @functools.lru_cache(maxsize=1)

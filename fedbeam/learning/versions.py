@@ -76,10 +76,13 @@ class Version:
 
 
 class Downlink:
-    """Makes and follows changes. With no codec, every version is sent whole."""
+    """Makes and follows changes. With no codec, every version is sent whole.
 
-    def __init__(self, codec: Codec | None) -> None:
-        self._codec = codec
+    With `from_zero`, a change holds the weights themselves, and takes the old ones' place.
+    """
+
+    def __init__(self, codec: Codec | None, from_zero: bool = False) -> None:
+        self._codec, self._from_zero = codec, from_zero
         self._known: weakref.WeakValueDictionary[tuple[int, bool], Version]
         self._known = weakref.WeakValueDictionary()
 
@@ -87,7 +90,8 @@ class Downlink:
         """Return the version that one encoded change brings closest to `goal`."""
         if self._codec is None:
             return Version.whole(goal)
-        return self._changed(version, self._codec.encode(goal - version.parameters, None), at_edge)
+        change = self._codec.encode(goal - self._origin(version), None)
+        return self._changed(version, change, at_edge)
 
     def follow(self, held: Version | None, route: Route) -> Version | None:
         """Return where the route leads, or None if that is not the version that it names."""
@@ -105,11 +109,14 @@ class Downlink:
         self._known[key] = version
         return version
 
+    def _origin(self, version: Version) -> FloatArray | float:
+        return 0.0 if self._from_zero else version.parameters
+
     def _changed(self, version: Version, change: bytes, at_edge: bool) -> Version:
         if self._codec is None:
             raise ValueError("this run sends whole models, not changes")
         self._codec.check(change)
-        parameters = version.parameters + self._codec.decode(change)
+        parameters = self._codec.decode(change) + self._origin(version)
         base = (version.base or version) if at_edge else None
         earlier = () if at_edge and version.base is None else version.trail
         longest = max(1, min(_MAX_TRAIL, parameters.nbytes // len(change)))

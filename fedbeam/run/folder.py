@@ -28,6 +28,7 @@ Summary = dict[str, Any]
 
 ARRAYS = "given_arrays"
 """The subfolder for arrays that came from Python, which is written before the run begins."""
+SNAPSHOTS = "snapshots"
 _NOT_STORED = {"out", "resume", "ray"}
 # Where and how patiently a run is served. Nothing else may change when it resumes.
 _FREE_ON_RESUME = _NOT_STORED | {
@@ -69,6 +70,9 @@ class RunFolder:
     @property
     def log(self) -> Path:
         return self.path / "rounds.jsonl"
+
+    def snapshot(self, num_rounds: int) -> Path:
+        return self.path / SNAPSHOTS / f"{num_rounds}.onnx"
 
     def write_settings(self, settings: RunSettings, only_given: bool = False) -> None:
         keys = settings.model_fields_set if only_given else set(type(settings).model_fields)

@@ -103,6 +103,9 @@ def conduct(
     on_start()
     with Journal(folder, start, tier.rounds.keep if settings.keep < 1 else None) as journal:
         for finished in run_rounds(tier, settings, start.progress):
+            number, version = finished.progress.history.num_rounds, finished.progress.version
+            if settings.snapshot_every and number % settings.snapshot_every == 0:
+                write_whole(folder.snapshot(number), tier.model.export(version.parameters))
             on_round(journal.add(finished), settings.rounds)
     progress = journal.progress
     test = tier.rounds.test(progress.version)

@@ -34,6 +34,9 @@ class RunSettings(SharedSettings, RoundSettings, StepSettings, TaskSettings, Rea
         None, description="Validate on this file, held by the server, and not on the UEs' rows."
     )
     report: bool = Field(True, description="Write report.html and its figures.")
+    snapshot_every: int | None = Field(
+        None, ge=1, description="Also keep the model of every so many rounds, in snapshots/."
+    )
     metrics: HostPort | None = Field(None, description="Serve /metrics at HOST:PORT.")
 
     @model_validator(mode="after")

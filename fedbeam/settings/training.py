@@ -58,13 +58,18 @@ class UeSettings(ExampleSettings):
         description="Bits for each value of a model's change; 32, as with --bits 32, for none.",
     )
     downlink_keep: Share = Field(1.0, description="As --keep, for a model's change.")
+    downlink_weights: bool = Field(
+        False,
+        description="Quantize the model's weights, not their change: the UEs then train a model of "
+        "--downlink-bits, and the server keeps the exact one.",
+    )
     local_rate: float = Field(
         0.001, gt=0, description="The rate of a UE's own SGD steps; --rate, except under Adam."
     )
 
     @model_validator(mode="after")
     def _downlink_converges(self) -> Self:
-        if self.downlink_keep == 1 and self.downlink_bits < 3:
+        if self.downlink_keep == 1 and self.downlink_bits < 3 and not self.downlink_weights:
             raise ValueError("Below 3 --downlink-bits, errors would pile up: add --downlink-keep.")
         return self
 

@@ -34,7 +34,7 @@ def command(
     def decorate(work: Callable[[S], Result]) -> click.Command:
         def run(config: Path | None, as_json: bool, **flags: Any) -> None:
             logging.basicConfig(format="%(message)s", handlers=[_StderrHandler()])
-            for package in ("fedbeam", "bs_server", "ue_agent", "edge_optimizer"):
+            for package in ("fedbeam", "fedbeam_tools", "bs_server", "ue_agent", "edge_optimizer"):
                 logging.getLogger(package).setLevel(logging.INFO)
             given = {key: value for key, value in flags.items() if value not in (None, ())}
             raise_on_sigterm()

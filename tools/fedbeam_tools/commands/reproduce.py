@@ -2,4 +2,34 @@
 
 import click
 
-reproduce = click.Group("reproduce", [], help="Repeat the experiments of a paper.")
+from fedbeam.errors import require_extra
+from fedbeam_tools.command import Result, command
+from fedbeam_tools.reproduce.flhb.size import FlhbSettings
+from fedbeam_tools.tables import print_table
+
+
+def _show_flhb(results: Result) -> None:
+    def cell(value: float | None) -> str:
+        return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:#.3g}"
+
+    name, *columns = results["methods"][0]
+    click.echo(results["methods_are"])
+    print_table(
+        [column.replace(", ", ",\n") for column in columns],
+        [[row[name], *(cell(row[column]) for column in columns)] for row in results["methods"]],
+    )
+    if results["shrunk"]:
+        click.echo("\n  ".join(["\nShrunk from the paper's size:", *results["shrunk"]]))
+    click.echo(f"\nreport.html and its figures are in {results['out']}")
+
+
+@command(FlhbSettings, _show_flhb)
+def flhb(settings: FlhbSettings) -> Result:
+    """Elbir and Coleri's figures 2 to 6, on their split and on new channels."""
+    require_extra("server", "A reproduction")
+    from fedbeam_tools.reproduce.flhb.experiment import reproduce
+
+    return reproduce(settings)
+
+
+reproduce = click.Group("reproduce", [flhb], help="Repeat the experiments of a paper.")

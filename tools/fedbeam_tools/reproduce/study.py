@@ -66,7 +66,7 @@ def run_study(
     """
     folder = settings.out / "runs"
     placed = {"device": settings.device} if settings.device else {}
-    listed = [TrainSettings.of(run, **placed) for run in runs.values()]
+    listed = [TrainSettings.of(run, report=False, **placed) for run in runs.values()]
     work = {
         path: Work(effort(run), run.rounds)
         for path, run in zip(run_folders(listed, folder), listed, strict=True)

@@ -1,0 +1,1 @@
+"""Elbir and Coleri, "Federated Learning for Hybrid Beamforming in mm-Wave Massive MIMO"."""

@@ -1,0 +1,54 @@
+"""The whole reproduction: train every case, score it, and write the results."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+from fedbeam.tasks.results import Results
+from fedbeam_tools.reproduce.flhb.findings import Findings
+from fedbeam_tools.reproduce.flhb.page import HEADLINE_CAPTION, headline, write_report
+from fedbeam_tools.reproduce.flhb.plan import Case, all_cases, channels_of, effort, run_of
+from fedbeam_tools.reproduce.flhb.scores import score_run
+from fedbeam_tools.reproduce.flhb.size import FlhbSettings, Size, size_of
+from fedbeam_tools.reproduce.flhb.timing import choice_times_s
+from fedbeam_tools.reproduce.study import claim_study, run_study, write_results
+
+logger = logging.getLogger(__name__)
+
+_TIMED = Case("federated"), Case("mlp"), Case("default")
+
+
+def reproduce(given: FlhbSettings) -> Results:
+    with claim_study(given, "flhb") as settings:
+        size = size_of(settings)
+        for change in size.shrunk():
+            logger.info("Not the paper's size: %s.", change)
+        findings = measure(settings, size)
+        write_report(settings.out, findings)
+        results = {
+            "size": asdict(size),
+            "shrunk": size.shrunk(),
+            "methods": headline(findings),
+            "methods_are": HEADLINE_CAPTION,
+            "choice_times_s": findings.choice_times_s,
+            "runs": [case._asdict() | scores for case, scores in findings.runs.items()],
+        }
+        return write_results(settings.out, results)
+
+
+def measure(settings: FlhbSettings, size: Size) -> Findings:
+    seed = settings.seed
+    runs = {case: run_of(case, size, seed, settings.out / "data") for case in all_cases(size)}
+    longest_first = dict(sorted(runs.items(), key=lambda item: -effort(item[1])))
+    outcomes = run_study(settings, longest_first, effort)
+
+    def score(case: Case) -> Results:
+        scores = score_run(outcomes[case], channels_of(case, size, seed), seed)
+        return {"folder": f"runs/{outcomes[case].folder.name}"} | scores
+
+    logger.info("Scoring the models.")
+    with ThreadPoolExecutor(settings.workers or len(os.sched_getaffinity(0))) as pool:
+        scores = dict(zip(runs, pool.map(score, runs), strict=True))
+    timed = {str(case.method): outcomes[case].folder for case in _TIMED if outcomes[case].summary}
+    return Findings(size, scores, choice_times_s(timed, channels_of(_TIMED[0], size, seed)))

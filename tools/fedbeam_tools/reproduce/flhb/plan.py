@@ -1,0 +1,115 @@
+"""The runs that the paper's figures need, and their channels."""
+
+import math
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import Part
+from fedbeam.data.store import write_dataset
+from fedbeam.data.synthetic import generate
+from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.synthetic import SyntheticSettings
+from fedbeam_tools.reproduce.flhb.size import Size
+
+Method = Literal["federated", "central", "mlp", "thirty_rounds", "default"]
+Quantized = Literal["gradients", "weights"]
+SCENARIOS, UE_COUNTS = (1, 2), (2, 4, 8)
+QUANTIZED: tuple[Quantized, ...] = ("gradients", "weights")
+PAPER_ROUNDS = 30
+VALIDATION_SNR_DB = 20.0
+_NUM_SNAPSHOTS = 15
+_VALIDATION_ROWS_PER_UE = 10
+
+
+class Case(NamedTuple):
+    """One run. `default` is fedbeam's model as it comes, `mlp` the MLP, and the rest the CNN.
+
+    `thirty_rounds` takes the paper at its word: 30 rounds, each on all of a UE's channels.
+    """
+
+    method: Method
+    scenario: int = 2
+    ues: int = 8
+    quantized: Quantized | None = None
+    bits: int | None = None
+    antennas: int | None = None
+
+
+def all_cases(size: Size) -> list[Case]:
+    rounded: tuple[Method, ...] = ("federated", "default")
+    return [
+        *(Case("federated", scenario, ues) for scenario in SCENARIOS for ues in UE_COUNTS),
+        *(Case("central", scenario) for scenario in SCENARIOS),
+        *(Case("default", scenario) for scenario in SCENARIOS),
+        Case("mlp"),
+        Case("thirty_rounds"),
+        *(
+            Case(method, quantized=quantized, bits=bits)
+            for method in rounded
+            for quantized in QUANTIZED
+            for bits in size.bit_widths
+        ),
+        *(Case("default", antennas=n) for n in size.array_sizes if n != size.num_antennas),
+    ]
+
+
+def channels_of(case: Case, size: Size, seed: int) -> Dataset:
+    """Draw the UEs' training channels, and new ones that are their test rows."""
+    counts = size.rows_per_ue, _VALIDATION_ROWS_PER_UE, size.num_scored // case.ues
+    parts = np.repeat([Part.TRAIN, Part.VALIDATION, Part.TEST], counts)
+    rows = generate(
+        SyntheticSettings(scenario=case.scenario, rows_per_ue=len(parts)),
+        ArraySettings.parse({"array": str(case.antennas or size.num_antennas)}),
+        case.ues,
+        seed,
+    )
+    return rows.with_column("split", np.tile(parts, case.ues))
+
+
+def run_of(case: Case, size: Size, seed: int, folder: Path) -> TrainSettings:
+    """Return the case's run, and write its channels into `folder`."""
+    antennas = case.antennas or size.num_antennas
+    data = folder / f"scenario{case.scenario}-ues{case.ues}-antennas{antennas}.npz"
+    write_dataset(channels_of(case, size, seed), data)
+    task = {
+        "data": data,
+        "seed": seed,
+        "codebook": "angle",
+        "beams": size.num_beams,
+        "snr_db": VALIDATION_SNR_DB,
+        "train_snr_db": (15, 20, 25),
+    }
+    return TrainSettings.parse(task | _training(case, size) | _encoding(case))
+
+
+def _training(case: Case, size: Size) -> dict[str, Any]:
+    if case.method == "default":
+        return {}
+    every = math.ceil(size.rounds / _NUM_SNAPSHOTS)
+    ues = 1 if case.method in ("central", "mlp") else case.ues
+    common = {"label": "direction", "bits": 32, "max_norm_ratio": 1e30, "ues": ues}
+    common |= {"rounds": size.rounds, "batch_size": size.batch_size // ues, "eval_every": every}
+    if case.method == "mlp":  # The paper gives it no optimizer, so it has the one that suits it.
+        return common | {"model": "mlp"}
+    cnn = common | {"model": "flhb", "server_optimizer": "momentum", "rate": size.rate}
+    if case.method == "thirty_rounds":
+        return cnn | {"rounds": PAPER_ROUNDS, "batch_size": size.rows_per_ue}
+    return cnn | {"snapshot_every": every}
+
+
+def _encoding(case: Case) -> dict[str, Any]:
+    if case.quantized == "gradients":
+        return {"bits": case.bits, "downlink_bits": 32}
+    if case.quantized == "weights":
+        return {"bits": 32, "downlink_bits": case.bits, "downlink_weights": True}
+    return {}
+
+
+def effort(run: TrainSettings) -> float:
+    """In rows of the CNN: a UE's update costs about as much as ten, and a start 2,000."""
+    share = 1 if run.model == "flhb" else 0.02
+    return 2000 + share * run.rounds * run.ues * (run.batch_size + 10)

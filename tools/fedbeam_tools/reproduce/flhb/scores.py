@@ -1,0 +1,93 @@
+"""Scores a run's models in two ways: on the paper's split, and on new channels.
+
+The paper holds back noisy copies of the channels that it trains on. Since training draws its noise
+afresh, any new noise on a training channel is such a copy.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedbeam.bundle.predictor import BeamPredictor
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import Part, rows_of
+from fedbeam.files import write_whole
+from fedbeam.run.central import sum_rates
+from fedbeam.run.exported import exported_task
+from fedbeam.run.folder import SNAPSHOTS
+from fedbeam.run.sweep.runs import Outcome
+from fedbeam.seeds import stream
+from fedbeam.settings.task import MeasurementSettings
+from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.results import Results, score_tables
+from fedbeam.tasks.tally import MODEL, Tally
+from fedbeam.tasks.task import score_rows
+from fedbeam_tools.reproduce.flhb.findings import COPIES, NEW
+from fedbeam_tools.reproduce.flhb.plan import VALIDATION_SNR_DB
+
+TEST_SNRS_DB = (-10, -5, 0, 5, 10, 15, 20)
+LINK_SNRS_DB = (-10, -5, 0, 5, 10, 15, 20)
+SUM_RATE_SNR_DB = 5.0
+_SPENT = ("parameters", "rounds", "uplink_bytes", "downlink_bytes", "data_bytes")
+
+
+def score_run(outcome: Outcome, rows: Dataset, seed: int) -> Results:
+    """Return what the run spent and, for each split, its `curve`, `by_snr` and `sum_rate`.
+
+    A run that diverged has only the curve so far. The scores are kept in the run's folder.
+    """
+    if not (kept := outcome.folder / "paper_scores.json").exists():
+        new, trained = rows_of(rows, Part.TEST), rows_of(rows, Part.TRAIN)
+        evenly = np.linspace(0, len(trained), len(new), endpoint=False).astype(int)
+        splits = {COPIES: rows.take(trained[evenly]), NEW: rows.take(new)}
+        spent = {key: outcome.summary[key] for key in _SPENT if outcome.summary}
+        scores = {name: _split_scores(outcome, splits[name], seed) for name in splits}
+        write_whole(kept, json.dumps({"status": outcome.status} | spent | scores).encode())
+    results: Results = json.loads(kept.read_bytes())
+    return results
+
+
+def _split_scores(outcome: Outcome, rows: Dataset, seed: int) -> Results:
+    by_ue = [rows.take(rows.columns["ue"] == ue) for ue in np.unique(rows.columns["ue"])]
+    snapshots = sorted((outcome.folder / SNAPSHOTS).glob("*.onnx"), key=lambda path: int(path.stem))
+    scores: Results = {"curve": [_point(path, by_ue, seed) for path in snapshots]}
+    if outcome.summary:
+        predictor = BeamPredictor(outcome.folder)
+        scores["by_snr"] = _by_snr(predictor, rows, seed)
+        scores["sum_rate"] = _by_link_snr(predictor, by_ue, seed)
+    return scores
+
+
+def _point(snapshot: Path, by_ue: list[Dataset], seed: int) -> Results:
+    predictor = BeamPredictor(snapshot)
+    task, rng = _task(predictor, by_ue[0], VALIDATION_SNR_DB), stream(seed, "curve")
+    tallies = [score_rows(task, rows, predictor.run, {}, rng, False)[MODEL] for rows in by_ue]
+    return {
+        "round": int(snapshot.stem),
+        **sum(tallies, Tally()).means(),
+        "top1_by_ue": [tally.means()["top1"] for tally in tallies],
+    }
+
+
+def _by_snr(predictor: BeamPredictor, rows: Dataset, seed: int) -> Results:
+    """Each SNR has the `test` scores of the model, and those of its `baselines`."""
+    task = _task(predictor, rows, VALIDATION_SNR_DB)
+    tallies = score_rows(task, rows, predictor.run, {}, stream(seed, "by SNR"), True)
+    by_snr: Results = score_tables(task, tallies)["by_snr"]
+    return by_snr
+
+
+def _by_link_snr(predictor: BeamPredictor, by_ue: list[Dataset], seed: int) -> dict[str, Any]:
+    """Every run and link SNR gets the same draws of users and noise."""
+    task, users = _task(predictor, by_ue[0], SUM_RATE_SNR_DB), [rows.values for rows in by_ue]
+    return {
+        str(snr_db): sum_rates(task, predictor, users, snr_db, seed)["sum_rate"]
+        for snr_db in LINK_SNRS_DB
+    }
+
+
+def _task(predictor: BeamPredictor, rows: Dataset, snr_db: float) -> BeamTask:
+    settings = MeasurementSettings.parse({"snr_db": snr_db, "report_snr_db": TEST_SNRS_DB})
+    return exported_task(predictor, rows, settings)
