@@ -11,17 +11,11 @@ from numpy.typing import NDArray
 from benchmarks.tuning_runs import Flags, Trial
 from fedbeam.errors import DivergedError
 from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam_tools.reproduce.fedtune import paper
 
 Floats = NDArray[np.float64]
 
-# Those of Khan, An and Dressler: each cost alone, each pair, and all four.
-MIXES = np.array(
-    [
-        [(cost in chosen) / size for cost in range(4)]
-        for size in (1, 2, 4)
-        for chosen in itertools.combinations(range(4), size)
-    ]
-)
+MIXES = np.array(paper.MIXES)
 BACKHAULS_BPS = (100e6, 10e3)
 # A tuned run that has cost this many baselines has missed the target.
 GIVE_UP_AT = 5.0

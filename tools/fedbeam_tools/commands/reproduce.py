@@ -4,6 +4,8 @@ import click
 
 from fedbeam.errors import require_extra
 from fedbeam_tools.command import Result, command
+from fedbeam_tools.reproduce.fedtune import words
+from fedbeam_tools.reproduce.fedtune.settings import FedtuneSettings
 from fedbeam_tools.reproduce.flhb.size import FlhbSettings
 from fedbeam_tools.tables import print_table
 
@@ -32,4 +34,21 @@ def flhb(settings: FlhbSettings) -> Result:
     return reproduce(settings)
 
 
-reproduce = click.Group("reproduce", [flhb], help="Repeat the experiments of a paper.")
+def _show_fedtune(results: Result) -> None:
+    for entry in results["tasks"]:
+        click.echo(f"\n{words.size(entry['title'], entry['shrunk'])}\n{words.setting(entry)}")
+        cells = {row["mode"]: words.verdict(row) for row in entry["by_mode"]}
+        print_table([*cells["fixed"]], [[mode, *row.values()] for mode, row in cells.items()])
+    click.echo(f"\nreport.html, with each mix and the curves, is in {results['out']}")
+
+
+@command(FedtuneSettings, _show_fedtune)
+def fedtune(settings: FedtuneSettings) -> Result:
+    """Khan, An and Dressler's tables and curves of what FedTune saves."""
+    require_extra("server", "A reproduction")
+    from fedbeam_tools.reproduce.fedtune.study import reproduce_fedtune
+
+    return reproduce_fedtune(settings, lambda text: click.echo(text, err=True))
+
+
+reproduce = click.Group("reproduce", [flhb, fedtune], help="Repeat the experiments of a paper.")

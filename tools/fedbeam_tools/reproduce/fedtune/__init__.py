@@ -1,0 +1,1 @@
+"""The experiments of Khan, An and Dressler: FedTune under a cloud with four edges."""

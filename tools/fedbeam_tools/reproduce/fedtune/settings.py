@@ -1,0 +1,47 @@
+"""The settings of `fedbeam reproduce fedtune`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedbeam.settings.base import CommaSeparated
+from fedbeam.settings.study import StudySettings
+from fedbeam.settings.tuning import MAX_KNOB
+
+ImageModel = Literal["cnn", "dense", "resnet18"]
+_Accuracy = Annotated[float, Field(ge=0.01, lt=1)]
+
+
+class FedtuneSettings(StudySettings):
+    """The experiments"""
+
+    data: Path = Field(
+        description="The folder of MNIST or of CIFAR-10's binary version, or one that holds both."
+    )
+    seeds: int = Field(3, ge=1, le=100, description="Repeat every run with this many seeds.")
+    mixes: int = Field(
+        11,
+        ge=1,
+        le=11,
+        description="Take only this many mixes of weights: each cost alone, all four, then pairs.",
+    )
+    model: ImageModel | None = Field(
+        None, description="Default: the paper's, cnn for MNIST and resnet18 for CIFAR-10."
+    )
+    target: _Accuracy | None = Field(
+        None, description="The tables' accuracy. Default: the paper's, 0.8 and 0.4."
+    )
+    curve_targets: Annotated[tuple[_Accuracy, ...], CommaSeparated] | None = Field(
+        None,
+        min_length=1,
+        max_length=20,
+        description="The curves' accuracies, besides --target. Default: 3/4, 7/8 and 9/8 of it.",
+    )
+    rate: float = Field(0.01, gt=0, description="The learning rate. The paper states none.")
+    max_edge_rounds: int = Field(
+        64,
+        ge=1,
+        le=MAX_KNOB,
+        description="An edge that runs until the target stops here. The paper has no limit.",
+    )
