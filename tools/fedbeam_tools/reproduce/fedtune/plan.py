@@ -102,7 +102,6 @@ class Experiment:
                 "target": f"top1={self.targets[-1] if is_shared else case.target}",
                 "rounds": _MAX_EPOCHS[case.mode],
                 "seed": case.seed,
-                "report": False,
             }
         )
 
