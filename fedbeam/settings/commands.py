@@ -49,7 +49,7 @@ class RunSettings(SharedSettings, RoundSettings, StepSettings, TaskSettings, Rea
 
 
 class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSettings):
-    """The job"""
+    """Data and simulation"""
 
     data: Path | None = Field(
         None, description="Channels or beam powers. Default: the paper's synthetic setting."

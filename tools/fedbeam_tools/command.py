@@ -59,7 +59,9 @@ def command(
             click.Option(["--config"], type=Path, metavar="FILE", help="Read settings from TOML."),
             click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
         ]
-        return _SectionedCommand(work.__name__, callback=run, params=params, help=work.__doc__)
+        made = SettingsCommand(work.__name__, callback=run, params=params, help=work.__doc__)
+        made.kind = kind
+        return made
 
     return decorate
 
@@ -84,8 +86,10 @@ class _Setting(click.Option):
     section = ""
 
 
-class _SectionedCommand(click.Command):
+class SettingsCommand(click.Command):
     """Lists flags under the title of the settings group that they belong to."""
+
+    kind: type[Settings]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
@@ -130,7 +134,7 @@ def _metavar(field: FieldInfo) -> str:
 def _help(field: FieldInfo) -> str:
     if field.is_required():
         return f"{field.description} Required."
-    if field.default is None:
+    if field.default in (None, ()):
         return str(field.description)
     parts = field.default if isinstance(field.default, tuple) else (field.default,)
     return f"{field.description} Default: {','.join(map(str, parts))}."
