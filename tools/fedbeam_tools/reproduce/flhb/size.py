@@ -16,6 +16,9 @@ class FlhbSettings(StudySettings):
     rows_per_ue: int | None = Field(
         None, ge=1, le=50_000, description="Training channels of each UE. Default: 500."
     )
+    batch_size: int | None = Field(
+        None, ge=8, le=65536, multiple_of=8, description="Rows in a round, in all. Default: 128."
+    )
     seed: int = Field(0, ge=0, lt=2**63, description="Fixes the channels, the noise and the runs.")
 
 
@@ -73,12 +76,8 @@ _QUICK = Size(
 
 
 def size_of(settings: FlhbSettings) -> Size:
-    size = _QUICK if settings.quick else Size()
-    return replace(
-        size,
-        rounds=settings.rounds or size.rounds,
-        rows_per_ue=settings.rows_per_ue or size.rows_per_ue,
-    )
+    given = {key: value for key, value in settings.given().items() if key in _TITLES and value}
+    return replace(_QUICK if settings.quick else Size(), **given)
 
 
 def _in_words(value: float | tuple[int, ...]) -> str:
