@@ -70,5 +70,6 @@ def require_extra(extra: str, purpose: str) -> None:
     if missing:
         raise FedbeamError(
             f"{purpose} needs {' and '.join(missing)}. In fedbeam's source folder, run:\n"
-            f"  pip install -c constraints.txt '.[{extra}]'"
+            f"  pip install -c constraints.txt '.[{extra}]'\n"
+            f"Or, with a wheel: pip install 'FILE.whl[{extra}]'"
         )
