@@ -1,5 +1,6 @@
 """What can be checked without running a page: commands, configs, links and the reference."""
 
+import functools
 import itertools
 import re
 import shlex
@@ -86,13 +87,13 @@ def test_a_wrong_example_is_noticed(language, text, tmp_path):
 
 @every_page
 def test_links_lead_somewhere(name):
-    page = Page(name)
+    page, anchors = Page(name), functools.cache(lambda path: Page(path).anchors)
     for link in page.links:
         if "://" not in link:
             path, _, anchor = link.partition("#")
             target = page.path.parent / path if path else page.path
             assert target.exists(), link
-            assert not anchor or Page(target).anchors.count(anchor) == 1, link
+            assert not anchor or anchors(target).count(anchor) == 1, link
 
 
 def test_the_settings_page_is_current():
