@@ -22,8 +22,8 @@ _TIMED = Case("federated"), Case("mlp"), Case("default")
 def reproduce(given: FlhbSettings) -> Results:
     with claim_study(given, "flhb") as settings:
         size = size_of(settings)
-        for change in size.shrunk():
-            logger.info("Not the paper's size: %s.", change)
+        if size.shrunk():
+            logger.info("Shrunk from the paper's size: %s.", "; ".join(size.shrunk()))
         findings = measure(settings, size)
         write_report(settings.out, findings)
         results = {

@@ -1,6 +1,6 @@
 """Figures 2, 3 and 6: accuracy, on the paper's split and beside it on new channels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from fedbeam.run.report.figures import Figure, Series
 from fedbeam.tasks.results import Results
@@ -9,7 +9,6 @@ from fedbeam_tools.reproduce.flhb.plan import QUANTIZED, SCENARIOS, UE_COUNTS, C
 from fedbeam_tools.reproduce.flhb.scores import TEST_SNRS_DB
 
 _SCORES = {"top1": "accuracy", "gain": "gain"}
-_DEFAULT = "fedbeam's default model"
 
 
 def by_round(findings: Findings) -> Iterator[Figure]:
@@ -86,10 +85,9 @@ def _levels(findings: Findings, scenario: int, split: str) -> list[Series]:
     """On the paper's split, the matched filter is held to the paper's label."""
     default, ends = Case("default", scenario), (0, findings.size.rounds)
     labelled = Case("central", scenario) if split == COPIES else default
-    levels: Mapping[str, float | None] = {
-        **({} if split == COPIES else {_DEFAULT: findings.score(default, split, "top1")}),
-        "matched filter": findings.score(labelled, split, "top1", method=MATCHED),
-    }
+    levels = {"matched filter": findings.score(labelled, split, "top1", method=MATCHED)}
+    if split != COPIES:
+        levels[title_of(default)] = findings.score(default, split, "top1")
     return [Series(label=name, x=ends, y=[y, y], style="dashed") for name, y in levels.items()]
 
 
@@ -102,5 +100,5 @@ def _figure(
         x_label=along,
         y_label=score,
         series=series,
-        y_limits=(0, 1.03),
+        y_limits=(0, None),
     )

@@ -56,10 +56,11 @@ def write_report(out: Path, findings: Findings) -> None:
     shrunk = findings.size.shrunk()
     intro = [
         "Elbir and Coleri's federated hybrid beamforming, on their split and on new channels.",
-        f"Not the paper's size. {'; '.join(shrunk).capitalize()}." if shrunk else "At full size.",
+        f"Shrunk from the paper's size: {'; '.join(shrunk)}." if shrunk else "At full size.",
         _METHOD,
     ]
-    table = Table(stem="methods", title="", caption=HEADLINE_CAPTION, rows=headline(findings))
+    rows = headline(findings)
+    table = Table(stem="methods", title="After training", caption=HEADLINE_CAPTION, rows=rows)
     overheads = [link_figures.numbers_sent(findings), link_figures.bytes_sent(findings)]
     sections = [
         Section("The methods", [table]),

@@ -45,7 +45,7 @@ class Size:
     def shrunk(self) -> list[str]:
         """Say in words how this differs from the paper's size."""
         return [
-            f"{title}: {_in_words(own)} in place of {_in_words(full)}"
+            f"{title} {_in_words(own)} in place of {_in_words(full)}"
             for key, title in _TITLES.items()
             if (own := getattr(self, key)) != (full := getattr(Size(), key))
         ]
@@ -58,8 +58,8 @@ _TITLES = {
     "rounds": "rounds",
     "batch_size": "rows in a round",
     "rate": "learning rate",
-    "bit_widths": "bits in figure 6",
-    "array_sizes": "antennas in figure 5",
+    "bit_widths": "figure 6's bits",
+    "array_sizes": "figure 5's antennas",
     "num_scored": "rows behind a score",
 }
 _QUICK = Size(
