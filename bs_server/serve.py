@@ -10,6 +10,7 @@ from bs_server.transport import GrpcTransport
 from fedbeam.errors import require_extra
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.folder import Summary, claim_folder, with_stored_settings
+from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.root import OnRound, conduct
 from fedbeam.run.station import Station, check_optimizer
 from fedbeam.settings.address import Address
@@ -37,12 +38,12 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
         GrpcTransport(Address.parse(settings.listen), gate) as transport,
         claim_folder(settings) as folder,
     ):
-        if summary := folder.finished_summary():
-            return summary
-        logger.info("Listening on %s", transport.address)
-        with open_station(settings, transport, gate, folder.name) as station:
-            summary = conduct(station, folder, "", on_round)
-            folder.write_summary(summary)
+        if not (summary := folder.finished_summary()):
+            logger.info("Listening on %s", transport.address)
+            with open_station(settings, transport, gate, folder.name) as station:
+                summary = conduct(station, folder, "", on_round)
+                folder.write_summary(summary)
+        add_report(folder, settings)
     return summary
 
 

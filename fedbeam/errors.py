@@ -7,8 +7,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _EXTRA_MODULES = {
-    "service": ("zmq", "prometheus_client", "cryptography", "grpc_health", "grpc_reflection"),
-    "server": ("torch", "onnxscript", "matplotlib", "scipy"),
+    "service": (
+        "zmq",
+        "prometheus_client",
+        "cryptography",
+        "grpc_health",
+        "grpc_reflection",
+        "jinja2",
+        "matplotlib",
+    ),
+    "server": ("torch", "onnxscript", "scipy"),
     "ray": ("ray",),
 }
 

@@ -26,6 +26,8 @@ class Rounds:
         self.exchange = Exchange(cohort, model, settings)
         self.edge_tuners: Mapping[str, bytes] = {}
         """What each edge's tuner should go on from, by the edge's name."""
+        self.member_scores: Mapping[str, Scores] = {}
+        """What the latest validation or test has added up, by member."""
         self._averager = Averager(model, settings)
         self._pace_s: dict[str, float] = {}
 
@@ -49,17 +51,17 @@ class Rounds:
         to_ask = [m for m in members if all(r.order != order for r in m.pending.values())]
         requests = self._ask(version, to_ask, order)
         self._await_validation([request for request in requests if request.name in idle])
-        latest = self.exchange.latest_validation
-        return total_scores(latest[m.name] for m in self.exchange.responsive() if m.name in latest)
+        latest, responsive = self.exchange.latest_validation, self.exchange.responsive()
+        self.member_scores = {m.name: latest[m.name] for m in responsive if m.name in latest}
+        return total_scores(self.member_scores.values())
 
     def test(self, version: Version) -> Scores:
         requests = self._ask(version, self.exchange.responsive(), ScoreOrder(Part.TEST))
         answered = sorted(
             self.exchange.wait_for(requests, self._settings.quorum), key=lambda r: r.name
         )
-        return total_scores(
-            request.answer for request in answered if isinstance(request.answer, Scores)
-        )
+        self.member_scores = {r.name: r.answer for r in answered if isinstance(r.answer, Scores)}
+        return total_scores(self.member_scores.values())
 
     def finish(self, version: Version) -> None:
         """Hand every member the trained model."""

@@ -116,12 +116,14 @@ class Tier:
             return self._validator.score(version.parameters, Part.VALIDATION)
         return self.rounds.validate(version)
 
-    def accuracy(self, scores: Scores | None) -> float | None:
-        """Return the one score that stopping and tuning go by."""
+    @property
+    def metric(self) -> str:
+        """The one score that stopping and tuning go by."""
         usual = "gain" if self.model.has_beams else "top1"
-        return (
-            scores.value(self.shared.goal.metric if self.shared.goal else usual) if scores else None
-        )
+        return self.shared.goal.metric if self.shared.goal else usual
+
+    def accuracy(self, scores: Scores | None) -> float | None:
+        return scores.value(self.metric) if scores else None
 
     def meets_target(self, scores: Scores | None) -> bool:
         accuracy, goal = self.accuracy(scores), self.shared.goal

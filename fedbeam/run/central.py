@@ -1,15 +1,23 @@
 """Results that need every UE's rows in one place, which only `train` and `evaluate` have."""
 
+import hashlib
 from collections.abc import Sequence
+
+import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
-from fedbeam.data.split import Part, rows_of
+from fedbeam.data.split import Part, hash_rows, rows_of
+from fedbeam.learning.model import Model
+from fedbeam.learning.ue import Ue
 from fedbeam.ndarrays import ComplexArray
+from fedbeam.run import checkpoints
 from fedbeam.run.exported import exported_task
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
+from fedbeam.run.loss_map import record_loss_map
+from fedbeam.run.members import add_test_scores
 from fedbeam.run.pooled_training import PooledTraining, TrainingPlan
 from fedbeam.run.seen_rows import record_seen_rows
 from fedbeam.seeds import stream
@@ -34,16 +42,31 @@ def central_results(
 ) -> Summary:
     """Return the summary with the pooled baselines and the sum rates added."""
     rows, task = federation.rows, open_task(bundle, settings)
+    training, test = (rows.take(rows_of(rows, part)) for part in (Part.TRAIN, Part.TEST))
     if rows.kind != "image":
         predictor = BeamPredictor(folder.model)
         record_seen_rows(predictor, rows, federation.validation)
         task = exported_task(predictor, rows, MeasurementSettings.parse({}))
         users = [ue.values[rows_of(ue, Part.TEST)] for ue in federation.ues.values()]
         summary = summary | sum_rates(task, predictor, users, settings.link_snr_db, settings.seed)
-    training, test = (rows.take(rows_of(rows, part)) for part in (Part.TRAIN, Part.TEST))
+        rng = stream(settings.seed, "loss map")
+        record_loss_map(folder.path, task, predictor.run, training, test, rng)
+    if federation.edges and settings.report:
+        _score_each_ue(federation, Model(bundle, settings), folder)
     central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
     tallies = comparisons(task, training, test, central, settings.seed)
-    return with_baselines(summary, task, tallies) | {"split": _describe_split(settings, rows)}
+    return with_baselines(summary, task, tallies) | {
+        "split": _describe_split(settings, rows),
+        "test_sha256": hashlib.sha256(np.sort(hash_rows(test.values)).tobytes()).hexdigest(),
+    }
+
+
+def _score_each_ue(federation: Federation, model: Model, folder: RunFolder) -> None:
+    """The root has seen only the edges' sums. With the UEs' own noise, these add up to them."""
+    if last := checkpoints.load_latest(folder.checkpoints):
+        parameters, ues = last.progress.version.parameters, federation.ues
+        scores = {name: Ue(name, ues[name], model).score(parameters, Part.TEST) for name in ues}
+        add_test_scores(folder.path, scores, are_edges=False)
 
 
 def comparisons(

@@ -26,12 +26,13 @@ logger = logging.getLogger(__name__)
 S = TypeVar("S", bound=RunSettings)
 Summary = dict[str, Any]
 
+REPORT = "report.html"
 ARRAYS = "given_arrays"
 """The subfolder for arrays that came from Python, which is written before the run begins."""
 SNAPSHOTS = "snapshots"
 _NOT_STORED = {"out", "resume", "ray"}
 # Where and how patiently a run is served. Nothing else may change when it resumes.
-_FREE_ON_RESUME = _NOT_STORED | {
+FREE_ON_RESUME = _NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
     *("quorum", "min_deadline_s", "patience_s", "report"),
 }
@@ -85,6 +86,7 @@ class RunFolder:
 
     def write_summary(self, summary: Summary) -> None:
         text = json.dumps(summary, indent=2, allow_nan=False) + "\n"
+        (self.path / REPORT).unlink(missing_ok=True)  # It would call the run unfinished.
         write_whole(self.path / "summary.json", text.encode())
 
     def finished_summary(self) -> Summary | None:
@@ -109,7 +111,7 @@ def with_stored_settings(settings: S) -> S:
     for key, value in sorted(settings.given().items()):
         was = getattr(stored, key)
         is_same = was == (value.resolve() if isinstance(value, Path) else value)
-        if not is_same and key not in _FREE_ON_RESUME:
+        if not is_same and key not in FREE_ON_RESUME:
             raise InputError(
                 f"Cannot resume: {settings.out} was run with {flag(key)} {was}, not {value}."
             )
@@ -166,10 +168,10 @@ def _check_is_ours(path: Path, resume: bool) -> bool:
     return True
 
 
-def fresh_path() -> Path:
+def fresh_path(parent: str = "runs") -> Path:
     stem = time.strftime("%Y%m%d-%H%M%S")
     for number in itertools.count(1):
         with suppress(FileExistsError):
-            (path := Path("runs", stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)
+            (path := Path(parent, stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)
             break
     return path

@@ -8,6 +8,7 @@ from fedbeam.errors import FedbeamError
 from fedbeam.run.children import Children, Event
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
+from fedbeam.run.report.runs.writing import preload
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
 
@@ -51,6 +52,8 @@ def launch(
         for name, rows in federation.ues.items():
             server = servers.get(name, root_address)
             children.instruct(name, name=name, rows=rows, server=server, state=folder.ue_states)
+        if settings.report:
+            preload()
         return _follow(children, settings.rounds, on_round)
 
 

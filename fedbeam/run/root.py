@@ -13,7 +13,7 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.cohort import Counts, census
-from fedbeam.learning.engine import History, Progress, first_knobs, run_rounds
+from fedbeam.learning.engine import History, Progress, first_knobs, is_finished, run_rounds
 from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores
@@ -22,6 +22,7 @@ from fedbeam.run.bundles import compile_file, obtain_bundle
 from fedbeam.run.checkpoints import Checkpoint
 from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.journal import Journal
+from fedbeam.run.members import MemberLog, add_test_scores
 from fedbeam.run.station import Station
 from fedbeam.run.stored_models import (
     begun_bundle,
@@ -101,14 +102,21 @@ def conduct(
     tier = station.open_tier(bundle, settings, is_edge=False)
     _await_start(station, settings, earlier)
     on_start()
+    members = MemberLog(folder.path, earlier.num_rounds, tier.metric)
     with Journal(folder, start, tier.rounds.keep if settings.keep < 1 else None) as journal:
         for finished in run_rounds(tier, settings, start.progress):
+            if finished.scores:
+                history = finished.progress.history
+                is_last = is_finished(history, settings)
+                members.add_validation(history.num_rounds, tier.rounds.member_scores, is_last)
             number, version = finished.progress.history.num_rounds, finished.progress.version
             if settings.snapshot_every and number % settings.snapshot_every == 0:
                 write_whole(folder.snapshot(number), tier.model.export(version.parameters))
             on_round(journal.add(finished), settings.rounds)
     progress = journal.progress
     test = tier.rounds.test(progress.version)
+    are_edges = any(member.is_edge for member in tier.cohort.members())
+    add_test_scores(folder.path, tier.rounds.member_scores, are_edges)
     write_whole(folder.model, tier.model.export(progress.version.parameters))
     folder.write_arrays(tier.model.task.artifacts(bundle.layers(progress.version.parameters)))
     present = census(tier.cohort)

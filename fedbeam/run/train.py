@@ -11,6 +11,7 @@ from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
 from fedbeam.run.launcher import launch
+from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.root import CompileModule, OnRound, prepare_bundle, resolve
 from fedbeam.run.simulation import simulate
 from fedbeam.settings.commands import TrainSettings
@@ -31,11 +32,11 @@ def train(
     with threadpool_limits(1):  # The number of BLAS threads can change a sum's last bit.
         settings, federation = plan(with_stored_settings(settings))
         with claim_folder(settings) as folder:
-            if summary := folder.finished_summary():
-                return summary
-            bundle = prepare_bundle(settings, federation.rows.shape, module)
-            summary = carry_out(settings, federation, bundle, folder, on_round)
-            folder.write_summary(summary)
+            if not (summary := folder.finished_summary()):
+                bundle = prepare_bundle(settings, federation.rows.shape, module)
+                summary = carry_out(settings, federation, bundle, folder, on_round)
+                folder.write_summary(summary)
+            add_report(folder, settings)
     return summary
 
 

@@ -67,7 +67,7 @@ JOB_KEYS = {
     key
     for group in (SharedSettings, RoundSettings, StepSettings, RepeatSettings)
     for key in group.model_fields
-} - {"optimizer", "optimizer_timeout_s"}
+} - {"optimizer", "optimizer_timeout_s"} | {"report"}
 """What a job may set on its server. None of them names a file or an address."""
 
 

@@ -1,13 +1,15 @@
 """Tallies, laid out as the tables of a summary."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedbeam.tasks.beams import BeamTask, in_band
+from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, BeamTask, in_band
 from fedbeam.tasks.tally import MODEL, Tally
 from fedbeam.tasks.task import Task
 
 Results = dict[str, Any]
+_FITTED_OR_ORACLE = {"best_beam", CENTRAL, NEIGHBOURS}
 
 
 def score_tables(task: Task, tallies: Mapping[str, Tally], **coverage: int) -> Results:
@@ -41,6 +43,22 @@ def with_baselines(results: Results, task: Task, tallies: Mapping[str, Tally]) -
         for band, table in results.get("by_snr", {}).items()
     }
     return merged(results, more) | ({"by_snr": by_snr} if by_snr else {})
+
+
+def best_unlearned(summaries: Sequence[Results]) -> str | None:
+    """Name the best method that needs no learning, and no more measurements than the model."""
+    if not summaries or not all(summary["test"] for summary in summaries):
+        return None
+    budget = summaries[0]["test"].get("measurements") or math.inf
+    tables = [summary["baselines"] for summary in summaries]
+    totals = {
+        name: sum(table[name].get("gain") or table[name]["top1"] for table in tables)
+        for name, scores in tables[0].items()
+        if name not in _FITTED_OR_ORACLE
+        and (scores.get("measurements") or 0) <= budget
+        and all(name in table for table in tables)
+    }
+    return max(totals, key=totals.__getitem__, default=None)
 
 
 def _table(methods: dict[str, Results]) -> Results:

@@ -79,11 +79,19 @@ def tally_ranking(ranking: IntArray, labels: IntArray, power: FloatArray | None 
     counts = len(labels), float(hits[:, 0].sum()), float(hits.any(axis=1).sum())
     if power is None:
         return Tally(*counts)
-    best = np.maximum(power.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
-    share = np.take_along_axis(power, ranking, axis=1).astype(np.float64) / best
+    share = chosen_share(power, ranking)
     return Tally(*counts, *_gain_and_loss(share[:, 0]), *_gain_and_loss(share.max(axis=1)))
 
 
+def chosen_share(power: FloatArray, ranking: IntArray) -> FloatArray:
+    """Return each chosen beam's share of the power of its row's best beam."""
+    best = np.maximum(power.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+    return np.asarray(np.take_along_axis(power, ranking, axis=1).astype(np.float64) / best)
+
+
+def loss_in_db(share: FloatArray) -> FloatArray:
+    return np.asarray(10 * np.log10(1 / np.maximum(share, 10 ** (-MAX_LOSS_DB / 10))))
+
+
 def _gain_and_loss(share: FloatArray) -> tuple[float, float]:
-    loss_db = 10 * np.log10(1 / np.maximum(share, 10 ** (-MAX_LOSS_DB / 10)))
-    return float(share.sum()), float(loss_db.sum())
+    return float(share.sum()), float(loss_in_db(share).sum())

@@ -2,26 +2,20 @@
 
 import functools
 import json
-import os
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from selenium import webdriver
+from browsers import chromium
 from services import until
-from support import ROOT, absent, program
+from support import ROOT, absent
 
 from fedbeam import BeamPredictor
 from fedbeam.bundle.predictor import as_pairs
 from fedbeam.bundle.variants import make_variant
 
 WEB = ROOT / "examples" / "web"
-_OFFLINE = (
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-)
 # Uses the module as an app would. Rows travel as text, since JSON has no NaN or infinity.
 _RUN_MODULE = """
 const [text, done] = arguments;
@@ -38,16 +32,10 @@ import("./predictor.js").then(async ({ BeamPredictor }) => {
 def browser(tmp_path_factory):
     if not (WEB / "node_modules").is_dir():
         absent("onnxruntime-web is not installed: run `npm ci` in examples/web")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    as_root = ["--no-sandbox"] * (os.geteuid() == 0)
-    for flag in (*_OFFLINE, *as_root, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"):
-        options.add_argument(flag)
-    service = webdriver.ChromeService(program("chromedriver"))
     handler = functools.partial(SimpleHTTPRequestHandler, directory=WEB)
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
-        webdriver.Chrome(options, service) as driver,
+        chromium(tmp_path_factory.mktemp("profile")) as driver,
     ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         driver.set_script_timeout(120)

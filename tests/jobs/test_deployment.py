@@ -90,6 +90,7 @@ def test_an_own_model_comes_back_as_working_onnx_across_a_restart(site, job, ues
     summary = site.job("fetch", job, "--out", out := site.folder / "fetched")
 
     assert (summary["model"], summary["ues"]) == ("custom", 2)
+    assert f"<h1>job {job}, run 1</h1>" in (out / "report.html").read_text()
     assert [line["round"] for line in logged_rounds(out)] == list(range(1, 301))
     assert summary["backhaul_up_bytes"] > 0
     channels = np.load(ues[0])["h"].reshape(500, 16)

@@ -24,6 +24,7 @@ def test_a_sweep_equals_the_local_one_though_a_node_is_lost(cluster, small_cell,
         assert [run.get(key) for run in spread] == [run.get(key) for run in local]
     here, there = tmp_path / local[0]["folder"], cluster.private / "sweep" / spread[0]["folder"]
     assert (there / "model.onnx").read_bytes() == (here / "model.onnx").read_bytes()
+    assert (there / "figures/by_snr.svg").read_bytes() == (here / "figures/by_snr.svg").read_bytes()
     assert tomllib.loads((there / "run.toml").read_text())["data"] == str(data)
 
 

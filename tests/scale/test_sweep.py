@@ -36,6 +36,7 @@ def test_a_grid_gives_the_means_of_single_runs_and_shows_what_diverged(small_cel
     assert [run["status"] for run in runs] == ["done", "done", "diverged", "diverged"]
     assert runs[1]["parameters_sha256"] == single["parameters_sha256"]
     assert float(good["gain"]) == pytest.approx(np.mean([float(run["gain"]) for run in runs[:2]]))
+    assert (out / runs[0]["folder"] / "report.html").exists()
     assert good["baseline"] == "matched_filter"
     assert (bad["set_rate"], bad["done"], bad["diverged"], bad["gain"]) == ("1e30", "0", "2", "")
     assert "2 diverged" in done.stdout

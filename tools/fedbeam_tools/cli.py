@@ -18,6 +18,7 @@ COMMANDS = (
     "data",
     "predict",
     "evaluate",
+    "report",
     "sweep",
     "reproduce",
     "export",

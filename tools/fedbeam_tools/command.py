@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar, get_args
+from typing import Any, NoReturn, TypeVar, get_args, get_origin
 
 import click
 from pydantic.fields import FieldInfo
@@ -54,7 +54,7 @@ def command(
                 show(result)
 
         params: list[click.Parameter] = [
-            *(click.Argument([key], required=False, metavar=key.upper()) for key in positional),
+            *(_argument(key, kind) for key in positional),
             *(_option(key, kind) for key in kind.model_fields if key not in positional),
             click.Option(["--config"], type=Path, metavar="FILE", help="Read settings from TOML."),
             click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
@@ -109,6 +109,12 @@ class SettingsCommand(click.Command):
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
+
+
+def _argument(key: str, kind: type[Settings]) -> click.Argument:
+    if get_origin(kind.model_fields[key].annotation) is list:
+        return click.Argument([key], required=True, nargs=-1, metavar=f"{key.upper()}...")
+    return click.Argument([key], required=False, metavar=key.upper())
 
 
 def _option(key: str, kind: type[Settings]) -> click.Option:

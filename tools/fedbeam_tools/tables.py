@@ -1,10 +1,12 @@
 """Prints results for people."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
+from fedbeam.run.report.words import in_bytes, method_title
 from fedbeam_tools.command import Result
 
 _COLUMNS = {
@@ -29,13 +31,15 @@ def show_summary(summary: Result) -> None:
         )
     show_results(summary)
     click.echo(
-        f"\nAll UEs sent {_size(summary['uplink_bytes'])} and received "
-        f"{_size(summary['downlink_bytes'])}; "
-        f"their training rows take {_size(summary['data_bytes'])}."
+        f"\nAll UEs sent {in_bytes(summary['uplink_bytes'])} and received "
+        f"{in_bytes(summary['downlink_bytes'])}; "
+        f"their training rows take {in_bytes(summary['data_bytes'])}."
     )
     costs = ", ".join(f"{name} {cost:.4g}" for name, cost in summary["costs"].items())
     click.echo(f"Costs ({summary['costs_are']}): {costs}")
     click.echo(f"The model and the results are in {summary['out']}")
+    if (page := Path(summary["out"], "report.html")).exists():
+        click.echo(f"Open {page} to see them in pictures.")
 
 
 def show_results(results: Result) -> None:
@@ -51,11 +55,11 @@ def show_results(results: Result) -> None:
     show_scores(untrained | {"model": test} | results["baselines"])
     for name, scores in results["baselines"].items():
         if scores["rows"] != test["rows"]:
-            click.echo(f"  {_title(name)}: scored on {scores['rows']:,} rows")
+            click.echo(f"  {method_title(name)}: scored on {scores['rows']:,} rows")
     if by_snr := results.get("by_snr"):
         _show_by_snr(by_snr, test["rows"])
     if "sum_rate" in results:
-        rates = (f"{_title(name)} {rate:.2f}" for name, rate in results["sum_rate"].items())
+        rates = (f"{method_title(name)} {rate:.2f}" for name, rate in results["sum_rate"].items())
         click.echo(f"\nSum rate in bit/s/Hz, link SNR {results['link_snr_db']:g} dB:")
         click.echo(f"  {', '.join(rates)}")
 
@@ -63,7 +67,7 @@ def show_results(results: Result) -> None:
 def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
     scored = {name: scores for name, scores in methods.items() if scores}
     keys = [key for key in _COLUMNS if any(s.get(key) is not None for s in scored.values())]
-    rows = [[_title(name), *(_cell(scored[name], key) for key in keys)] for name in scored]
+    rows = [[method_title(name), *(_cell(scored[name], key) for key in keys)] for name in scored]
     print_table([_COLUMNS[key] for key in keys], rows)
 
 
@@ -71,7 +75,11 @@ def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
     bands = [{"model": table["test"]} | table["baselines"] for table in by_snr.values()]
     click.echo("\nThe same rows by SNR, as gain / dB lost:")
     rows = [
-        [_title(name), _cell(first, "measurements"), *(_pair(band.get(name)) for band in bands)]
+        [
+            method_title(name),
+            _cell(first, "measurements"),
+            *(_pair(band.get(name)) for band in bands),
+        ]
         for name, first in bands[0].items()
     ]
     counts = [band["model"]["rows"] for band in bands]
@@ -101,11 +109,3 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         table.add_row(*row)
     # A narrow terminal should wrap the lines, never cut a number short.
     Console(markup=False, highlight=False, width=400).print(table)
-
-
-def _title(name: str) -> str:
-    return name.replace("two_", "two-").replace("_", " ").replace("somp", "SOMP")
-
-
-def _size(num_bytes: int) -> str:
-    return f"{num_bytes / 1e6:,.1f} MB" if num_bytes >= 1e6 else f"{num_bytes / 1e3:.1f} KB"

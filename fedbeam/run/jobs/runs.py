@@ -18,6 +18,7 @@ from fedbeam.run import checkpoints
 from fedbeam.run.checkpoints import Checkpoint
 from fedbeam.run.folder import RunFolder, Summary, lock_folder, read_summary
 from fedbeam.run.jobs.store import Job, JobStore
+from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.root import OnRound, conduct
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
@@ -38,6 +39,7 @@ def next_run(store: JobStore, job: Job, station: Station, on_round: OnRound) -> 
         summary = conduct(station, folder, "", on_round, choose_for_ues=contest.winner)
         summary |= {"out": ".", "job": job.id, "run": job.runs + 1} | contest.results()
         folder.write_summary(summary)
+        add_report(folder, station.settings)
     finally:
         os.close(folder.lock)
     return summary

@@ -17,6 +17,7 @@ class Table:
         formats: a format such as ".1%" for a column's numbers. Otherwise a float gets four digits.
         strong_rows: the places of the rows to emphasise.
         is_folded: whether the reader has to open it.
+        is_narrow: whether it may stand beside a figure.
     """
 
     stem: str
@@ -26,6 +27,7 @@ class Table:
     formats: Mapping[str, str] = field(default_factory=dict)
     strong_rows: Collection[int] = ()
     is_folded: bool = False
+    is_narrow: bool = False
 
     @property
     def columns(self) -> list[str]:

@@ -2,8 +2,9 @@
 
 import io
 import math
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,16 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure as Sheet
-from matplotlib.figure import FigureBase
 
 from fedbeam.files import replacing
-from fedbeam.run.report.figures import Bars, Figure, Picture
-from fedbeam.run.report.plots import plot
+from fedbeam.run.report.figures import Bars, Figure, Map, Patterns, Picture
+from fedbeam.run.report.plots import PLOT_WIDTH, plot_bars, plot_lines
+from fedbeam.run.report.radio_plots import plot_map, plot_patterns
 from fedbeam.run.report.spreadsheet import write_csv
 from fedbeam.run.report.words import printable, shortened
 
 _INK, _SOFT_INK, _RULE = "#1c2530", "#4d5966", "#e3e7ec"
+_FONT_SIZE = 12
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A $ in a name is no formula.
     "text.usetex": False,
@@ -29,7 +31,7 @@ _STYLE: dict[Any, Any] = {
     "svg.image_inline": True,
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans"],
-    "font.size": 11,
+    "font.size": _FONT_SIZE,
     "axes.edgecolor": "#aab2bb",
     "axes.axisbelow": True,
     "grid.color": _RULE,
@@ -40,16 +42,24 @@ _STYLE: dict[Any, Any] = {
 # Text is laid out in the one font that matplotlib always has, and shown in a narrower one.
 _FONTS = ("'DejaVu Sans', sans-serif", "system-ui, 'Helvetica Neue', Arial, sans-serif")
 # In points. At this width, the text can still be read on a phone.
-WIDTH, _PLOT_HEIGHT, _BAR_HEIGHT = 420, 180, 36
-_LEFT, _RIGHT, _TOP, _LINE, _CHARACTER = 62, 14, 36, 17, 6.6
+_LEFT, _RIGHT, _TOP, _LINE, _CHARACTER = 66, 16, 36, 18, 7.2
+_WIDTH = _LEFT + PLOT_WIDTH + _RIGHT
+_PLOTS: dict[type, Callable[[Any, Axes], float]] = {
+    Figure: plot_lines,
+    Bars: plot_bars,
+    Map: plot_map,
+    Patterns: plot_patterns,
+}
+_BITMAP_DPI = 144
+_STYLE_LOCK = threading.Lock()  # matplotlib keeps one style for all threads.
 
 
 def save_figure(picture: Picture, folder: Path) -> str:
     """Write `stem`.svg and `stem`.csv into `folder`, and return the SVG."""
-    with styled():
-        sheet = Sheet()
-        sheet.set_size_inches(WIDTH / 72, draw(picture, sheet) / 72)
-        svg = as_svg(sheet)
+    with _styled():
+        sheet = Sheet(dpi=_BITMAP_DPI)
+        sheet.set_size_inches(_WIDTH / 72, _draw(picture, sheet) / 72)
+        svg = _as_svg(sheet)
     with replacing(folder / f"{picture.stem}.svg", sync=False) as file:
         file.write(svg.encode())
     write_csv(folder / f"{picture.stem}.csv", picture.rows())
@@ -57,14 +67,14 @@ def save_figure(picture: Picture, folder: Path) -> str:
 
 
 @contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+def _styled() -> Iterator[None]:
+    with _STYLE_LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         warnings.filterwarnings("ignore", "Data has no positive values")
         yield
 
 
-def as_svg(sheet: Sheet) -> str:
+def _as_svg(sheet: Sheet) -> str:
     text = io.StringIO()
     FigureCanvasSVG(sheet).print_svg(  # type: ignore[no-untyped-call]
         text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -73,25 +83,24 @@ def as_svg(sheet: Sheet) -> str:
     return svg[svg.index("<svg") :].replace(*_FONTS)
 
 
-def draw(picture: Picture, sheet: FigureBase) -> float:
-    """Fill a sheet that is `WIDTH` wide, and return the height in points that it must be given."""
+def _draw(picture: Picture, sheet: Sheet) -> float:
+    """Fill a sheet that is `_WIDTH` wide, and return the height in points that it must be given."""
     axes = sheet.add_axes((0, 0, 1, 1))
-    plot(picture, axes)
-    is_bars = isinstance(picture, Bars)
-    plot_height = _BAR_HEIGHT * len(picture.bars) if isinstance(picture, Bars) else _PLOT_HEIGHT
+    plot_height, is_bars = _PLOTS[type(picture)](picture, axes), isinstance(picture, Bars)
     legend_height = _add_legend(picture, axes, sheet) if isinstance(picture, Figure) else 0
     left = _RIGHT if is_bars else _LEFT
     foot = legend_height + 8 + _LINE * bool(picture.x_label)
     bottom = foot + (0 if is_bars else _tick_height(axes))
     height = bottom + plot_height + _TOP
     axes.set_position(
-        (left / WIDTH, bottom / height, 1 - (left + _RIGHT) / WIDTH, plot_height / height)
+        (left / _WIDTH, bottom / height, 1 - (left + _RIGHT) / _WIDTH, plot_height / height)
     )
-    title = shortened(picture.title, 60)
-    sheet.text(8 / WIDTH, 1 - 20 / height, title, color=_INK, size=13, weight="bold")
-    middle = (left + WIDTH - _RIGHT) / 2 / WIDTH
+    title = shortened(picture.title, 72)
+    size = min(14, (_WIDTH - 16) / (0.64 * len(title) or 1))
+    sheet.text(8 / _WIDTH, 1 - 20 / height, title, color=_INK, size=size, weight="bold")
+    middle = (left + _WIDTH - _RIGHT) / 2 / _WIDTH
     sheet.text(middle, (legend_height + 10) / height, printable(picture.x_label), ha="center")
-    place = 14 / WIDTH, (bottom + plot_height / 2) / height
+    place = 14 / _WIDTH, (bottom + plot_height / 2) / height
     sheet.text(*place, printable(picture.y_label), rotation=90, ha="center", va="center")
     return height
 
@@ -102,7 +111,7 @@ def _tick_height(axes: Axes) -> float:
     return 8 + _CHARACTER * max(len(label.get_text()) for label in axes.get_xticklabels())
 
 
-def _add_legend(figure: Figure, axes: Axes, sheet: FigureBase) -> float:
+def _add_legend(figure: Figure, axes: Axes, sheet: Sheet) -> float:
     """Set it at the foot of the sheet in as many columns as fit, and return its height."""
     named = [
         (line, shortened(series.label, 64))
@@ -112,7 +121,17 @@ def _add_legend(figure: Figure, axes: Axes, sheet: FigureBase) -> float:
     if len(figure.series) < 2 or not named:
         return 0
     lines, labels = zip(*named, strict=True)
-    num_columns = max(1, int(WIDTH / (38 + 0.9 * _CHARACTER * max(map(len, labels)))))
-    options = {"columnspacing": 1.2, "handletextpad": 0.5, "borderaxespad": 0.1}
-    sheet.legend(lines, labels, loc="lower center", ncols=num_columns, frameon=False, **options)
+    column_width = 42 + 0.9 * _CHARACTER * max(map(len, labels))
+    num_columns = max(1, int(_WIDTH / column_width))
+    sheet.legend(
+        lines,
+        labels,
+        loc="lower center",
+        ncols=num_columns,
+        fontsize=_FONT_SIZE * min(1, _WIDTH / column_width),
+        frameon=False,
+        columnspacing=1.2,
+        handletextpad=0.5,
+        borderaxespad=0.1,
+    )
     return 4 + _LINE * math.ceil(len(labels) / num_columns)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from fedbeam.ndarrays import FloatArray
 from fedbeam.run.report.spreadsheet import Row
 
 
@@ -15,8 +16,8 @@ class Series:
         x: numbers; or names, which are set out evenly in the order in which they first appear.
         y: None leaves a gap.
         interval: half-widths, drawn as y ± interval.
-        style: "dashed" for baselines, "points" for no line, and "faint" for one of a crowd,
-            which the legend leaves out.
+        style: "dashed" for baselines, and "level" for one with no points to mark; "points" or
+            "rings" for no line; "faint" for one of a crowd, which the legend leaves out.
         colour: any word. Series with the same one share a colour; by default, it is the label.
         notes: a remark for each point, or "", written at the foot of the plot.
     """
@@ -25,7 +26,7 @@ class Series:
     x: Sequence[float] | Sequence[str]
     y: Sequence[float | None]
     interval: Sequence[float | None] | None = None
-    style: Literal["solid", "dashed", "points", "faint"] = "solid"
+    style: Literal["solid", "dashed", "level", "points", "rings", "faint"] = "solid"
     colour: str | None = None
     notes: Sequence[str] | None = None
 
@@ -82,3 +83,37 @@ class Bars(Picture):
 
     def rows(self) -> list[Row]:
         return [{"name": bar.label, self.x_label or "value": bar.value} for bar in self.bars]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Map(Picture):
+    """Dots at `places` [rows, 2], coloured from 0 to `top`, over grey dots at `backdrop`."""
+
+    places: FloatArray
+    values: FloatArray
+    backdrop: FloatArray
+    value_label: str
+    top: float
+
+    def rows(self) -> list[Row]:
+        return [
+            {"x": x, "y": y, self.value_label: value}
+            for (x, y), value in zip(self.places.tolist(), self.values.tolist(), strict=True)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patterns(Picture):
+    """Beams' linear `gains` [beams, elevations, azimuths]: ridges at one elevation, else tiles."""
+
+    gains: FloatArray
+    azimuths_deg: FloatArray
+    elevations_deg: FloatArray
+
+    def rows(self) -> list[Row]:
+        return [
+            {"elevation_deg": elevation, "azimuth_deg": azimuth}
+            | {f"gain_{n}": gain for n, gain in enumerate(self.gains[:, row, column].tolist())}
+            for row, elevation in enumerate(self.elevations_deg.tolist())
+            for column, azimuth in enumerate(self.azimuths_deg.tolist())
+        ]

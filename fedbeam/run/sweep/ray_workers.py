@@ -15,6 +15,7 @@ from fedbeam.errors import FedbeamError
 from fedbeam.files import pack_files, unpack_files
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import Summary, claim_folder
+from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.root import prepare_bundle
 from fedbeam.run.train import carry_out, plan
 from fedbeam.settings.commands import TrainSettings
@@ -66,6 +67,7 @@ def _keep(settings: TrainSettings, summary: Summary, files: dict[str, bytes]) ->
         unpack_files(files, folder.path)
         folder.write_settings(settings)
         folder.write_summary(summary := summary | {"out": str(folder.path)})
+        add_report(folder, settings)
     return summary
 
 

@@ -12,10 +12,9 @@ from fedbeam.run.folder import Summary
 from fedbeam.run.report.spreadsheet import Row
 from fedbeam.run.sweep.runs import Outcome, Status
 from fedbeam.settings.sweep import Cost, Expense, Score
-from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS
+from fedbeam.tasks.results import best_unlearned
 
 SCORES: tuple[str, ...] = get_args(Score)
-_FITTED_OR_ORACLE = {"best_beam", CENTRAL, NEIGHBOURS}
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def summarise(outcomes: Sequence[Outcome]) -> Row:
     row: Row = {status: statuses.count(status) for status in get_args(Status)}
     summaries = [outcome.summary for outcome in outcomes if outcome.summary]
     samples = [measures(summary) for summary in summaries]
-    if baseline := _best_baseline(summaries):
+    if baseline := best_unlearned(summaries):
         row["baseline"] = baseline
         for sample, summary in zip(samples, summaries, strict=True):
             scores = summary["baselines"][baseline]
@@ -56,19 +55,3 @@ def summarise(outcomes: Sequence[Outcome]) -> Row:
         estimate = Estimate.of([sample[key] for sample in samples if key in sample])
         row |= {key: estimate.mean, f"{key}_ci95": estimate.half_width}
     return row
-
-
-def _best_baseline(summaries: Sequence[Summary]) -> str | None:
-    """Name the best method that needs no learning, and no more measurements than the model."""
-    if not summaries or not all(summary["test"] for summary in summaries):
-        return None
-    budget = summaries[0]["test"].get("measurements") or math.inf
-    tables = [summary["baselines"] for summary in summaries]
-    totals = {
-        name: sum(table[name].get("gain") or table[name]["top1"] for table in tables)
-        for name, scores in tables[0].items()
-        if name not in _FITTED_OR_ORACLE
-        and (scores.get("measurements") or 0) <= budget
-        and all(name in table for table in tables)
-    }
-    return max(totals, key=totals.__getitem__, default=None)

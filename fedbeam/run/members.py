@@ -1,0 +1,55 @@
+"""`members.jsonl`: the scores of each UE or edge, of which the other files hold only the sums."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fedbeam.errors import FedbeamError
+from fedbeam.files import write_whole
+from fedbeam.learning.work import Scores
+
+FILE = "members.jsonl"
+# Each logged round is this many times the one before, so 100,000 rounds take about 100 lines.
+_GROWTH = 1.1
+
+
+class MemberLog:
+    """Goes on after `num_rounds`, and drops whatever else an interrupted run has left."""
+
+    def __init__(self, folder: Path, num_rounds: int, metric: str) -> None:
+        self._path, self._metric, self._last_round = folder / FILE, metric, 0
+        kept = []
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            for text in self._path.read_bytes().splitlines():
+                if "validation" in (line := json.loads(text)) and line["round"] <= num_rounds:
+                    kept.append(text + b"\n")
+                    self._last_round = line["round"]
+        if self._path.exists():
+            write_whole(self._path, b"".join(kept))
+
+    def add_validation(self, number: int, members: Mapping[str, Scores], is_last: bool) -> None:
+        if members and (is_last or number >= _GROWTH * self._last_round):
+            values = {name: members[name].value(self._metric) for name in sorted(members)}
+            rounded = {name: round(value, 4) for name, value in values.items() if value is not None}
+            _append(self._path, round=number, validation=rounded)
+            self._last_round = number
+
+
+def add_test_scores(folder: Path, members: Mapping[str, Scores], are_edges: bool) -> None:
+    """Log each member's means by method, but not by SNR. Of several such lines, the last counts."""
+    test = {
+        name: {method: scores.means(method) for method in scores.tallies if "@" not in method}
+        for name, scores in members.items()
+        if scores.tallies
+    }
+    _append(folder / FILE, test=test, are_edges=are_edges)
+
+
+def _append(path: Path, **line: Any) -> None:
+    try:
+        with path.open("a") as file:
+            file.write(json.dumps({"format_version": 1} | line) + "\n")
+    except OSError as error:
+        raise FedbeamError(f"{path} cannot be written: {error.strerror}.") from None

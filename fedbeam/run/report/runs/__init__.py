@@ -1,0 +1,1 @@
+"""What the reports of runs say. They read nothing but run folders."""
