@@ -12,8 +12,9 @@ from fedbeam.errors import InputError, require_extra
 from fedbeam.run import train as job
 from fedbeam.run.arrays import as_files
 from fedbeam.run.folder import fresh_path
+from fedbeam.run.planning import CompileModule
 from fedbeam.run.result import TrainResult
-from fedbeam.run.root import CompileModule, OnRound
+from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import load_settings
 from fedbeam.settings.task import CUSTOM

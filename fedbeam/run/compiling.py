@@ -8,7 +8,7 @@ from fedbeam.data.fit import describe
 from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
-from fedbeam.run.root import prepare_bundle, resolve
+from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.stored_models import read_bundle
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import RunSettings

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError
 from fedbeam.files import replacing, write_whole
 from fedbeam.ndarrays import Array
@@ -74,6 +75,15 @@ class RunFolder:
 
     def snapshot(self, num_rounds: int) -> Path:
         return self.path / SNAPSHOTS / f"{num_rounds}.onnx"
+
+    @property
+    def is_laid_out(self) -> bool:
+        return self.bundle.exists()
+
+    def lay_out(self, settings: RunSettings, bundle: Bundle) -> None:
+        """Store what a run starts from: settings with no default left open, and then the bundle."""
+        self.write_settings(settings)
+        write_whole(self.bundle, bundle.to_bytes())
 
     def write_settings(self, settings: RunSettings, only_given: bool = False) -> None:
         keys = settings.model_fields_set if only_given else set(type(settings).model_fields)

@@ -5,11 +5,9 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.bundle.manifest import ModelSpec
-from fedbeam.data.dataset import DataShape
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.cohort import Counts, census
@@ -18,73 +16,21 @@ from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores
 from fedbeam.run import checkpoints
-from fedbeam.run.bundles import compile_file, obtain_bundle
 from fedbeam.run.checkpoints import Checkpoint
 from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.journal import Journal
 from fedbeam.run.members import MemberLog, add_test_scores
+from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.station import Station
-from fedbeam.run.stored_models import (
-    begun_bundle,
-    check_fits,
-    continuing,
-    implied_settings,
-    read_bundle,
-)
 from fedbeam.settings.commands import RunSettings
-from fedbeam.settings.recipes import recipe_for
-from fedbeam.settings.task import CUSTOM
-from fedbeam.tasks.choose import choose_model, task_defaults
 from fedbeam.tasks.results import score_tables
 from fedbeam.tuning.knobs import RoundReport
 
 logger = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=RunSettings)
 OnRound = Callable[[dict[str, Any], int], None]
 """Is given each round's line of `rounds.jsonl`, and the number of rounds at most."""
-CompileModule = Callable[[ModelSpec, int], Bundle]
-"""Compiles a torch module that the caller holds, for a spec and a seed."""
 SUMMARY_VERSION = 1
-
-
-def resolve(settings: S, shape: DataShape, bundle: Bundle | None = None) -> S:
-    """Fill in the defaults that depend on the data, on the model and on each other."""
-    source = begun_bundle(settings) or settings.bundle or settings.init
-    if source:  # A caller that holds the bundle may be on a node that lacks its file.
-        spec = (bundle or read_bundle(source)).manifest.spec
-        settings = settings.with_defaults(implied_settings(spec))
-    settings = settings.with_defaults(task_defaults(settings, shape))
-    is_watched = settings.target or settings.active_tuner or settings.optimizer
-    defaults = recipe_for(settings.model_name, shape.kind).defaults(settings) | (
-        {"eval_every": 1} if is_watched else {}
-    )
-    if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:
-        raise InputError("Images have no gain: give a --target such as top1=0.8.")
-    return settings.with_defaults(defaults)
-
-
-def prepare_bundle(
-    settings: RunSettings, shape: DataShape, module: CompileModule | None = None
-) -> Bundle:
-    """Return the model of resolved settings. With `bundle` among them, no user's Python runs."""
-    begun, has_code = begun_bundle(settings), module or settings.own_model
-    if source := begun or settings.bundle or (None if has_code else settings.init):
-        check_fits(bundle := read_bundle(source), settings, shape, source)
-    else:
-        spec, arrays = choose_model(settings, shape)
-        bundle = _compiled(settings, spec, module).with_arrays(**arrays)
-    return continuing(bundle, settings.init) if settings.init and not begun else bundle
-
-
-def _compiled(settings: RunSettings, spec: ModelSpec, module: CompileModule | None) -> Bundle:
-    if module:
-        return module(spec, settings.seed)
-    if settings.own_model:
-        return compile_file(*settings.own_model, spec, settings.seed)
-    if spec.model == CUSTOM:
-        raise InputError("Give your own model as --model FILE.py:FUNCTION, or as a --bundle.")
-    return obtain_bundle(spec)
 
 
 def conduct(
@@ -92,12 +38,13 @@ def conduct(
     folder: RunFolder,
     data_sha256: str,
     on_round: OnRound,
-    bundle: Bundle | None = None,
     choose_for_ues: Callable[[Tier, Version], Version] = lambda tier, trained: trained,
     on_start: Callable[[], None] = lambda: None,
 ) -> Summary:
     """Train, test and export. The caller writes the summary, which marks the run as finished."""
-    settings, bundle, start = _begin(station, folder, data_sha256, bundle)
+    settings = station.settings if folder.is_laid_out else _lay_out(station, folder)
+    bundle = Bundle.from_bytes(folder.bundle.read_bytes())
+    start = _start(folder, bundle, settings.seed, data_sha256)
     earlier = start.progress.history
     tier = station.open_tier(bundle, settings, is_edge=False)
     _await_start(station, settings, earlier)
@@ -130,23 +77,22 @@ def conduct(
     }
 
 
-def _begin(
-    station: Station, folder: RunFolder, data_sha256: str, bundle: Bundle | None
-) -> tuple[RunSettings, Bundle, Checkpoint]:
+def _lay_out(station: Station, folder: RunFolder) -> RunSettings:
+    """A server that holds no data learns from its first UE what the data is like."""
+    shape = station.await_hellos(1)
+    settings = resolve(station.settings, shape)
+    folder.lay_out(settings, prepare_bundle(settings, shape))
+    return settings
+
+
+def _start(folder: RunFolder, bundle: Bundle, seed: int, data_sha256: str) -> Checkpoint:
     if start := checkpoints.load_latest(folder.checkpoints):
         if start.data_sha256 != data_sha256:
             raise InputError(f"The data has changed since the run in {folder.path} began.")
-        if num_rounds := start.progress.history.num_rounds:
-            logger.info("Resuming after round %d.", num_rounds)
-        return station.settings, Bundle.from_bytes(folder.bundle.read_bytes()), start
-    shape = station.await_hellos(1)
-    settings = resolve(station.settings, shape, bundle)
-    bundle = bundle or prepare_bundle(settings, shape)
-    folder.write_settings(settings)
-    write_whole(folder.bundle, bundle.to_bytes())
-    first = bundle.first_parameters(settings.seed)
-    progress = Progress(Version.whole(first), first, {}, History())
-    return settings, bundle, Checkpoint(progress, 0, data_sha256)
+        logger.info("Resuming after round %d.", start.progress.history.num_rounds)
+        return start
+    first = bundle.first_parameters(seed)
+    return Checkpoint(Progress(Version.whole(first), first, {}, History()), 0, data_sha256)
 
 
 def _await_start(station: Station, settings: RunSettings, earlier: History) -> None:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
-from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.dataset import Dataset
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.federation import Federation
@@ -25,16 +24,12 @@ Reach = Callable[[Mapping[str, Dataset]], Transport]
 
 
 def simulate(
-    settings: TrainSettings,
-    federation: Federation,
-    bundle: Bundle,
-    folder: RunFolder,
-    on_round: OnRound,
+    settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
 ) -> Summary:
     def run(reach: Reach) -> Summary:
         with ExitStack() as stations:
             root = _open_stations(stations, folder.name, settings, federation, reach)
-            return conduct(root, folder, federation.fingerprint(), on_round, bundle)
+            return conduct(root, folder, federation.fingerprint(), on_round)
 
     if settings.ray is None:
         return run(functools.partial(simulated_ues, state=folder.ue_states, device=settings.device))

@@ -26,6 +26,7 @@ from fedbeam.tuning.advisor import Advisor, LocalAdvisor
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.knobs import RoundReport
 from fedbeam.wire.cohort import WireCohort
+from fedbeam.wire.limits import REJOIN_S
 from fedbeam.wire.responder import StoppedError
 from fedbeam.wire.roster import Offer
 from fedbeam.wire.transport import Transport
@@ -37,8 +38,6 @@ logger = logging.getLogger(__name__)
 
 # A little over the scrape interval of Prometheus' sample configuration.
 _LAST_SCRAPE_S = 20.0
-# Three times an agent's longest back-off.
-_REJOIN_S = 15.0
 
 
 def check_optimizer(settings: RunSettings, certs: Path | None) -> None:
@@ -122,7 +121,7 @@ class Station:
 
         With `or_at_least`, that many will do once the others have had time to dial again.
         """
-        cohort, settle_at = self.cohort, time.monotonic() + _REJOIN_S
+        cohort, settle_at = self.cohort, time.monotonic() + REJOIN_S
 
         def is_enough() -> bool:
             present, edges = census(cohort).num_ues, sum(m.is_edge for m in cohort.members())

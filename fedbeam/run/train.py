@@ -6,13 +6,13 @@ from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError, require_extra
-from fedbeam.files import write_whole
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
 from fedbeam.run.launcher import launch
+from fedbeam.run.planning import CompileModule, prepare_bundle, resolve
 from fedbeam.run.report.runs.writing import add_report
-from fedbeam.run.root import CompileModule, OnRound, prepare_bundle, resolve
+from fedbeam.run.root import OnRound
 from fedbeam.run.simulation import simulate
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import CUSTOM
@@ -59,11 +59,7 @@ def carry_out(
     on_round: OnRound = unwatched,
 ) -> Summary:
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
-    # The root takes up the folder as it finds it, so no agent waits for a compiler.
-    write_whole(folder.bundle, bundle.to_bytes())
-    settings = TrainSettings.of(settings, out=folder.path, resume=True)
-    if settings.in_process:
-        summary = simulate(settings, federation, bundle, folder, on_round)
-    else:
-        summary = launch(settings, federation, folder, on_round)
+    if not folder.is_laid_out:
+        folder.lay_out(settings, bundle)
+    summary = (simulate if settings.in_process else launch)(settings, federation, folder, on_round)
     return central_results(summary | federation.row_counts(), settings, federation, bundle, folder)

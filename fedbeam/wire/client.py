@@ -14,12 +14,13 @@ from google.protobuf.message import DecodeError
 
 from fedbeam.errors import DivergedError, FedbeamError
 from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.limits import LONGEST_WAIT_S
 from fedbeam.wire.messages import METHOD, Received, decode_order
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
 
-_FIRST_WAIT_S, LONGEST_WAIT_S = 0.1, 5.0
+_FIRST_WAIT_S = 0.1
 _TEND_EVERY_S = 0.2
 _FLUSH_S = 5.0
 

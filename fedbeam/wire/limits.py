@@ -9,6 +9,10 @@ MAX_UNREAD_MESSAGES = 64
 """A member answers orders one by one, so more than this waiting from one link is a flood."""
 MAX_UNREAD_BYTES = MAX_MESSAGE_BYTES
 HELLO_TIMEOUT_S = 30.0
+LONGEST_WAIT_S = 5.0
+"""A member with no link dials at least this often."""
+REJOIN_S = 3 * LONGEST_WAIT_S
+"""How long a restarted server gives its members to dial again and load the model."""
 
 _KEEPALIVE_MS = 10_000
 _PING_TIMEOUT_MS = 20_000

@@ -120,27 +120,33 @@ def hello_message(
         protocol_version=PROTOCOL_VERSION,
         name=name,
         is_edge=is_edge,
-        kind=shape.kind,
-        row_shape=shape.row_shape,
-        conventions=shape.conventions.stated(),
-        has_direction=shape.has_direction,
+        shape=shape_message(shape),
         bundle_sha256=bundle_sha256,
     )
     return pb.JoinRequest(hello=hello)
 
 
-def read_shape(hello: pb.Hello | pb.Shape) -> DataShape:
+def shape_message(shape: DataShape) -> pb.Shape:
+    return pb.Shape(
+        kind=shape.kind,
+        row_shape=shape.row_shape,
+        conventions=shape.conventions.stated(),
+        has_direction=shape.has_direction,
+    )
+
+
+def read_shape(shape: pb.Shape) -> DataShape:
     if (
-        hello.kind not in get_args(Kind)
-        or not 1 <= len(hello.row_shape) <= 3
-        or 0 in hello.row_shape
+        shape.kind not in get_args(Kind)
+        or not 1 <= len(shape.row_shape) <= 3
+        or 0 in shape.row_shape
     ):
         raise InputError("It announces data of an unknown kind or shape.")
     return DataShape(
-        kind=cast(Kind, hello.kind),
-        row_shape=tuple(hello.row_shape),
-        conventions=ArraySettings.parse(dict(hello.conventions)),
-        has_direction=hello.has_direction,
+        kind=cast(Kind, shape.kind),
+        row_shape=tuple(shape.row_shape),
+        conventions=ArraySettings.parse(dict(shape.conventions)),
+        has_direction=shape.has_direction,
     )
 
 

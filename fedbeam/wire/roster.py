@@ -129,7 +129,7 @@ class Roster:
 
     def _checked_shape(self, hello: pb.Hello, identity: Identity | None) -> DataShape:
         check_greeting(hello, identity)
-        shape = read_shape(hello)
+        shape = read_shape(hello.shape)
         agreed = self.shape or replace(
             shape, conventions=self._conventions.over(shape.conventions), has_direction=False
         )

@@ -63,7 +63,8 @@ def echo_server(
     address: str, num_agents: str, num_parameters: str, bits: str, certs: str = ""
 ) -> None:
     from bs_server.serve import serve_root
-    from fedbeam.run import root
+    from fedbeam.run.folder import claim_folder
+    from fedbeam.run.planning import prepare_bundle, resolve
     from fedbeam.settings.commands import ServerSettings
 
     settings = ServerSettings.parse(
@@ -71,13 +72,14 @@ def echo_server(
         # Plain averaging, as Flower does it. The rate keeps the model from fading to denormals.
         | {"server_optimizer": "sgd", "rate": 1e-5, "rounds": 10**9, "eval_every": 10**9}
     )
-    real = root.prepare_bundle(settings, _ROWS.shape)
+    real = prepare_bundle(settings, _ROWS.shape)
     layers = (Layer(name="echo", shape=(int(num_parameters),)),)
     first = np.random.default_rng(0).standard_normal(int(num_parameters), dtype=np.float32)
     resized = replace(real, manifest=Manifest(spec=real.manifest.spec, layers=layers))
-    root.prepare_bundle = lambda *_, **__: resized.with_first_parameters(first)
-    with tempfile.TemporaryDirectory() as folder:
-        serve_root(ServerSettings.of(settings, out=folder), _mark)
+    with tempfile.TemporaryDirectory() as out:
+        with claim_folder(settings := ServerSettings.of(settings, out=out)) as folder:
+            folder.lay_out(resolve(settings, _ROWS.shape), resized.with_first_parameters(first))
+        serve_root(ServerSettings.of(settings, resume=True), _mark)
 
 
 def simulation(data: str) -> None:

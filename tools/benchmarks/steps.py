@@ -13,7 +13,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.learning.model import Model
 from fedbeam.models.catalog import build_network
 from fedbeam.run.federation import gather_federation
-from fedbeam.run.root import prepare_bundle, resolve
+from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.settings.commands import TrainSettings
 
 _BEAM_MODELS: dict[str, dict[str, Any]] = {

@@ -17,7 +17,7 @@ from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.federation import Federation, gather_federation
-from fedbeam.run.root import prepare_bundle, resolve
+from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.tuning.costs import Costs

@@ -13,7 +13,7 @@ from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.model import Model
 from fedbeam.run.bundles import obtain_bundle
 from fedbeam.run.jobs.store import Job
-from fedbeam.run.root import resolve
+from fedbeam.run.planning import resolve
 from fedbeam.run.stored_models import implied_settings
 from fedbeam.settings.commands import JOB_KEYS, RunSettings
 from fedbeam.settings.config import MAX_CONFIG_BYTES

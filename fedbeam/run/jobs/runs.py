@@ -1,4 +1,4 @@
-"""One run of a job: a run folder that begins as a checkpoint, and is conducted like any other."""
+"""One run of a job: a run folder that is laid out from the job, and conducted like any other."""
 
 import os
 from dataclasses import dataclass
@@ -8,14 +8,12 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError
 from fedbeam.files import write_whole
-from fedbeam.learning.engine import History, Progress
 from fedbeam.learning.rounds import total_scores
 from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import ScoreOrder, Scores
 from fedbeam.ndarrays import FloatArray
 from fedbeam.run import checkpoints
-from fedbeam.run.checkpoints import Checkpoint
 from fedbeam.run.folder import RunFolder, Summary, lock_folder, read_summary
 from fedbeam.run.jobs.store import Job, JobStore
 from fedbeam.run.report.runs.writing import add_report
@@ -32,7 +30,7 @@ def next_run(store: JobStore, job: Job, station: Station, on_round: OnRound) -> 
     standing = _trained(store.run_path(job, job.accepted_run)) if job.accepted_run else None
     folder, contest = RunFolder(path, lock_folder(path)), _Contest(standing)
     try:
-        if not checkpoints.stored(folder.checkpoints):
+        if not folder.is_laid_out:
             bundle = Bundle.from_bytes(store.bundle_path(job).read_bytes())
             bundle = bundle if standing is None else bundle.starting_from(standing)
             _lay_out(folder, station.settings, bundle)
@@ -50,9 +48,6 @@ def _lay_out(folder: RunFolder, settings: RunSettings, bundle: Bundle) -> None:
     with (folder.path / "run.toml").open("a") as file:  # Relative, since the folder will move.
         file.write(f'bundle = "{folder.bundle.name}"\n')
     write_whole(folder.bundle, bundle.to_bytes())
-    start = bundle.first_parameters(settings.seed)
-    progress = Progress(Version.whole(start), start, {}, History())
-    checkpoints.save(folder.checkpoints, Checkpoint(progress, 0, ""))
 
 
 def _trained(run: Path) -> FloatArray:

@@ -17,9 +17,9 @@ from fedbeam.run.jobs.turnout import Turnout
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tasks.choose import data_for
-from fedbeam.wire.client import LONGEST_WAIT_S
 from fedbeam.wire.jobs.calls import Attendees, Call, JobOver
 from fedbeam.wire.jobs.lobby import Lobby
+from fedbeam.wire.limits import LONGEST_WAIT_S
 
 logger = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
-from fedbeam.run.root import prepare_bundle, resolve
+from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.stored_models import read_bundle
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
 from fedbeam.tasks.checks import check_model
 from fedbeam.tasks.choose import data_for
-from fedbeam.wire.client import LONGEST_WAIT_S
 from fedbeam.wire.jobs.calls import fits
 from fedbeam.wire.jobs.operator import NoLinkError, Operator
+from fedbeam.wire.limits import LONGEST_WAIT_S
 from fedbeam.wire.messages import read_shape
 from fedbeam.wire.v1 import jobs_pb2 as pb
 

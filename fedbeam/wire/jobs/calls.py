@@ -9,7 +9,7 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit
 from fedbeam.errors import InputError
 from fedbeam.settings.jobs import JOB_ID_PATTERN
-from fedbeam.wire.messages import read_shape
+from fedbeam.wire.messages import read_shape, shape_message
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 _MAX_FAILURE_CHARS = 500
@@ -69,15 +69,6 @@ def fits(shape: DataShape, wanted: DataShape) -> bool:
 def encode_call(call: Call | None) -> bytes:
     fields: dict[str, Any] = vars(call) | {"shape": shape_message(call.shape)} if call else {}
     return pb.JoinResponse(call=pb.Call(**fields)).SerializeToString()
-
-
-def shape_message(shape: DataShape) -> pb.Shape:
-    return pb.Shape(
-        kind=shape.kind,
-        row_shape=shape.row_shape,
-        conventions=shape.conventions.stated(),
-        has_direction=shape.has_direction,
-    )
 
 
 def group_messages(attendees: Attendees) -> list[pb.Group]:

@@ -75,7 +75,23 @@ class Route(_message.Message):
     def __init__(self, checksum: _Optional[int] = ..., whole: _Optional[bytes] = ..., from_base: bool = ..., root_changes: _Optional[_Iterable[bytes]] = ..., edge_changes: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "name", "is_edge", "kind", "row_shape", "conventions", "has_direction", "bundle_sha256", "ticket")
+    __slots__ = ("protocol_version", "name", "is_edge", "shape", "bundle_sha256", "ticket")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IS_EDGE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    name: str
+    is_edge: bool
+    shape: Shape
+    bundle_sha256: bytes
+    ticket: str
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., bundle_sha256: _Optional[bytes] = ..., ticket: _Optional[str] = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ("kind", "row_shape", "conventions", "has_direction")
     class ConventionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -83,25 +99,15 @@ class Hello(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    IS_EDGE_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
     CONVENTIONS_FIELD_NUMBER: _ClassVar[int]
     HAS_DIRECTION_FIELD_NUMBER: _ClassVar[int]
-    BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
-    TICKET_FIELD_NUMBER: _ClassVar[int]
-    protocol_version: int
-    name: str
-    is_edge: bool
     kind: str
     row_shape: _containers.RepeatedScalarFieldContainer[int]
     conventions: _containers.ScalarMap[str, str]
     has_direction: bool
-    bundle_sha256: bytes
-    ticket: str
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ..., bundle_sha256: _Optional[bytes] = ..., ticket: _Optional[str] = ...) -> None: ...
+    def __init__(self, kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ...) -> None: ...
 
 class Setup(_message.Message):
     __slots__ = ("bundle", "bundle_sha256", "settings_json")
@@ -279,25 +285,6 @@ class Group(_message.Message):
     failed_ticket: str
     failure: str
     def __init__(self, num_ues: _Optional[int] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., submitters: _Optional[_Iterable[str]] = ..., failed_ticket: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
-
-class Shape(_message.Message):
-    __slots__ = ("kind", "row_shape", "conventions", "has_direction")
-    class ConventionsEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: str
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    KIND_FIELD_NUMBER: _ClassVar[int]
-    ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
-    CONVENTIONS_FIELD_NUMBER: _ClassVar[int]
-    HAS_DIRECTION_FIELD_NUMBER: _ClassVar[int]
-    kind: str
-    row_shape: _containers.RepeatedScalarFieldContainer[int]
-    conventions: _containers.ScalarMap[str, str]
-    has_direction: bool
-    def __init__(self, kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ...) -> None: ...
 
 class Call(_message.Message):
     __slots__ = ("ticket", "job", "submitter", "is_built_in", "shape")
