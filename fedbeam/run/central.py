@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -41,20 +42,27 @@ def central_results(
     folder: RunFolder,
 ) -> Summary:
     """Return the summary with the pooled baselines and the sum rates added."""
-    rows, task = federation.rows, open_task(bundle, settings)
+    rows = federation.rows
     training, test = (rows.take(rows_of(rows, part)) for part in (Part.TRAIN, Part.TEST))
-    if rows.kind != "image":
+    central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
+    if rows.kind == "image":
+        task = open_task(bundle, settings)
+        tallies = comparisons(task, training, test, central, settings.seed)
+    else:
         predictor = BeamPredictor(folder.model)
         record_seen_rows(predictor, rows, federation.validation)
         task = exported_task(predictor, rows, MeasurementSettings.parse({}))
-        users = [ue.values[rows_of(ue, Part.TEST)] for ue in federation.ues.values()]
-        summary = summary | sum_rates(task, predictor, users, settings.link_snr_db, settings.seed)
         rng = stream(settings.seed, "loss map")
         record_loss_map(folder.path, task, predictor.run, training, test, rng)
+        users = [ue.values[rows_of(ue, Part.TEST)] for ue in federation.ues.values()]
+        with ThreadPoolExecutor(1) as aside:  # Both are NumPy's work, so they use two cores.
+            rates = aside.submit(
+                sum_rates, task, predictor, users, settings.link_snr_db, settings.seed
+            )
+            tallies = comparisons(task, training, test, central, settings.seed)
+        summary = summary | rates.result()
     if federation.edges and settings.report:
         _score_each_ue(federation, Model(bundle, settings), folder)
-    central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
-    tallies = comparisons(task, training, test, central, settings.seed)
     return with_baselines(summary, task, tallies) | {
         "split": _describe_split(settings, rows),
         "test_sha256": hashlib.sha256(np.sort(hash_rows(test.values)).tobytes()).hexdigest(),

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fedbeam.errors import FedbeamError
@@ -20,7 +21,7 @@ _ROOT = "the server"
 def launch(
     settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
 ) -> Summary:
-    with Children() as children:
+    with ThreadPoolExecutor(1) as aside, Children() as children:
         optimizers = {
             server: f"the optimizer of {server}" for server in _tuning(settings, federation)
         }
@@ -53,7 +54,7 @@ def launch(
             server = servers.get(name, root_address)
             children.instruct(name, name=name, rows=rows, server=server, state=folder.ue_states)
         if settings.report:
-            preload()
+            aside.submit(preload)  # An import here could swallow a signal, and delay progress.
         return _follow(children, settings.rounds, on_round)
 
 

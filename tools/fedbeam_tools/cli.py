@@ -1,5 +1,7 @@
 """The entry point of the `fedbeam` command."""
 
+import atexit
+import gc
 import importlib
 import os
 
@@ -48,3 +50,5 @@ def main() -> None:
     """Train mm-wave beam predictors by federated learning, and export them as ONNX."""
     # Before numpy loads: a pool of BLAS threads costs start-up time and can change a sum's bits.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # On the way out, collecting every library's objects one by one would take up to 0.15 s.
+    atexit.register(gc.freeze)

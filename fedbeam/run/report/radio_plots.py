@@ -50,7 +50,9 @@ def _frame(axes: Axes, places: FloatArray) -> None:
     left, bottom = (low + high - scale * room) / 2
     axes.set(xlim=(left, left + scale * PLOT_WIDTH), ylim=(bottom, bottom + scale * _MAP_HEIGHT))
     number_ticks(axes.xaxis, most=4)
-    number_ticks(axes.yaxis)
+    number_ticks(axes.yaxis, most=4)
+    for label in axes.get_yticklabels():  # Degrees of longitude are too long to lie level.
+        label.set(rotation=90, va="center")
 
 
 def plot_patterns(picture: Patterns, axes: Axes) -> float:

@@ -62,16 +62,14 @@ def probe_patterns(run: Record) -> Iterator[Patterns]:
         shown = probes[:_MAX_PATTERNS]
         steered = (array.steering(np.radians(azimuths), np.radians(up)) for up in elevations)
         gains = np.stack([beam_gain(steering, shown).T for steering in steered], axis=1)
-    span = (
-        "" if is_line else " Azimuth runs across each tile and elevation up it, from -90° to 90°."
-    )
+    span = "" if is_line else " Each tile spans -90° to 90° both ways."
     rest = f" These are the first {len(shown)} of {len(probes)}." * (len(shown) < len(probes))
     yield Patterns(
         stem="probes",
         title=f"The {len(probes)} {'learned ' * (run.spec.probes == 'learned')}probing beams",
         caption=f"Each probe's amplitude by direction, up to its own peak.{span}{rest}",
-        x_label="azimuth from broadside" * is_line,
-        y_label="probe" * is_line,
+        x_label="azimuth from broadside",
+        y_label="probe" if is_line else "elevation",
         gains=gains,
         azimuths_deg=azimuths,
         elevations_deg=elevations,

@@ -123,10 +123,11 @@ def _by_snr(summary: Summary, baseline: str | None) -> Figure:
         for name in sorted(names, key=lambda name: (name != MODEL, name != baseline))
     ]
     counts = [f"{band.get(MODEL, {}).get('rows') or 0:,}" for band in bands]
+    told = counts[0] if len(set(counts)) == 1 else "; ".join(counts)
     return Figure(
         stem="by_snr",
         title="By SNR",
-        caption=f"Test rows at each point: {'; '.join(counts)}.",
+        caption=f"Test rows at each point: {told}.",
         x_label="SNR (dB)",
         y_label="gain",
         series=series,

@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,9 @@ logger = logging.getLogger(__name__)
 
 
 def preload() -> None:
-    """Load the libraries now, to save the time later. `add_report` tells of any failure."""
-    with suppress(Exception):
-        importlib.import_module("fedbeam.run.report.runs.single")
-        importlib.import_module("fedbeam.run.report.page").template()
+    """Load the libraries now, to save the time later. `add_report` meets any failure again."""
+    importlib.import_module("fedbeam.run.report.runs.single")
+    importlib.import_module("fedbeam.run.report.page").template()
 
 
 def add_report(folder: RunFolder, settings: RunSettings) -> None:
