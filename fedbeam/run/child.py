@@ -6,7 +6,6 @@ import pickle
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -37,8 +36,8 @@ def serve_parent(work: Callable[..., Any]) -> None:
     logging.basicConfig(handlers=[Forward()])
     raise_on_sigterm()
     with suppress(Terminated, EOFError, pickle.UnpicklingError):
-        arguments, outlive_s = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_exit_with_parent, args=(outlive_s,), daemon=True).start()
+        arguments, lifeline = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
         try:
             ending = "done", work(tell, **arguments)
         except (FedbeamError, OSError) as error:
@@ -48,7 +47,8 @@ def serve_parent(work: Callable[..., Any]) -> None:
     os._exit(0)  # Everything is written; tearing the interpreter down would only take time.
 
 
-def _exit_with_parent(outlive_s: float) -> None:
+def _exit_with_parent(lifeline: int | None) -> None:
     os.read(0, 1)
-    time.sleep(outlive_s)
+    if lifeline is not None:
+        os.read(lifeline, 1)
     os._exit(1)

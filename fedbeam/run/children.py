@@ -2,7 +2,8 @@
 
 A child is `python -m MODULE`, whose `__main__` calls `child.serve_parent`. It gets its arguments,
 and sends events back, over pipes that only the two hold. When the parent's end of the pipe closes,
-which even `kill -9` brings about, the child exits.
+which even `kill -9` brings about, the first child exits, and after it the rest. A server that saw
+its agents die before it would close a round without them, and might save it.
 """
 
 import logging
@@ -24,8 +25,6 @@ from fedbeam.run.brood import BROOD_FLAG, member_argument
 logger = logging.getLogger(__name__)
 
 _GRACE_S = 10.0
-# A server that saw its agents die before it would close a round without them, and might save it.
-_OUTLIVE_FIRST_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,9 @@ class Children:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._inboxes: dict[str, IO[bytes]] = {}
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._first: str | None = None
+        # Nothing is written to it. It ends when both this process and the first child have.
+        self._lifeline, self._lifelines_hold = os.pipe()
 
     def __enter__(self) -> Self:
         return self
@@ -65,11 +67,15 @@ class Children:
         finally:
             for name in list(self._processes):
                 self.dismiss(name)
+            os.close(self._lifeline)
+            os.close(self._lifelines_hold)
 
     def spawn(self, name: str, module: str, keep_fds: Sequence[int] = ()) -> None:
         """Start a child, which loads its code and then waits for `instruct`."""
+        self._first = self._first or name
+        end = self._lifelines_hold if name == self._first else self._lifeline
         # The name is for whoever runs `ps`.
-        process = _start([module, name], subprocess.PIPE, keep_fds)
+        process = _start([module, name], subprocess.PIPE, (*keep_fds, end))
         self._adopt(name, process, cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
 
     def spawn_brood(self, names: Sequence[str], module: str) -> None:
@@ -77,9 +83,8 @@ class Children:
         pipes = {name: (*os.pipe(), *os.pipe()) for name in names}
         theirs = {name: (stdin, stdout) for name, (stdin, _, _, stdout) in pipes.items()}
         members = [member_argument(name, *theirs[name]) for name in names]
-        process = _start(
-            [module, BROOD_FLAG, *members], subprocess.DEVNULL, sum(theirs.values(), ())
-        )
+        keep_fds = sum(theirs.values(), (self._lifeline,))
+        process = _start([module, BROOD_FLAG, *members], subprocess.DEVNULL, keep_fds)
         for name, (stdin, inbox, outbox, stdout) in pipes.items():
             os.close(stdin)
             os.close(stdout)
@@ -87,8 +92,8 @@ class Children:
 
     def instruct(self, name: str, /, **arguments: Any) -> None:
         with suppress(BrokenPipeError):  # Its death is among the events.
-            outlive_s = 0.0 if name == next(iter(self._processes)) else _OUTLIVE_FIRST_S
-            pickle.dump((arguments, outlive_s), self._inboxes[name], pickle.HIGHEST_PROTOCOL)
+            lifeline = None if name == self._first else self._lifeline
+            pickle.dump((arguments, lifeline), self._inboxes[name], pickle.HIGHEST_PROTOCOL)
             self._inboxes[name].flush()
 
     def dismiss(self, name: str) -> int:

@@ -37,13 +37,13 @@ class Journal:
 
     def __enter__(self) -> Self:
         self._log = self._folder.log.open("ab", buffering=0)
-        self._log.truncate(min(self._latest.log_bytes, self._log.tell()))
-        self._log.seek(0, os.SEEK_END)
+        self._trim()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # A second failure, most likely of the same full disk, must not hide the first.
         with self._log, suppress(*([FedbeamError, OSError] if kind else [])):
+            self._trim()  # A signal or a full disk may have cut into `add`.
             if not (kind and self._keep):
                 self._save()
 
@@ -61,6 +61,10 @@ class Journal:
         if time.monotonic() + finished.report.round_s >= self._saved_at + _CHECKPOINT_EVERY_S:
             self._save()
         return line
+
+    def _trim(self) -> None:
+        self._log.truncate(min(self._latest.log_bytes, self._log.tell()))
+        self._log.seek(0, os.SEEK_END)
 
     def _save(self) -> None:
         if self._latest is not self._saved:

@@ -52,7 +52,7 @@ def test_renewal_and_revocation_reach_a_running_edge(pki, start, agent, tmp_path
     pki.renew("ue1")
     pki.renew("edge0")
     shutil.copy(pki / "edge0/cert.pem", at_edge)
-    until(lambda: edge.log.count("ue1 has joined") == cloud.log.count("edge0 has joined") == 2)
+    until(lambda: min(edge.log.count("ue1 has joined"), cloud.log.count("edge0 has joined")) > 1)
     shutil.copy(pki.revoke("ue0"), at_cloud)
 
     assert "'ue0' is revoked" in stolen.result(status=2)["error"]

@@ -111,7 +111,7 @@ def test_a_server_that_loses_updates_is_told_to_ask_more_ues(
     optimizer, start, small_cell, tmp_path
 ):
     flags = "--ues", 4, "--participants", 2, "--rounds", 30, "--optimizer", optimizer.address
-    steady = "--tuner", "fedtune", "--fedtune-threshold", 0.99
+    steady = "--tuner", "fedtune", "--fedtune-threshold", 0.99, "--optimizer-timeout-s", 60
     server = start(
         "server", "--listen", "127.0.0.1:0", "--out", tmp_path / "lossy", *flags, *steady
     )

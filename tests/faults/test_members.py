@@ -77,8 +77,9 @@ def test_a_cloud_sees_an_edge_lose_its_ues_and_goes_on_when_they_return(
 
 @pytest.mark.parametrize("edges", [0, 2])
 def test_a_frozen_agent_costs_one_deadline_and_catches_up(start, small_cell, tmp_path, edges):
-    flags = "--min-deadline-s", 2, "--edges", edges, *ENDLESS
+    flags = "--min-deadline-s", 4, "--edges", edges, *ENDLESS
     launcher = start("train", "--data", small_cell, "--out", tmp_path, *flags)
+    launcher.says("Round ")
     next_rounds(tmp_path, 30)
 
     launcher.child("ue1").send_signal(signal.SIGSTOP)
@@ -93,7 +94,7 @@ def test_a_frozen_agent_costs_one_deadline_and_catches_up(start, small_cell, tmp
 
 def test_below_quorum_train_says_for_whom_and_gives_up_resumable(start, small_cell, tmp_path):
     launcher = start("train", "--data", small_cell, "--out", tmp_path, "--patience-s", 8, *ENDLESS)
-    next_rounds(tmp_path, 3)
+    launcher.says("Round ")
 
     for name in ("ue0", "ue2", "ue3"):
         launcher.child(name).kill()
@@ -101,7 +102,8 @@ def test_below_quorum_train_says_for_whom_and_gives_up_resumable(start, small_ce
     assert "waiting for ue0, ue2, ue3" in launcher.result(status=1)["error"]
     assert "Waiting for ue0, ue2, ue3" in launcher.log
     done = len(logged_rounds(tmp_path))
-    assert start("train", "--resume", "--out", tmp_path).says(r"Round (\d+)/") == str(done + 1)
+    resumed = start("train", "--resume", "--out", tmp_path, "--patience-s", 120)
+    assert resumed.says(r"Round (\d+)/") == str(done + 1)
 
 
 def test_a_name_is_refused_while_its_holder_answers_and_taken_over_when_not(start, serve, ues):

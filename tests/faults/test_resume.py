@@ -12,6 +12,8 @@ from services import free_address, logged_rounds, until
 from support import fedbeam, fedbeam_json
 
 RUN = "--model", "mlp", "--rounds", 250, "--participants", 3, "--batch-size", 4
+# A late answer, of a UE or of an optimizer, would rightly change the model.
+PATIENT = "--min-deadline-s", 60, "--optimizer-timeout-s", 60
 
 
 def rounds_done(folder):
@@ -27,7 +29,7 @@ def unbroken(small_cell, tmp_path_factory):
 @pytest.fixture
 def stopped(start, small_cell, tmp_path):
     """The folder of a run that SIGTERM has stopped part of the way."""
-    launcher = start("train", "--data", small_cell, *RUN, "--out", tmp_path / "run")
+    launcher = start("train", "--data", small_cell, *RUN, *PATIENT, "--out", tmp_path / "run")
     until(lambda: rounds_done(tmp_path / "run") > 5)
     launcher.process.terminate()
     launcher.result(status=143)
@@ -55,11 +57,10 @@ def stopped(start, small_cell, tmp_path):
 def test_killed_at_any_moment_a_run_ends_with_the_unbroken_model(
     start, small_cell, tmp_path, tiers
 ):
-    flags, rng = ("train", "--data", small_cell, *RUN, *tiers), random.Random(0)
+    flags, rng = ("train", "--data", small_cell, *RUN, *tiers, *PATIENT), random.Random(0)
     whole = fedbeam_json(*flags, "--in-process", "--out", tmp_path / "whole")
     for past in (1, 60, 120):
         launcher = start(*flags, "--resume", "--out", tmp_path / "run")
-        launcher.says("Round ")
         until(lambda: rounds_done(tmp_path / "run") > past)  # noqa: B023
         time.sleep(rng.uniform(0, 0.05))
         launcher.process.kill()
@@ -76,7 +77,7 @@ def test_killed_at_any_moment_a_run_ends_with_the_unbroken_model(
 
 def test_agents_outlive_a_server_that_is_killed_and_resumed(start, small_cell, tmp_path, unbroken):
     address = free_address()
-    flags = "server", "--listen", address, "--ues", 4, *RUN, "--resume", "--out", tmp_path
+    flags = "server", "--listen", address, "--ues", 4, *RUN, *PATIENT, "--resume", "--out", tmp_path
     agents = [
         start("agent", "--server", address, "--data", ue) for ue in small_cell.parent.glob("ues/*")
     ]

@@ -28,6 +28,7 @@ def test_a_repeating_job_trains_on_new_files_and_never_hands_out_a_worse_model(s
     site.serve()
     kept = site.folder / "kept"
     agent = site.start("agent", "--server", site.address, "--data", inbox, "--out", kept)
+    site.await_ues(1)
     earlier = site.outcome(site.submit("--rounds", 1))
     shutil.copy2(ues[1], inbox)
     (inbox / "ue2.npz").write_bytes(ues[2].read_bytes()[:5000])

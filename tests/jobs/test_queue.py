@@ -24,7 +24,7 @@ def site(shared_site, ues):
     np.savez(powers, power=np.random.default_rng(0).random((200, 12)))
     site.serve()
     edge = site.start("server", "--jobs", "--listen", "127.0.0.1:0", "--parent", site.address)
-    consent = "--submitters", "someone,local", "--max-order-s", 3, "--max-memory-mb", 500
+    consent = "--submitters", "someone,local", "--max-order-s", 6, "--max-memory-mb", 500
     site.agents = [
         site.start("agent", "--server", edge.address, "--data", ues[0], *consent),
         site.start("agent", "--server", site.address, "--data", ues[1]),

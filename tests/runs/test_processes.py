@@ -19,7 +19,7 @@ def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
     start, small_cell, tmp_path, number, status
 ):
     launcher = start("train", "--data", small_cell, "--out", tmp_path, *ENDLESS)
-    until(lambda: logged_rounds(tmp_path))
+    launcher.says("Round ")
     children = launcher.process.children(recursive=True)
     modules = sorted(child.cmdline()[3] for child in children)
     ends = [
@@ -39,9 +39,24 @@ def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
     until(lambda: not any(map(is_alive, children)), "the children to end")
 
 
+def test_agents_never_end_before_the_server_of_a_killed_launcher(start, small_cell, tmp_path):
+    launcher = start("train", "--data", small_cell, "--out", tmp_path, "--rounds", 10**8)
+    launcher.says("Round ")
+    server, agent = launcher.child("the server"), launcher.child("ue0")
+    # While its pipe is held open, the server has not noticed the launcher's death.
+    with open(f"/proc/{server.pid}/fd/0", "wb"):  # noqa: PTH123
+        launcher.process.kill()
+        launcher.process.wait()
+        done = len(logged_rounds(tmp_path))
+        until(lambda: len(logged_rounds(tmp_path)) > done + 500)
+        assert logged_rounds(tmp_path)[-1]["participants"] == 4
+
+    until(lambda: not any(map(is_alive, (server, agent))), "the children to end")
+
+
 def test_a_dead_server_ends_the_run(start, small_cell, tmp_path):
     launcher = start("train", "--data", small_cell, "--out", tmp_path, "--rounds", 10**8)
-    until(lambda: logged_rounds(tmp_path))
+    launcher.says("Round ")
     children = launcher.process.children(recursive=True)
 
     launcher.child("the server").kill()

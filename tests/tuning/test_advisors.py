@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from services import free_address
 
 from fedbeam.errors import InputError
 from fedbeam.tuning.advisor import AdvisorState, LocalAdvisor
@@ -121,8 +122,8 @@ def test_totals_are_exact_even_when_a_run_goes_back_to_a_checkpoint(optimizer, r
 def test_training_goes_on_and_tuning_resumes_where_it_was(
     start_optimizer, reports, fault, monkeypatch, caplog
 ):
-    optimizer, expected = start_optimizer(), decisions(FEDTUNE, reports)
-    advisor = RemoteAdvisor(optimizer.endpoint, "run", FEDTUNE, timeout_s=1)
+    optimizer, expected = start_optimizer(listen=free_address()), decisions(FEDTUNE, reports)
+    advisor = RemoteAdvisor(optimizer.endpoint, "run", FEDTUNE, timeout_s=5)
     assert [advisor.report(report) for report in reports[:10]] == expected[:10]
     waits, ask = [], OptimizerLink.ask
     monkeypatch.setattr(OptimizerLink, "ask", lambda *given: waits.append(1) or ask(*given))

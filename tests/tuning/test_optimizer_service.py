@@ -91,11 +91,16 @@ def test_only_listed_keys_are_served(start_optimizer, certs):
         return advisor.is_current
 
     assert is_served(certs / "friend", 30)
-    assert not is_served(certs / "stranger", 0.5)
+    stranger = RemoteAdvisor(
+        optimizer.endpoint, "run", CONFIG, certs=certs / "stranger", timeout_s=0.5, startup_s=0
+    )
+    next(line for line in optimizer.process.stderr if "Refused the key" in line)
+    stranger.close()
+    assert not stranger.is_current
     assert not is_served(None, 0.5)
     shutil.copy(certs / "stranger/curve.key", certs / "optimizer/clients/new.key")
     assert is_served(certs / "stranger", 30)
-    assert optimizer.stop(signal.SIGTERM).count("Refused the key") == 1
+    assert optimizer.stop(signal.SIGTERM).count("Refused the key") == 0
     assert optimizer.process.returncode == 0
 
 

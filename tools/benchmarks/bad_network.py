@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import Bench, Row
-from benchmarks.measure import FEDBEAM, fedbeam, running, wait_for_round
+from benchmarks.measure import FEDBEAM, fedbeam, last_round, running, wait_for_round
 from benchmarks.radio_link import RadioLink, radio_link
 
 _DELAY_S, _LOSS = 0.1, 0.05
@@ -39,8 +39,10 @@ def _trial(bench: Bench, name: str, task: tuple[object, ...], cut_s: int) -> Ite
         agents = (_agent((one, other)[n % 2], data, certs) for n, data in enumerate(ues))
         with running([*server, "--out", out, "--json", *task], *agents) as (root, *_):
             wait_for_round(out, clean["rounds"] // 4)
-            other.loss = 1.0
+            other.loss, cut_at = 1.0, last_round(out)
             time.sleep(cut_s)
+            # After slow rounds the deadline is longer than a short cut.
+            wait_for_round(out, min(cut_at + 2, clean["rounds"]))
             other.loss = _LOSS
             wait_for_round(out, clean["rounds"])
             summary = json.loads(root.communicate()[0])
