@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import require_extra
 from fedbeam.run.edge_host import EdgeHost
-from fedbeam.run.folder import Summary, claim_folder, with_stored_settings
+from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.report.runs.writing import add_report
+from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound, conduct
 from fedbeam.run.station import Station, check_optimizer
 from fedbeam.settings.address import Address

@@ -13,8 +13,7 @@ groups:
 
       - alert: FedbeamUesLost
         expr: >-
-          fedbeam_ues_connected{job="fedbeam-server"}
-          < 0.75 * max_over_time(fedbeam_ues_connected[6h])
+          fedbeam_ues_connected{job="fedbeam-server"} < 0.75 * fedbeam_ues_expected
         for: 5m
         labels: {severity: warning}
         annotations:

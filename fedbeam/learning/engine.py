@@ -102,9 +102,17 @@ def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterato
             tuner=advisor.state(),
             edge_tuners={**history.edge_tuners, **{n: e.tuner_state for n, e in epochs.items()}},
         )
-        _check_loss(outcome.average.loss, history, tier, is_last)
+        _check_loss(outcome.average.loss, _EXPLODED_LOSS, history, tier)
         progress = Progress(version, goal, slots, history)
         yield Round(progress, report, outcome.average.loss, scores)
+
+
+def score_on_test_rows(tier: Tier, progress: Progress) -> Scores:
+    """Test the trained model, unless it has diverged: a round's loss is from before its step."""
+    test, history = tier.rounds.test(progress.version), progress.history
+    if test.loss is not None and not history.reached_target:
+        _check_loss(test.loss, _FAILED_FINAL_LOSS, history, tier)
+    return test
 
 
 def _with_late_joiners(knobs: Knobs, tier: Tier, settings: RunSettings) -> Knobs:
@@ -128,9 +136,9 @@ def _step(
     return parameters, slots
 
 
-def _check_loss(loss: float, history: History, tier: Tier, is_last: bool) -> None:
+def _check_loss(loss: float, most: float, history: History, tier: Tier) -> None:
     at_chance = max(history.first_loss, math.log(tier.model.bundle.manifest.spec.num_classes))
-    if loss > at_chance * (_FAILED_FINAL_LOSS if is_last else _EXPLODED_LOSS):
+    if loss > most * at_chance:
         raise DivergedError.because(
             f"a loss of {history.first_loss:.3g} became {loss:.3g} in round {history.num_rounds}"
         )

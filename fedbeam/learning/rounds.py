@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -108,4 +109,9 @@ class Rounds:
 
 def total_scores(many: Iterable[Scores]) -> Scores:
     scores = list(many)
-    return Scores(add_tallies(each.tallies for each in scores), sum(s.num_ues for s in scores))
+    losses = [math.inf if math.isnan(s.loss) else s.loss for s in scores if s.loss is not None]
+    return Scores(
+        add_tallies(each.tallies for each in scores),
+        sum(each.num_ues for each in scores),
+        statistics.median_low(losses) if losses else None,
+    )

@@ -14,6 +14,7 @@ from fedbeam.learning.work import Scores, TrainOrder, Update
 from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.seeds import stream
 from fedbeam.tasks.task import score_rows
+from fedbeam.tuning.knobs import Knobs
 
 
 class Turn(NamedTuple):
@@ -79,4 +80,9 @@ class Ue:
         layers = model.bundle.layers(parameters)
         rows = self._rows.take(indices)
         tallies = score_rows(model.task, rows, predict, layers, rng, part == Part.TEST)
-        return Scores(tallies, num_ues=int(len(indices) > 0))
+        loss = self._loss(parameters) if part == Part.TEST and len(self._training) else None
+        return Scores(tallies, int(len(indices) > 0), loss)
+
+    def _loss(self, parameters: FloatArray) -> float:
+        turn = self.begin(TrainOrder((), Knobs(1, 1)))
+        return self.model.runtime.gradient(parameters, self.draw(turn), turn.rng)[0]

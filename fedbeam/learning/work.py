@@ -68,10 +68,15 @@ class Update:
 
 @dataclass(frozen=True)
 class Scores:
-    """Tallies by method, summed over the `num_ues` that hold rows of the part."""
+    """Tallies by method, summed over the `num_ues` that hold rows of the part.
+
+    With the test scores comes the `loss` on a training batch, which no round measures for the last
+    model. Over several UEs it is their median.
+    """
 
     tallies: Mapping[str, Tally]
     num_ues: int
+    loss: float | None = None
 
     def value(self, metric: str) -> float | None:
         """Return the model's mean score, or None if no row was scored."""

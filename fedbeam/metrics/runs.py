@@ -24,6 +24,7 @@ GAUGES = {
     "local_steps": "E_c, the local steps of the latest round.",
     "edge_rounds": "E_b, the edge rounds of the latest epoch.",
     "ues_connected": "UEs connected now.",
+    "ues_expected": "The most UEs that the present run has had or waited for; 0 between jobs.",
     "data_bytes": "What uploading all of the UEs' data once would take.",
     "last_round_seconds": "Wall-clock time of the latest round.",
     "last_round_timestamp_seconds": "When the latest round was recorded, as Unix time.",
@@ -54,6 +55,9 @@ class RunMetrics:
 
     def set_connected(self, num_ues: int) -> None:
         self._change({}, {"ues_connected": num_ues})
+
+    def set_expected(self, num_ues: int) -> None:
+        self._change({}, {"ues_expected": num_ues})
 
     def set_knobs(self, knobs: Knobs) -> None:
         self._change({}, asdict(knobs))

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def obtain_bundle(spec: ModelSpec) -> Bundle:
-    cached = _cache_path(spec)
+    cached = cache_path(spec)
     with ExitStack() as turn:
         with suppress(OSError):  # Of a sweep's runs, one compiles and the others wait for it.
             cached.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ def _compile(spec: ModelSpec, own: tuple[Path, str] | None = None, seed: int = 0
     return bytes(event.value)
 
 
-def _cache_path(spec: ModelSpec) -> Path:
+def cache_path(spec: ModelSpec) -> Path:
     """Name a bundle by its spec and by the source that compiles it."""
     digest = hashlib.sha256(spec.model_dump_json().encode())
     for source in sorted(Path(fedbeam.models.__file__).parent.glob("*.py")):

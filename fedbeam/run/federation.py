@@ -37,6 +37,8 @@ class Federation:
     def row_counts(self) -> dict[str, int]:
         counts = np.bincount(self.rows.columns["split"], minlength=len(Part))
         by_part = {f"{part.name.lower()}_rows": int(counts[part]) for part in Part}
+        if self.validation is not None:  # It stands in for the UEs' own.
+            by_part["validation_rows"] = len(self.validation)
         return by_part | {"blocked_rows": self.num_blocked}
 
 
@@ -96,7 +98,7 @@ def _check_counts(settings: TrainSettings) -> None:
 
 def _check_parts(federation: Federation) -> None:
     counts = federation.row_counts()
-    if not counts["test_rows"] or not (counts["validation_rows"] or federation.validation):
+    if not counts["test_rows"] or not counts["validation_rows"]:
         raise InputError(
             f"{federation.rows.source} has too few distinct rows, groups or areas to hold some "
             "back for both validation and test."

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,25 +18,18 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError
 from fedbeam.files import replacing, write_whole
 from fedbeam.ndarrays import Array
-from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
-from fedbeam.settings.config import dump_settings, load_settings
+from fedbeam.settings.config import dump_settings
 
 logger = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=RunSettings)
 Summary = dict[str, Any]
 
 REPORT = "report.html"
 ARRAYS = "given_arrays"
 """The subfolder for arrays that came from Python, which is written before the run begins."""
 SNAPSHOTS = "snapshots"
-_NOT_STORED = {"out", "resume", "ray"}
-# Where and how patiently a run is served. Nothing else may change when it resumes.
-FREE_ON_RESUME = _NOT_STORED | {
-    *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
-    *("quorum", "min_deadline_s", "patience_s", "report"),
-}
+NOT_STORED = {"out", "resume", "ray"}
 # The processes of a launcher that was killed need a moment to let go.
 _LOCK_WAIT_S = 2.0
 
@@ -87,7 +80,7 @@ class RunFolder:
 
     def write_settings(self, settings: RunSettings, only_given: bool = False) -> None:
         keys = settings.model_fields_set if only_given else set(type(settings).model_fields)
-        write_whole(self.path / "run.toml", dump_settings(settings, keys - _NOT_STORED).encode())
+        write_whole(self.path / "run.toml", dump_settings(settings, keys - NOT_STORED).encode())
 
     def write_arrays(self, arrays: Mapping[str, Array]) -> None:
         for stem, array in arrays.items():
@@ -111,21 +104,6 @@ def read_summary(path: Path) -> Summary | None:
         summary: Summary = json.loads((path / "summary.json").read_bytes())
         return summary
     return None
-
-
-def with_stored_settings(settings: S) -> S:
-    """With `resume`, return the folder's own settings, refusing any that would change its run."""
-    if not (settings.resume and settings.out and (settings.out / "run.toml").is_file()):
-        return settings
-    stored = load_settings(type(settings), settings.out / "run.toml", {})
-    for key, value in sorted(settings.given().items()):
-        was = getattr(stored, key)
-        is_same = was == (value.resolve() if isinstance(value, Path) else value)
-        if not is_same and key not in FREE_ON_RESUME:
-            raise InputError(
-                f"Cannot resume: {settings.out} was run with {flag(key)} {was}, not {value}."
-            )
-    return settings.with_defaults(stored.given())
 
 
 @contextmanager

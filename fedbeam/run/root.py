@@ -11,7 +11,14 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.cohort import Counts, census
-from fedbeam.learning.engine import History, Progress, first_knobs, is_finished, run_rounds
+from fedbeam.learning.engine import (
+    History,
+    Progress,
+    first_knobs,
+    is_finished,
+    run_rounds,
+    score_on_test_rows,
+)
 from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores
@@ -61,7 +68,7 @@ def conduct(
                 write_whole(folder.snapshot(number), tier.model.export(version.parameters))
             on_round(journal.add(finished), settings.rounds)
     progress = journal.progress
-    test = tier.rounds.test(progress.version)
+    test = score_on_test_rows(tier, progress)
     are_edges = any(member.is_edge for member in tier.cohort.members())
     add_test_scores(folder.path, tier.rounds.member_scores, are_edges)
     write_whole(folder.model, tier.model.export(progress.version.parameters))

@@ -68,6 +68,7 @@ class Station:
         """A launcher points this at the optimizer that it has started, which is no setting."""
         self._tier: Tier | None = None
         self._metrics: RunMetrics | None = None
+        self._num_expected = 0
 
     def __enter__(self) -> Self:
         check_optimizer(self.settings, self._certs)
@@ -102,8 +103,7 @@ class Station:
         finally:
             if job._tier:
                 job._tier.close()
-            if self._metrics:
-                self._metrics.set_connected(0)
+            self._note_connected()  # This station's own cohort is empty.
 
     def await_hellos(self, count: int) -> DataShape:
         """Wait until so many have said hello, and return what their data is like."""
@@ -121,6 +121,7 @@ class Station:
 
         With `or_at_least`, that many will do once the others have had time to dial again.
         """
+        self._num_expected = max(self._num_expected, num_ues)
         cohort, settle_at = self.cohort, time.monotonic() + REJOIN_S
 
         def is_enough() -> bool:
@@ -172,7 +173,10 @@ class Station:
 
     def _note_connected(self) -> None:
         if self._metrics:
-            self._metrics.set_connected(census(self.cohort).num_ues)
+            present = census(self.cohort).num_ues
+            self._num_expected = max(self._num_expected, present)
+            self._metrics.set_connected(present)
+            self._metrics.set_expected(self._num_expected)
 
     def _open_advisor(self, config: TunerConfig, state: bytes | None) -> Advisor:
         if self.optimizer is None:

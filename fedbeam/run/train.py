@@ -8,10 +8,11 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError, require_extra
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
-from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
+from fedbeam.run.folder import RunFolder, Summary, claim_folder
 from fedbeam.run.launcher import launch
 from fedbeam.run.planning import CompileModule, prepare_bundle, resolve
 from fedbeam.run.report.runs.writing import add_report
+from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.run.simulation import simulate
 from fedbeam.settings.commands import TrainSettings

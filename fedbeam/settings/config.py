@@ -22,6 +22,10 @@ def load_settings(kind: type[S], config: Path | None, flags: Mapping[str, Any]) 
     return kind.parse(stored | dict(flags), dict.fromkeys(stored.keys() - flags, str(config)))
 
 
+def stored_keys(config: Path) -> set[str]:
+    return set(_parse_toml(config))
+
+
 def dump_settings(settings: Settings, keys: set[str]) -> str:
     """Return some of the settings as TOML, which `load_settings` reads back."""
     values = settings.model_dump(mode="json", exclude_none=True, include=keys)

@@ -88,7 +88,7 @@ def answer_message(order_id: int, answer: Answer) -> pb.JoinRequest:
             message.update.edge_epoch.schedule.CopyFrom(pb.Schedule(**vars(epoch.knobs)))
             message.update.edge_epoch.tuner_state = epoch.tuner_state
     elif isinstance(answer, Scores):
-        message.scores.num_ues = answer.num_ues
+        message.scores.CopyFrom(pb.Scores(num_ues=answer.num_ues, loss=answer.loss))
         for method, tally in answer.tallies.items():
             message.scores.tallies[method].num_rows, *sums = vars(tally).values()
             message.scores.tallies[method].sums.extend(sums)
@@ -103,10 +103,7 @@ def read_answer(message: pb.JoinRequest) -> Answer:
         case "update":
             return _update(message.update)
         case "scores":
-            tallies = sorted(message.scores.tallies.items())
-            return Scores(
-                {m: Tally(t.num_rows, *t.sums) for m, t in tallies}, message.scores.num_ues
-            )
+            return _scores(message.scores)
         case "done":
             return Done()
         case other:
@@ -171,6 +168,11 @@ def _route(route: pb.Route) -> Route:
 
 def _knobs(schedule: pb.Schedule) -> Knobs:
     return Knobs(schedule.participants, schedule.local_steps, schedule.edge_rounds)
+
+
+def _scores(scores: pb.Scores) -> Scores:
+    tallies = {method: Tally(t.num_rows, *t.sums) for method, t in sorted(scores.tallies.items())}
+    return Scores(tallies, scores.num_ues, scores.loss if scores.HasField("loss") else None)
 
 
 def _update(update: pb.Update) -> Update:

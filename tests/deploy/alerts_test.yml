@@ -8,7 +8,11 @@ tests:
       - {series: 'fedbeam_rounds_total{job="fedbeam-server",run="stuck"}', values: 0+1x10 10x20}
       - {series: 'fedbeam_ues_connected{job="fedbeam-server",run="stuck"}', values: 8x10 3x20}
       - {series: 'fedbeam_rounds_total{job="fedbeam-server",run="idle"}', values: 0x30}
-      - {series: 'fedbeam_ues_connected{job="fedbeam-server",run="idle"}', values: 0x30}
+      # A job server whose job has ended.
+      - {series: 'fedbeam_ues_connected{job="fedbeam-server",run="idle"}', values: 8x3 0x27}
+      - {series: 'fedbeam_ues_expected{job="fedbeam-server",run="idle"}', values: 8x3 0x27}
+      - {series: 'fedbeam_ues_expected{job="fedbeam-server",run="well"}', values: 8x30}
+      - {series: 'fedbeam_ues_expected{job="fedbeam-server",run="stuck"}', values: 8x30}
       - {series: 'fedbeam_rounds_total{job="fedbeam-optimizer",run="over"}', values: 9x30}
       - {series: 'fedbeam_ues_connected{job="fedbeam-optimizer",run="over"}', values: 8x30}
       - {series: 'up{job="fedbeam-server",instance="well"}', values: 1x10 0 1x20}

@@ -93,6 +93,26 @@ def test_agents_outlive_a_server_that_is_killed_and_resumed(start, small_cell, t
     }
 
 
+def test_a_server_resumes_on_new_rows_but_not_on_other_data(start, small_cell, tmp_path):
+    address, data, out = free_address(), tmp_path / "ue.npz", tmp_path / "run"
+    flags = "server", "--listen", address, "--ues", 1, "--rounds", 10**8, "--resume", "--out", out
+    join, channels = ("agent", "--server", address, "--data", data), np.load(small_cell)["h"]
+
+    def rows_validated_with(num_rows):
+        np.savez(data, h=channels[:num_rows])
+        server, agent, before = start(*flags), start(*join), rounds_done(out)
+        line = until(lambda: next((r for r in logged_rounds(out)[before:] if r["validation"]), 0))
+        server.process.terminate()
+        server.result()
+        agent.process.kill()
+        return line["validation"]["rows"]
+
+    assert 2 * rows_validated_with(300) < rows_validated_with(2000)
+    np.savez(data, h=channels[..., :8])
+    start(*flags)
+    assert "this run needs channels of 16" in fedbeam(*join, status=2).stderr
+
+
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(stopped, unbroken):
     older, newer = sorted((stopped / "checkpoints").iterdir())
     assert newer.stem == f"round-{rounds_done(stopped):010d}"  # SIGTERM has lost no round.
@@ -140,5 +160,5 @@ def test_resuming_refuses_a_folder_in_use_and_changed_settings_or_data(start, sm
     np.savez(data, **stored)
 
     assert "in use" in in_use
-    assert "--bits 4, not 2" in changed_setting
+    assert "--bits 4, not --bits 2" in changed_setting
     assert "The data has changed" in fedbeam(*resume, status=2).stderr

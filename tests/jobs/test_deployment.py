@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -102,15 +104,23 @@ def test_an_own_model_comes_back_as_working_onnx_across_a_restart(site, job, ues
     assert not list((site.folder / "ue2").iterdir())
 
 
-def test_a_server_without_torch_treats_a_built_in_model_as_custom(site, certs):
+def test_a_server_without_torch_knows_a_built_in_model_only_from_its_cache(site, certs, no_torch):
     as_bob = "--server", site.address, "--certs", certs / "bob"
-    submitted = fedbeam_json("job", "submit", *as_bob, "--rounds", 2)
+    done = fedbeam("job", "submit", *as_bob, "--rounds", 2, "--json")
+    submitted = json.loads(done.stdout)
 
     assert submitted["is_custom"]
     assert site.outcome(submitted["job"]).state == "done"
     assert (site.folder / "ue2/jobs" / submitted["job"] / "model.onnx").exists()
     assert not (site.folder / "ue0/jobs" / submitted["job"]).exists()
     assert site.state(submitted["job"]).round_json == ""
+
+    shutil.copy(re.search(r"or copy (.*) into", done.stderr)[1], no_torch["FEDBEAM_CACHE"])
+    again = fedbeam_json("job", "submit", *as_bob, "--rounds", 2)
+
+    assert not again["is_custom"]
+    assert site.outcome(again["job"]).state == "done"
+    assert (site.folder / "ue0/jobs" / again["job"] / "model.onnx").exists()
 
 
 @pytest.mark.parametrize("name", ["ue0", "edge", "cloud"])

@@ -1,7 +1,9 @@
 """One server on loopback, whose agents must outlive every job of this file."""
 
 import json
+import re
 from dataclasses import replace
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import onnx
@@ -22,7 +24,7 @@ def site(shared_site, ues):
     """Behind an edge: ue0, which runs custom models, and other data. At the root: ue1."""
     site, powers = shared_site, shared_site.folder / "powers.npz"
     np.savez(powers, power=np.random.default_rng(0).random((200, 12)))
-    site.serve()
+    site.metrics = site.serve("--metrics", "127.0.0.1:0").says(r"Metrics are at (\S+)\n")
     edge = site.start("server", "--jobs", "--listen", "127.0.0.1:0", "--parent", site.address)
     consent = "--submitters", "someone,local", "--max-order-s", 6, "--max-memory-mb", 500
     site.agents = [
@@ -128,6 +130,18 @@ def test_jobs_that_diverge_or_cannot_be_loaded_say_so(site, built_in):
     assert "diverged" in diverged.reason
     assert "cannot load the model" in unloadable.reason
     assert "diverged" in site.job("fetch", diverged.id, "--out", "unmade", status=2)["error"]
+
+
+def test_a_server_expects_ues_only_while_a_job_runs(site, built_in):
+    def gauges():
+        with build_opener(ProxyHandler({})).open(site.metrics) as page:
+            return re.findall(r"fedbeam_ues_(?:connected|expected){.*} (\S+)", page.read().decode())
+
+    job = submit(site, built_in, **LONG)
+    until(lambda: gauges() == ["2.0", "2.0"])
+    site.operator.cancel(job.id)
+
+    until(lambda: gauges() == ["0.0", "0.0"])
 
 
 def test_cancelling_frees_agents_in_the_middle_of_their_steps(site, built_in):

@@ -123,3 +123,13 @@ def test_channels_too_weak_to_square_in_float32_still_normalise():
 
     np.testing.assert_allclose(scaled, 1, rtol=1e-6)
     assert power_db[0] == pytest.approx(-500)
+
+
+def test_digital_zero_forcing_is_no_bound_for_users_on_nearly_one_channel():
+    """It spends their power on telling them apart, which one shared beam does not try."""
+    channels = np.exp(1j * np.outer([0, 0.001], np.arange(16)))
+    shared = precoding.hybrid_precoder(channels, channels[[0, 0]])
+
+    digital = precoding.sum_rate(channels, precoding.digital_precoder(channels), 10)
+
+    assert digital < 0.1 < 1.9 < precoding.sum_rate(channels, shared, 10)

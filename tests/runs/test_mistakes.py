@@ -67,6 +67,38 @@ def test_a_run_that_diverges_says_so_and_exports_nothing(small_cell, tmp_path, h
     assert not (tmp_path / "model.onnx").exists()
 
 
+@pytest.mark.parametrize(
+    ("rate", "how"), [(1e3, ["--in-process"]), (1e30, ["--in-process"]), (1e3, ["--edges", 2])]
+)
+def test_so_does_a_run_that_diverges_in_its_last_step(small_cell, tmp_path, how, rate):
+    flags = "--data", small_cell, "--model", "mlp", "--rate", rate, "--rounds", 1, *how
+
+    assert "Training diverged" in fedbeam("train", *flags, "--out", tmp_path, status=1).stderr
+    assert not (tmp_path / "model.onnx").exists()
+    assert "Training diverged" in fedbeam("train", "--resume", "--out", tmp_path, status=1).stderr
+
+
+def test_a_refused_resume_names_the_command_or_the_flag(small_cell, tmp_path):
+    resume = "--resume", "--out", tmp_path
+    fedbeam("train", "--data", small_cell, "--rounds", 1, "--in-process", "--no-report", *resume)
+
+    def refusal(*words):
+        return fedbeam(*words, *resume, status=2).stderr
+
+    assert "use `fedbeam train --resume`" in refusal("server", "--listen", "127.0.0.1:0")
+    assert "was run with no --probes, not --probes 8" in refusal("train", "--probes", 8)
+    assert "was run with --no-report, not --report" in refusal("train", "--report")
+
+
+def test_the_validation_rows_of_a_summary_are_those_that_were_scored(small_cell, tmp_path):
+    fedbeam("data", "generate", "--array", 16, "--seed", 5, "--out", held := tmp_path / "held.npz")
+    flags = "--data", small_cell, "--validation", held, "--rounds", 1, "--in-process", "--no-report"
+
+    summary = fedbeam_json("train", *flags, "--out", tmp_path / "run")
+
+    assert summary["validation_rows"] == summary["validation"]["rows"] > 1000
+
+
 def test_flags_override_a_config_whose_paths_start_at_its_own_folder(tmp_path):
     config = tmp_path / "site.toml"
     config.write_bytes(

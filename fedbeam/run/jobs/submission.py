@@ -10,9 +10,11 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
+from fedbeam.run.bundles import cache_path
 from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.stored_models import read_bundle
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
+from fedbeam.settings.task import CUSTOM
 from fedbeam.tasks.checks import check_model
 from fedbeam.tasks.choose import data_for
 from fedbeam.wire.jobs.calls import fits
@@ -35,6 +37,13 @@ def submit_job(settings: SubmitSettings) -> pb.Job:
     given = settings.model_dump(mode="json", include=JOB_KEYS, exclude_unset=True)
     job = operator.submit(bundle.to_bytes(), json.dumps(given))
     logger.info("Job %s is queued: the %s model, for %s.", job.id, job.model, describe(shape))
+    if job.is_custom and job.model != CUSTOM:
+        logger.warning(
+            "The server has no equal copy of the %s model, so it counts as custom. To change that, "
+            "install the same fedbeam there with [server], or copy %s into its own cache.",
+            job.model,
+            cache_path(bundle.manifest.spec),
+        )
     if job.is_custom:
         logger.info("Only agents with --submitters %s will serve it.", job.owner)
     return job

@@ -190,7 +190,7 @@ class Score(_message.Message):
     def __init__(self, is_test: bool = ...) -> None: ...
 
 class Scores(_message.Message):
-    __slots__ = ("tallies", "num_ues")
+    __slots__ = ("tallies", "num_ues", "loss")
     class TalliesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -200,9 +200,11 @@ class Scores(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tally, _Mapping]] = ...) -> None: ...
     TALLIES_FIELD_NUMBER: _ClassVar[int]
     NUM_UES_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
     tallies: _containers.MessageMap[str, Tally]
     num_ues: int
-    def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ..., num_ues: _Optional[int] = ...) -> None: ...
+    loss: float
+    def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ..., num_ues: _Optional[int] = ..., loss: _Optional[float] = ...) -> None: ...
 
 class Tally(_message.Message):
     __slots__ = ("num_rows", "sums")

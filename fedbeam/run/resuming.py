@@ -1,0 +1,54 @@
+"""The settings with which a run goes on: its own."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from fedbeam.errors import InputError
+from fedbeam.run.folder import NOT_STORED
+from fedbeam.settings.base import flag
+from fedbeam.settings.commands import RunSettings, ServerSettings, TrainSettings
+from fedbeam.settings.config import load_settings, stored_keys
+
+S = TypeVar("S", bound=RunSettings)
+
+_COMMANDS = {"train": TrainSettings, "server": ServerSettings}
+# Where and how patiently a run is served. Nothing else may change when it resumes.
+FREE_ON_RESUME = NOT_STORED | {
+    *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
+    *("quorum", "min_deadline_s", "patience_s", "report"),
+}
+
+
+def with_stored_settings(settings: S) -> S:
+    """With `resume`, return the folder's own settings, refusing any that would change its run."""
+    if not (settings.resume and settings.out and (settings.out / "run.toml").is_file()):
+        return settings
+    _check_command(settings, settings.out)
+    stored = load_settings(type(settings), settings.out / "run.toml", {})
+    for key, value in sorted(settings.given().items()):
+        was = getattr(stored, key)
+        is_same = was == (value.resolve() if isinstance(value, Path) else value)
+        if not is_same and key not in FREE_ON_RESUME:
+            raise InputError(
+                f"Cannot resume: {settings.out} was run with {_typed(key, was)}, "
+                f"not {_typed(key, value)}."
+            )
+    return settings.with_defaults(stored.given())
+
+
+def _check_command(settings: RunSettings, out: Path) -> None:
+    foreign = stored_keys(out / "run.toml") - type(settings).model_fields.keys()
+    for command, kind in _COMMANDS.items():
+        if foreign & kind.model_fields.keys():
+            raise InputError(
+                f"{out} holds another command's run: use `fedbeam {command} --resume`."
+            )
+
+
+def _typed(key: str, value: object) -> str:
+    """Return a setting as it would be typed."""
+    if value is None or value == ():
+        return f"no {flag(key)}"
+    if isinstance(value, bool):
+        return flag(key if value else f"no_{key}")
+    return f"{flag(key)} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
