@@ -1,5 +1,6 @@
 """The settings of a run, and of the commands that take part in one."""
 
+import re
 from pathlib import Path
 from typing import Literal, Self
 
@@ -18,7 +19,8 @@ from fedbeam.settings.task import TaskSettings
 from fedbeam.settings.training import FederationSettings, StepSettings, UeSettings
 from fedbeam.settings.tuning import TuningSettings
 
-NAME_PATTERN = r"^[\w][\w .@+-]{0,63}$"
+# Given as text, pydantic would compile it with its own engine, into 11 MB of an agent's memory.
+NAME_PATTERN = re.compile(r"^\w[\w .@+-]{0,63}\Z")
 
 
 class SharedSettings(TuningSettings, CostSettings, UeSettings, FederationSettings):

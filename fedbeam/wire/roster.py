@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import time
 from dataclasses import dataclass, field, replace
 
@@ -167,7 +166,7 @@ def check_greeting(greeting: pb.Hello | pb.Presence, identity: Identity | None) 
         raise InputError(
             f"It speaks protocol {greeting.protocol_version}, and the server {PROTOCOL_VERSION}."
         )
-    if not re.fullmatch(NAME_PATTERN, greeting.name):
+    if not NAME_PATTERN.match(greeting.name):
         raise InputError(f"{greeting.name!r:.80} is not a valid name.")
     claimed = Identity(greeting.name, "edge" if greeting.is_edge else "ue")
     if identity and identity != claimed:

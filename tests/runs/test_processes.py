@@ -3,6 +3,7 @@
 import ipaddress
 import signal
 
+import matplotlib.font_manager  # noqa: F401 - or a first launcher would start `fc-list` too
 import pytest
 from services import is_alive, logged_rounds, until
 from support import fedbeam, fedbeam_json
