@@ -11,7 +11,7 @@ from fedbeam.settings.config import load_settings, stored_keys
 
 S = TypeVar("S", bound=RunSettings)
 
-_COMMANDS = {"train": TrainSettings, "server": ServerSettings}
+_COMMANDS: dict[str, type[RunSettings]] = {"train": TrainSettings, "server": ServerSettings}
 # Where and how patiently a run is served. Nothing else may change when it resumes.
 FREE_ON_RESUME = NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
@@ -47,8 +47,8 @@ def _check_command(settings: RunSettings, out: Path) -> None:
 
 def _typed(key: str, value: object) -> str:
     """Return a setting as it would be typed."""
-    if value is None or value == ():
+    if value is None or value is False or value == ():
         return f"no {flag(key)}"
-    if isinstance(value, bool):
-        return flag(key if value else f"no_{key}")
+    if value is True:
+        return flag(key)
     return f"{flag(key)} {','.join(map(str, value)) if isinstance(value, tuple) else value}"

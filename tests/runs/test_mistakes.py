@@ -87,7 +87,7 @@ def test_a_refused_resume_names_the_command_or_the_flag(small_cell, tmp_path):
 
     assert "use `fedbeam train --resume`" in refusal("server", "--listen", "127.0.0.1:0")
     assert "was run with no --probes, not --probes 8" in refusal("train", "--probes", 8)
-    assert "was run with --no-report, not --report" in refusal("train", "--report")
+    assert "with no --asynchronous, not --asynchronous." in refusal("train", "--asynchronous")
 
 
 def test_the_validation_rows_of_a_summary_are_those_that_were_scored(small_cell, tmp_path):

@@ -18,22 +18,27 @@ def variables(path: Path) -> Iterator[Variable]:
         yield from _walk(path, file, depth=0, seen=set())
 
 
+def holds(group: h5py.Group, name: str) -> bool:
+    """Links count for nothing, since they can lead to other files."""
+    return isinstance(group.get(name, getlink=True), h5py.HardLink)
+
+
 def _walk(path: Path, group: h5py.Group, depth: int, seen: set[h5py.Group]) -> Iterator[Variable]:
     if depth > MAX_NESTING:
         raise InputError(f"{path} nests groups deeper than the limit of {MAX_NESTING}.")
     seen.add(group)
     for name in group:
         # MATLAB keeps the contents of cells and objects under #refs# and #subsystem#.
-        if name.startswith("#") or not isinstance(group.get(name, getlink=True), h5py.HardLink):
+        if name.startswith("#") or not holds(group, name):
             continue
         member = group[name]
         if isinstance(member, h5py.Dataset):
-            yield _describe(path, member.name.lstrip("/"), member)
+            yield describe(path, member.name.lstrip("/"), member)
         elif isinstance(member, h5py.Group) and member not in seen:
             yield from _walk(path, member, depth + 1, seen)
 
 
-def _describe(path: Path, location: str, dataset: h5py.Dataset) -> Variable:
+def describe(path: Path, location: str, dataset: h5py.Dataset) -> Variable:
     name = location.replace("/", ".")
     matlab_class = np.asarray(dataset.attrs.get("MATLAB_class", "")).astype(str).item()
     fields = dataset.dtype.names or ()
@@ -50,8 +55,11 @@ def _describe(path: Path, location: str, dataset: h5py.Dataset) -> Variable:
         return unreadable(path, name, f"holds {dataset.dtype}, not plain numbers.")
 
     def fill(target: Array) -> None:
+        target = target.T if matlab_class else target
+        if dataset:  # Its file is still open.
+            return _copy(dataset, target, is_text)
         with h5py.File(path, "r", locking=False) as file:
-            _copy(file[location], target.T if matlab_class else target, is_text)
+            return _copy(file[location], target, is_text)
 
     shape = dataset.shape[::-1] if matlab_class else dataset.shape
     return Variable(path=path, name=name, shape=shape, dtype=dtype, fill=fill)

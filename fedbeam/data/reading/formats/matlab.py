@@ -4,20 +4,16 @@ scipy.io.loadmat holds a complex array twice while it joins the parts, cannot te
 is complex without loading it, and would add 140 MB to a device's install.
 """
 
-import io
 import math
 import struct
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
+from fedbeam.data.reading.formats import deepmimo
+from fedbeam.data.reading.formats.matlab_stream import Element
 from fedbeam.data.reading.variable import (
-    ALWAYS_ALLOWED_BYTES,
-    MAX_EXPANSION,
     MAX_NESTING,
     Variable,
     fill_from_stream,
@@ -28,8 +24,8 @@ from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
 
 _HEADER_BYTES = 128
-_MAX_LABEL_BYTES = 1 << 20
-_COMPRESSED, _STRUCT, _OPAQUE, _COMPLEX_FLAG = 15, 2, 17, 0x800
+_CELL, _STRUCT, _OPAQUE, _COMPLEX_FLAG = 1, 2, 17, 0x800
+_USERS = ".user{}"
 _STORED_AS = dict(zip((1, 2, 3, 4, 5, 6, 7, 9, 12, 13), "bBhHiIfdqQ", strict=True))
 _NUMERIC_CLASSES = dict(enumerate("dfbBhHiIqQ", start=6))
 _OTHER_CLASSES = {1: "cell array", 2: "struct array", 4: "char array", 5: "sparse matrix"}
@@ -39,9 +35,9 @@ def variables(path: Path) -> Iterator[Variable]:
     with path.open("rb") as file:
         version = file.read(_HEADER_BYTES)[-4:]
         if version == b"\x00\x02IM":
-            from fedbeam.data.reading.formats import hdf5
+            from fedbeam.data.reading.formats import matlab_hdf5
 
-            yield from hdf5.variables(path)
+            yield from matlab_hdf5.variables(path)
             return
         if version != b"\x00\x01IM":
             raise ValueError("it has no header of MATLAB v5 to v7.3. Save it with -v7.")
@@ -51,69 +47,20 @@ def variables(path: Path) -> Iterator[Variable]:
             length = 8 + struct.unpack("<II", read_exactly(file, 8))[1]
             if start + length > end:
                 raise EOFError(f"its last {start + length - end:,} bytes are missing")
-            yield from _matrix(_Element(path, start, file), parents=())
+            yield from _or_deepmimo(list(_matrix(Element(path, start, file), parents=())))
             start += length
 
 
-class _Inflater(io.RawIOBase):
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._zlib = file, zlib.decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        plain = b""
-        while not plain and not self._zlib.eof:
-            packed = self._zlib.unconsumed_tail or self._file.read(1 << 16)
-            plain = self._zlib.decompress(packed, len(buffer))
-            if not packed:
-                break
-        buffer[: len(plain)] = plain
-        return len(plain)
+def _or_deepmimo(listed: list[Variable]) -> Iterable[Variable]:
+    """Return what one variable holds: as it is listed, unless it has cells of users."""
+    for each in listed:
+        if each.name.endswith(_USERS):
+            path, name = each.path, each.name.removesuffix(_USERS)
+            return deepmimo.variables(path, name, deepmimo.load_stations(path, name))
+    return listed
 
 
-@dataclass
-class _Element:
-    """Reads forward through the top-level variable at `start`, compressed or not."""
-
-    path: Path
-    start: int
-    stream: IO[bytes]
-    offset: int = 0
-
-    def __post_init__(self) -> None:
-        self.stream.seek(self.start)
-        kind, length = struct.unpack("<II", read_exactly(self.stream, 8))
-        self._max_offset = max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * length)
-        if kind == _COMPRESSED:
-            self.stream = io.BufferedReader(_Inflater(self.stream))
-        else:
-            self.stream.seek(self.start)
-
-    def read(self, num_bytes: int) -> bytes:
-        self.offset += num_bytes
-        return read_exactly(self.stream, num_bytes)
-
-    def skip_to(self, offset: int) -> None:
-        if offset > self._max_offset:
-            raise InputError(f"{self.path} expands past {MAX_EXPANSION} times its size, the limit.")
-        while self.offset < offset:
-            self.read(min(offset - self.offset, 1 << 20))
-
-    def tag(self) -> tuple[int, int]:
-        """Return the next item's type and length. Up to 4 bytes share 8 with a short tag."""
-        self.skip_to(self.offset + -self.offset % 8)
-        kind, length = struct.unpack("<HH", self.read(4))
-        return kind, length or struct.unpack("<I", self.read(4))[0]
-
-    def label(self) -> bytes:
-        if (length := self.tag()[1]) > _MAX_LABEL_BYTES:
-            raise ValueError(f"a variable's header declares {length:,} bytes")
-        return self.read(length)
-
-
-def _matrix(element: _Element, parents: tuple[str, ...]) -> Iterator[Variable]:
+def _matrix(element: Element, parents: tuple[str, ...]) -> Iterator[Variable]:
     """Yield the array that comes next, or each field if it is a single struct."""
     end = element.tag()[1] + element.offset
     if end == element.offset:
@@ -127,6 +74,9 @@ def _matrix(element: _Element, parents: tuple[str, ...]) -> Iterator[Variable]:
         yield _numeric(element, ".".join(names), shape, flags)
     elif kind == _STRUCT and math.prod(shape) == 1:
         yield from _fields(element, names)
+    elif kind in (_CELL, _STRUCT) and math.prod(shape) and (users := _users(element, names, kind)):
+        element.skip_to(end)  # scipy, which is to load it, would expand it without limit.
+        yield users
     else:
         reason = f"is a MATLAB {_OTHER_CLASSES.get(kind, 'object')}. Save a numeric array."
         yield unreadable(element.path, ".".join(names), reason)
@@ -134,7 +84,19 @@ def _matrix(element: _Element, parents: tuple[str, ...]) -> Iterator[Variable]:
         element.skip_to(end)
 
 
-def _fields(element: _Element, names: tuple[str, ...]) -> Iterator[Variable]:
+def _users(element: Element, names: tuple[str, ...], kind: int) -> Variable | None:
+    """Look into the first struct of an array for DeepMIMO's users, or for a user's channel."""
+    if names[1:] not in ((), ("user",)) or element.num_peeks > 1:
+        return None
+    element.num_peeks += 1
+    first = (_matrix if kind == _CELL else _fields)(element, names)
+    signs = (names[0] + _USERS, f"{names[0]}.user.channel")
+    if any(each.name in signs for each in first):
+        return unreadable(element.path, signs[0], "holds DeepMIMO's users.")
+    return None
+
+
+def _fields(element: Element, names: tuple[str, ...]) -> Iterator[Variable]:
     if len(names) > MAX_NESTING:
         raise InputError(f"{element.path} nests structs deeper than the limit of {MAX_NESTING}.")
     width = int.from_bytes(element.label(), "little")
@@ -142,14 +104,14 @@ def _fields(element: _Element, names: tuple[str, ...]) -> Iterator[Variable]:
         yield from _matrix(element, (*names, field.decode()))
 
 
-def _numeric(element: _Element, name: str, shape: tuple[int, ...], flags: int) -> Variable:
+def _numeric(element: Element, name: str, shape: tuple[int, ...], flags: int) -> Variable:
     path, start, offset = element.path, element.start, element.offset
     dtype = np.dtype(_NUMERIC_CLASSES[flags & 0xFF])
     is_complex = bool(flags & _COMPLEX_FLAG)
 
     def fill(target: Array) -> None:
         with path.open("rb") as file:
-            again = _Element(path, start, file)
+            again = Element(path, start, file)
             again.skip_to(offset)
             for part in (target.real, target.imag) if is_complex else (target,):
                 kind, length = again.tag()

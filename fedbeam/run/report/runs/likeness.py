@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedbeam.run.folder import FREE_ON_RESUME
 from fedbeam.run.report.runs.record import METRICS, Record
 from fedbeam.run.report.spreadsheet import Row
 from fedbeam.run.report.words import as_text
+from fedbeam.run.resuming import FREE_ON_RESUME
 
 _MAX_SETTINGS_IN_LABEL = 2
 
