@@ -8,7 +8,7 @@ from fedbeam.run.report.figures import Figure, Series
 from fedbeam.run.report.page import write_page
 from fedbeam_tools.reproduce.fedtune import words
 from fedbeam_tools.reproduce.fedtune.curves import curves
-from fedbeam_tools.reproduce.fedtune.paper import COSTS, FIXED, TUNED_MODES, Task
+from fedbeam_tools.reproduce.fedtune.paper import COSTS, FIXED, TUNED_MODES, Mix, Task
 from fedbeam_tools.reproduce.fedtune.results import Findings
 from fedbeam_tools.reproduce.fedtune.words import Row
 
@@ -43,8 +43,8 @@ def _blocks(findings: Findings, entry: Row) -> list[Block]:
     return [
         f"{words.size(task.title, entry['shrunk'])} {words.setting(entry)}",
         overview,
-        _gains(task, entry["by_mix"]),
         *curves(findings),
+        _gains(task, entry["by_mix"]),
         _whole_table(task, entry["by_mix"]),
     ]
 
@@ -53,7 +53,7 @@ def _gains(task: Task, table: Sequence[Row]) -> Figure:
     series = []
     for mode in TUNED_MODES:
         rows = [row for row in table if row["mode"] == mode]
-        x = [words.mix_name(row["mix"]) for row in rows]
+        x = [_weighed(row["mix"]) for row in rows]
         ours = [row["gain"] if row["with_gain"] == row["runs"] else None for row in rows]
         series.append(Series(label=mode, x=x, y=ours))
         if any(published := [row["published_gain"] for row in rows]):
@@ -62,10 +62,16 @@ def _gains(task: Task, table: Sequence[Row]) -> Figure:
     return Figure(
         stem=f"{task.name}-gains",
         title=f"{task.title}: the gain of each mix",
-        x_label="weights of CompT, TransT, CompL and TransL",
+        caption="Means over the seeds. A mix in which a run missed the target has no point.",
+        x_label="the costs that count, with equal weights",
         y_label="gain, %",
         series=series,
     )
+
+
+def _weighed(mix: Mix) -> str:
+    heads = [head for head, weight in zip(_COST_HEADS, mix, strict=True) if weight]
+    return "all four" if all(mix) else "+".join(heads)
 
 
 def _whole_table(task: Task, table: Sequence[Row]) -> Table:
