@@ -1,5 +1,6 @@
 """Scores an exported model on a data file."""
 
+import functools
 import tomllib
 from pathlib import Path
 
@@ -22,8 +23,11 @@ from fedbeam.settings.reading import ReadSettings
 from fedbeam.tasks.beams import BeamTask
 from fedbeam.tasks.results import Results, score_tables
 from fedbeam.tasks.sum_rates import MAX_USERS
-from fedbeam.tasks.tally import Tally
-from fedbeam.tasks.task import score_rows
+from fedbeam.tasks.tally import Tally, add_tallies
+from fedbeam.tasks.task import in_chunks, sample, score_rows
+
+MAX_ROWS_BY_SNR = 50_000
+"""Enough for a standard error of 0.002 in top-1."""
 
 
 def score_model(
@@ -36,7 +40,8 @@ def score_model(
     predictor = model if isinstance(model, BeamPredictor) else BeamPredictor(model)
     settings = settings or ScoringSettings.parse({})
     task, selection = _prepare(predictor, data, settings)
-    tallies = _score(predictor, task, selection.scored, settings, with_baselines=False)
+    rng = stream(settings.seed, "evaluate")
+    tallies = score_rows(task, selection.scored, predictor.run, {}, rng, with_baselines=False)
     return score_tables(task, tallies) | {"split": selection.split}
 
 
@@ -46,7 +51,7 @@ def evaluate(settings: EvaluateSettings) -> Results:
     task, selection = _prepare(predictor, settings.data, settings)
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
-    tallies = _score(predictor, task, rows, settings, with_baselines=True)
+    tallies = _score(predictor, task, rows, stream(settings.seed, "evaluate"))
     tallies |= comparisons(task, reference, rows, central, settings.seed)
     users = np.array_split(rows.values, min(MAX_USERS, len(rows)))
     return {
@@ -68,14 +73,15 @@ def _prepare(
 
 
 def _score(
-    predictor: BeamPredictor,
-    task: BeamTask,
-    rows: Dataset,
-    settings: ScoringSettings,
-    with_baselines: bool,
+    predictor: BeamPredictor, task: BeamTask, rows: Dataset, rng: np.random.Generator
 ) -> dict[str, Tally]:
-    rng = stream(settings.seed, "evaluate")
-    return score_rows(task, rows, predictor.run, {}, rng, with_baselines)
+    """Score the model and the baselines. Each further SNR takes a pass, so it gets a sample."""
+    takes_passes = task.snr_bands() and task.band_of(rows.take(slice(1))) is None
+    if len(rows) <= MAX_ROWS_BY_SNR or not takes_passes:
+        return score_rows(task, rows, predictor.run, {}, rng, with_baselines=True)
+    rank = functools.partial(task.rank, predict=predictor.run, with_baselines=True)
+    whole = add_tallies(task.tally(chunk, rank, {}, rng, by_snr=False) for chunk in in_chunks(rows))
+    return _score(predictor, task, sample(rows, MAX_ROWS_BY_SNR, rng), rng) | whole
 
 
 def _reference(

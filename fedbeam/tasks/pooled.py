@@ -6,7 +6,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import FloatArray
 from fedbeam.tasks.beams import MOST_FREQUENT, NEIGHBOURS, BeamTask, Trial
 from fedbeam.tasks.tally import Tally, add_tallies, best_of
-from fedbeam.tasks.task import in_chunks
+from fedbeam.tasks.task import in_chunks, sample
 
 _NUM_NEIGHBOURS = 5
 # The search takes time in proportion to the product of these two.
@@ -26,7 +26,7 @@ def pooled_tallies(
         observed amplitudes, at norm 1, are nearest.
     """
     patterns, powers = [], []
-    for chunk in in_chunks(_sample(reference, MAX_REFERENCE_ROWS, rng)):
+    for chunk in in_chunks(sample(reference, MAX_REFERENCE_ROWS, rng)):
         patterns.append(_pattern(task, Trial(chunk, {}, rng, task.settings.snr_db)))
         powers.append((power := task.true_power(chunk)) / power.max(axis=1, keepdims=True))
     known, known_power = np.concatenate(patterns).T.copy(), np.concatenate(powers)
@@ -39,7 +39,7 @@ def pooled_tallies(
             NEIGHBOURS: known_power[nearest].mean(axis=1),
         }
 
-    chunks = in_chunks(_sample(rows, MAX_SCORED_ROWS, rng))
+    chunks = in_chunks(sample(rows, MAX_SCORED_ROWS, rng))
     return add_tallies(task.tally(chunk, rank, {}, rng, by_snr=True) for chunk in chunks)
 
 
@@ -47,7 +47,3 @@ def _pattern(task: BeamTask, trial: Trial) -> FloatArray:
     power = task.observed_power(trial)
     total = np.maximum(power.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
     return np.asarray(np.sqrt(power / total), dtype=np.float32)
-
-
-def _sample(rows: Dataset, most: int, rng: np.random.Generator) -> Dataset:
-    return rows if len(rows) <= most else rows.take(rng.choice(len(rows), most, replace=False))

@@ -50,6 +50,10 @@ def in_chunks(rows: Dataset) -> Iterator[Dataset]:
     return (rows.take(slice(at, at + size)) for at in range(0, len(rows), size))
 
 
+def sample(rows: Dataset, most: int, rng: np.random.Generator) -> Dataset:
+    return rows if len(rows) <= most else rows.take(rng.choice(len(rows), most, replace=False))
+
+
 def score_rows(
     task: Task,
     rows: Dataset,

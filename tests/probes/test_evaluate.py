@@ -6,6 +6,7 @@ from support import fedbeam
 
 from fedbeam import BeamPredictor
 from fedbeam.errors import InputError
+from fedbeam.run import evaluation
 from fedbeam.run.evaluation import evaluate, score_model
 from fedbeam.settings.evaluation import EvaluateSettings
 from fedbeam.tasks import pooled
@@ -70,6 +71,22 @@ def test_neighbours_take_a_bounded_sample(measured, monkeypatch):
 
     assert result["baselines"]["nearest_neighbours"]["rows"] == 20 < result["test"]["rows"]
     assert result["baselines"]["nearest_neighbours"]["gain"] < 0.5
+
+
+def test_the_table_by_snr_takes_a_bounded_sample(learned, sample, monkeypatch):
+    whole = scored(learned[0], sample)
+    monkeypatch.setattr(evaluation, "MAX_ROWS_BY_SNR", 500)
+
+    result = scored(learned[0], sample)
+
+    assert result["test"]["rows"] == whole["test"]["rows"] > 500
+    assert result["baselines"].keys() == whole["baselines"].keys()
+    for band, table in whole["by_snr"].items():
+        assert result["by_snr"][band]["test"]["rows"] == 500
+        # Four standard errors of a share, at most, over 500 rows.
+        assert result["by_snr"][band]["test"]["gain"] == pytest.approx(
+            table["test"]["gain"], abs=0.09
+        )
 
 
 def test_a_model_away_from_its_run_says_which_rows_it_took(learned, measured, sample, tmp_path):

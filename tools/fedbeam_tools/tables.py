@@ -73,7 +73,7 @@ def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
 
 def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
     bands = [{"model": table["test"]} | table["baselines"] for table in by_snr.values()]
-    click.echo("\nThe same rows by SNR, as gain / dB lost:")
+    click.echo("\nBy SNR, as gain / dB lost:")
     rows = [
         [
             method_title(name),
