@@ -56,7 +56,8 @@ def test_any_name_becomes_a_short_label_of_its_own():
 def test_the_manual_lists_exactly_the_metrics_that_are_served(reports):
     exporter = Exporter(certificate_expiries=lambda: {"own": 1.0})
     Responder(Runs(exporter, 1, 1), exporter.registry)
-    exporter.add_run("a").record(reports[0])
+    (run := exporter.add_run("a")).record(reports[0])
+    run.set_expected(40)
     served = {sample.name for metric in exporter.registry.collect() for sample in metric.samples}
     listed = re.findall(r"`(fedbeam_\w+)", (ROOT / "docs/monitoring.md").read_text())
 
