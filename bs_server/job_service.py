@@ -17,8 +17,8 @@ from fedbeam.run.jobs.intake import admit
 from fedbeam.run.jobs.store import Job, JobStore
 from fedbeam.run.jobs.transfer import pieces_of
 from fedbeam.settings.jobs import LOCAL_SUBMITTER
+from fedbeam.wire.greeting import shape_message
 from fedbeam.wire.jobs.lobby import Lobby
-from fedbeam.wire.messages import shape_message
 from fedbeam.wire.v1 import jobs_pb2 as pb
 
 if TYPE_CHECKING:

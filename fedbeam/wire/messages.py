@@ -1,13 +1,10 @@
 """Orders and answers as protobuf messages, and back."""
 
 from dataclasses import asdict, dataclass
-from typing import cast, get_args
 
 import numpy as np
 
-from fedbeam.data.dataset import DataShape, Kind
 from fedbeam.data.split import Part
-from fedbeam.errors import InputError
 from fedbeam.learning.cohort import Census, Counts
 from fedbeam.learning.versions import Route
 from fedbeam.learning.work import (
@@ -22,13 +19,11 @@ from fedbeam.learning.work import (
     TrainOrder,
     Update,
 )
-from fedbeam.settings.antennas import ArraySettings
 from fedbeam.tasks.tally import Tally
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.knobs import Knobs
 from fedbeam.wire.v1 import federation_pb2 as pb
 
-PROTOCOL_VERSION = 1
 METHOD = "/fedbeam.wire.v1.FederationService/Join"
 _RELAYED_COUNTS = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_bounded")
 
@@ -108,43 +103,6 @@ def read_answer(message: pb.JoinRequest) -> Answer:
             return Done()
         case other:
             raise ValueError(f"{other} is no answer")
-
-
-def hello_message(
-    name: str, shape: DataShape, is_edge: bool, bundle_sha256: bytes
-) -> pb.JoinRequest:
-    hello = pb.Hello(
-        protocol_version=PROTOCOL_VERSION,
-        name=name,
-        is_edge=is_edge,
-        shape=shape_message(shape),
-        bundle_sha256=bundle_sha256,
-    )
-    return pb.JoinRequest(hello=hello)
-
-
-def shape_message(shape: DataShape) -> pb.Shape:
-    return pb.Shape(
-        kind=shape.kind,
-        row_shape=shape.row_shape,
-        conventions=shape.conventions.stated(),
-        has_direction=shape.has_direction,
-    )
-
-
-def read_shape(shape: pb.Shape) -> DataShape:
-    if (
-        shape.kind not in get_args(Kind)
-        or not 1 <= len(shape.row_shape) <= 3
-        or 0 in shape.row_shape
-    ):
-        raise InputError("It announces data of an unknown kind or shape.")
-    return DataShape(
-        kind=cast(Kind, shape.kind),
-        row_shape=tuple(shape.row_shape),
-        conventions=ArraySettings.parse(dict(shape.conventions)),
-        has_direction=shape.has_direction,
-    )
 
 
 def status_message(census: Census, counts: Counts) -> pb.EdgeStatus:

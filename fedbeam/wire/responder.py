@@ -11,7 +11,8 @@ from fedbeam.learning.cohort import Census, Counts
 from fedbeam.learning.model import Model
 from fedbeam.learning.versions import Route, Version
 from fedbeam.learning.work import Answer, Done, FinishOrder, KeepOrder, ScoreOrder, TrainOrder
-from fedbeam.wire.messages import Received, answer_message, hello_message, status_message
+from fedbeam.wire.greeting import hello_message
+from fedbeam.wire.messages import Received, answer_message, status_message
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 

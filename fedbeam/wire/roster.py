@@ -11,8 +11,7 @@ from fedbeam.errors import InputError
 from fedbeam.learning.cohort import Counts, Member
 from fedbeam.learning.versions import Held
 from fedbeam.settings.antennas import ArraySettings
-from fedbeam.settings.commands import NAME_PATTERN
-from fedbeam.wire.messages import PROTOCOL_VERSION, read_shape
+from fedbeam.wire.greeting import check_greeting, read_shape
 from fedbeam.wire.transport import Identity, Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
 
@@ -158,22 +157,6 @@ class Roster:
 def send_stop(transport: Transport, link: int, reason: str, is_refusal: bool) -> None:
     stop = pb.JoinResponse(stop=pb.Stop(reason=reason, is_refusal=is_refusal))
     transport.send([(link, stop.SerializeToString()), (link, None)])
-
-
-def check_greeting(greeting: pb.Hello | pb.Presence, identity: Identity | None) -> None:
-    """Refuse another protocol, and a name or role that is not the certificate's."""
-    if greeting.protocol_version != PROTOCOL_VERSION:
-        raise InputError(
-            f"It speaks protocol {greeting.protocol_version}, and the server {PROTOCOL_VERSION}."
-        )
-    if not NAME_PATTERN.match(greeting.name):
-        raise InputError(f"{greeting.name!r:.80} is not a valid name.")
-    claimed = Identity(greeting.name, "edge" if greeting.is_edge else "ue")
-    if identity and identity != claimed:
-        raise InputError(
-            f"The certificate is that of {identity.role} '{identity.name}', "
-            f"not of {claimed.role} '{claimed.name}'."
-        )
 
 
 def _name_taken(name: str) -> str:

@@ -17,10 +17,10 @@ from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.tasks.checks import check_model
 from fedbeam.tasks.choose import data_for
+from fedbeam.wire.greeting import read_shape
 from fedbeam.wire.jobs.calls import fits
 from fedbeam.wire.jobs.operator import NoLinkError, Operator
 from fedbeam.wire.limits import LONGEST_WAIT_S
-from fedbeam.wire.messages import read_shape
 from fedbeam.wire.v1 import jobs_pb2 as pb
 
 logger = logging.getLogger(__name__)

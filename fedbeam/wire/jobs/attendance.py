@@ -10,8 +10,9 @@ from typing import NoReturn
 from fedbeam.errors import FedbeamError
 from fedbeam.wire.client import take_part
 from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.greeting import PROTOCOL_VERSION
 from fedbeam.wire.jobs.calls import Attendees, Call, JobOver, group_messages
-from fedbeam.wire.messages import PROTOCOL_VERSION, Received
+from fedbeam.wire.messages import Received
 from fedbeam.wire.responder import stopped
 from fedbeam.wire.v1 import federation_pb2 as pb
 

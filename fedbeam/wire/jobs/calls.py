@@ -9,7 +9,7 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit
 from fedbeam.errors import InputError
 from fedbeam.settings.jobs import JOB_ID_PATTERN
-from fedbeam.wire.messages import read_shape, shape_message
+from fedbeam.wire.greeting import read_shape, shape_message
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 _MAX_FAILURE_CHARS = 500

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from fedbeam.errors import InputError
+from fedbeam.wire.greeting import check_greeting
 from fedbeam.wire.jobs.calls import Attendees, Call, encode_call, read_attendees
-from fedbeam.wire.roster import check_greeting, send_stop
+from fedbeam.wire.roster import send_stop
 from fedbeam.wire.transport import Event, Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
 

@@ -1,0 +1,65 @@
+"""What a member first says of itself and its data, and the checks on that."""
+
+from typing import cast, get_args
+
+from fedbeam.data.dataset import DataShape, Kind
+from fedbeam.errors import InputError
+from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.commands import NAME_PATTERN
+from fedbeam.wire.transport import Identity
+from fedbeam.wire.v1 import federation_pb2 as pb
+
+PROTOCOL_VERSION = 1
+
+
+def hello_message(
+    name: str, shape: DataShape, is_edge: bool, bundle_sha256: bytes
+) -> pb.JoinRequest:
+    hello = pb.Hello(
+        protocol_version=PROTOCOL_VERSION,
+        name=name,
+        is_edge=is_edge,
+        shape=shape_message(shape),
+        bundle_sha256=bundle_sha256,
+    )
+    return pb.JoinRequest(hello=hello)
+
+
+def shape_message(shape: DataShape) -> pb.Shape:
+    return pb.Shape(
+        kind=shape.kind,
+        row_shape=shape.row_shape,
+        conventions=shape.conventions.stated(),
+        has_direction=shape.has_direction,
+    )
+
+
+def read_shape(shape: pb.Shape) -> DataShape:
+    if (
+        shape.kind not in get_args(Kind)
+        or not 1 <= len(shape.row_shape) <= 3
+        or 0 in shape.row_shape
+    ):
+        raise InputError("It announces data of an unknown kind or shape.")
+    return DataShape(
+        kind=cast(Kind, shape.kind),
+        row_shape=tuple(shape.row_shape),
+        conventions=ArraySettings.parse(dict(shape.conventions)),
+        has_direction=shape.has_direction,
+    )
+
+
+def check_greeting(greeting: pb.Hello | pb.Presence, identity: Identity | None) -> None:
+    """Refuse another protocol, and a name or role that is not the certificate's."""
+    if greeting.protocol_version != PROTOCOL_VERSION:
+        raise InputError(
+            f"It speaks protocol {greeting.protocol_version}, and the server {PROTOCOL_VERSION}."
+        )
+    if not NAME_PATTERN.match(greeting.name):
+        raise InputError(f"{greeting.name!r:.80} is not a valid name.")
+    claimed = Identity(greeting.name, "edge" if greeting.is_edge else "ue")
+    if identity and identity != claimed:
+        raise InputError(
+            f"The certificate is that of {identity.role} '{identity.name}', "
+            f"not of {claimed.role} '{claimed.name}'."
+        )
