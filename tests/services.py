@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import subprocess
 import tempfile
 import time
@@ -10,6 +9,8 @@ from contextlib import suppress
 
 import psutil
 from support import FEDBEAM
+
+from benchmarks.measure import free_address as free_address
 
 # Long enough for a cold compile on a busy machine. No test measures time with it.
 PATIENCE_S = 120
@@ -21,17 +22,6 @@ def until(condition, what="a condition"):
         assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
-
-
-_RESERVED = []
-
-
-def free_address():
-    """A port on which nothing listens, and which the system gives to nobody who asks for any."""
-    _RESERVED.append(holder := socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def logged_rounds(folder):

@@ -123,7 +123,7 @@ def test_a_thousand_simulated_ues(tmp_path):
 def test_training_outlives_its_optimizer(start, small_cell, tmp_path):
     flags = "--tuner", "fedtune", "--rounds", 10**6, "--max-tuned-local-steps", 3
     launcher = start("train", "--data", small_cell, "--out", tmp_path, *flags, *SLOW)
-    until(lambda: logged_rounds(tmp_path))
+    launcher.says("Round ")
 
     launcher.child("the optimizer of the server").kill()
     killed_at = len(logged_rounds(tmp_path))
@@ -136,7 +136,7 @@ def test_prometheus_scrapes_totals_equal_to_the_summary(start, small_cell, tmp_p
     optimizer = start("optimizer", "--listen", "tcp://127.0.0.1:0", "--metrics", "127.0.0.1:0")
     exporter = optimizer.says(r"http://(\S+)/metrics")
     config = {
-        "scrape_interval": "200ms",
+        "scrape_interval": "3s",  # Also the time after which Prometheus drops a scrape.
         "job_name": "fedbeam",
         "static_configs": [{"targets": [cloud, exporter]}],
     }
@@ -162,17 +162,12 @@ def test_prometheus_scrapes_totals_equal_to_the_summary(start, small_cell, tmp_p
     try:
         until(lambda: len(query("up")) == 2, "Prometheus to scrape")
         flags = "--edges", 2, "--tuner", "fedtune", "--rounds", 60, "--optimizer", optimizer.address
-        run = start(
-            "train",
-            "--data",
-            small_cell,
-            "--out",
-            tmp_path / "site",
-            "--metrics",
-            cloud,
-            *flags,
-            *SLOW,
-        )
+        flags += "--metrics", cloud, "--optimizer-timeout-s", 120, *SLOW
+        # A server waits for a last scrape only if it has had a first. Till then, hold the run up.
+        optimizer.process.suspend()
+        run = start("train", "--data", small_cell, "--out", tmp_path / "site", *flags)
+        until(lambda: query("up").get(cloud), "a first scrape")
+        optimizer.process.resume()
         summary = run.result()
         totals = summary["costs"] | {
             key: summary[key] for key in ("rounds", "uplink_bytes", "downlink_bytes")

@@ -17,6 +17,7 @@ from typing import IO, Any, cast
 import psutil
 
 Command = Sequence[object]
+_RESERVED: list[socket.socket] = []
 FEDBEAM = (sys.executable, "-P", "-m", "fedbeam_tools")
 ROLE = (sys.executable, "-P", "-m", "benchmarks.roles")
 MARK = "round done"
@@ -30,9 +31,11 @@ class Usage:
 
 
 def free_address() -> str:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    """Return a port on which nothing listens, and which no request for any free port is given."""
+    _RESERVED.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def cpu_s() -> float:
