@@ -33,6 +33,10 @@ class InputError(FedbeamError, ValueError):
     exit_status = 2
 
 
+class NotInstalledError(FedbeamError):
+    """The work needs an extra that this install lacks."""
+
+
 class DivergedError(FedbeamError):
     """Training has blown up."""
 
@@ -76,8 +80,9 @@ def require_extra(extra: str, purpose: str) -> None:
     """Refuse to go on unless the packages of an optional extra are installed."""
     missing = [name for name in _EXTRA_MODULES[extra] if importlib.util.find_spec(name) is None]
     if missing:
-        raise FedbeamError(
-            f"{purpose} needs {' and '.join(missing)}. In fedbeam's source folder, run:\n"
+        raise NotInstalledError(
+            f"{purpose} needs the [{extra}] extra: {missing[0]} is not installed. "
+            "In fedbeam's source folder, run:\n"
             f"  pip install -c constraints.txt '.[{extra}]'\n"
             f"Or, with a wheel: pip install 'FILE.whl[{extra}]'"
         )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fedbeam.errors import InputError, require_extra
 from fedbeam.run import train as job
 from fedbeam.run.arrays import as_files
-from fedbeam.run.folder import fresh_path
+from fedbeam.run.folder import given_or_fresh
 from fedbeam.run.planning import CompileModule
 from fedbeam.run.result import TrainResult
 from fedbeam.run.root import OnRound
@@ -81,12 +81,17 @@ def train(
     if module and "bundle" in given:
         raise InputError("Give a torch model or a bundle, not both.")
     given |= {"model": CUSTOM} if module else {}
+    for column in ("position", "group", "ue"):
+        if not isinstance(given.get(f"{column}_from", ""), str):
+            raise InputError(
+                f"{column}_from takes a name or a path. Give an array with the data, "
+                f"as in {{'h': channels, '{column}': array}}."
+            )
     arrays = {
         key: given.pop(key) for key in _TAKE_ARRAYS if not isinstance(given.get(key, ""), str)
     }
     settings = load_settings(TrainSettings, Path(config) if config else None, given)
-    folder = (settings.out or fresh_path()).absolute()
-    with as_files(arrays, folder) as files:
+    with given_or_fresh(settings.out) as path, as_files(arrays, folder := path.absolute()) as files:
         summary = job.train(TrainSettings.of(settings, out=folder, **files), on_round, module)
     return TrainResult(folder, summary)
 

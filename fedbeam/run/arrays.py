@@ -27,6 +27,12 @@ def as_files(arrays: Mapping[str, object], folder: Path) -> Iterator[dict[str, P
             name = f"{key}-{hashlib.sha256(content).hexdigest()[:16]}{suffix}"
             write_whole(paths.setdefault(key, folder / ARRAYS / name), content)
         yield paths
+    except InputError as error:  # The caller has never seen these files.
+        message = str(error)
+        for key, path in paths.items():
+            message = message.replace(str(path), f"the given {key}")
+        error.args = (message,)
+        raise
     finally:
         stored = folder / "run.toml"
         referred_to = stored.read_text(encoding="utf-8") if stored.is_file() else ""

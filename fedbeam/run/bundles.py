@@ -27,12 +27,18 @@ def obtain_bundle(spec: ModelSpec) -> Bundle:
             fcntl.flock(turn.enter_context(cached.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
         with suppress(OSError, FedbeamError):  # Absent or damaged: compile it again.
             return Bundle.from_bytes(cached.read_bytes())
-        require_extra("server", f"Compiling the {spec.model} model")
+        require_extra("server", f"With no --bundle, compiling the {spec.model} model")
         logger.info("Compiling the %s model; later runs will find it cached.", spec.model)
         packed = _compile(spec)
         with suppress(FedbeamError):  # A cache that cannot be written only costs time.
             write_whole(cached, packed)
     return Bundle.from_bytes(packed)
+
+
+def check_can_obtain() -> None:
+    """Refuse at once if no built-in model could be had, whatever the data turns out to be."""
+    if not any(_cache_folder().glob("*.bundle")):
+        require_extra("server", "With no --bundle from `fedbeam compile`, a server")
 
 
 def compile_file(file: Path, name: str, spec: ModelSpec, seed: int) -> Bundle:
@@ -59,5 +65,8 @@ def cache_path(spec: ModelSpec) -> Path:
     for source in sorted(Path(fedbeam.models.__file__).parent.glob("*.py")):
         if source.name != "batched.py":  # It runs models, and has no part in compiling them.
             digest.update(source.read_bytes())
-    folder = os.environ.get("FEDBEAM_CACHE") or platformdirs.user_cache_path("fedbeam")
-    return Path(folder) / f"{spec.model}-{digest.hexdigest()[:32]}.bundle"
+    return _cache_folder() / f"{spec.model}-{digest.hexdigest()[:32]}.bundle"
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("FEDBEAM_CACHE") or platformdirs.user_cache_path("fedbeam"))

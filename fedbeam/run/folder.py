@@ -7,7 +7,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.errors import InputError
+from fedbeam.errors import InputError, NotInstalledError
 from fedbeam.files import replacing, write_whole
 from fedbeam.ndarrays import Array
 from fedbeam.settings.commands import RunSettings
@@ -109,21 +109,31 @@ def read_summary(path: Path) -> Summary | None:
 @contextmanager
 def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
     """Lock a folder that is new, empty or, with `resume`, an earlier run's."""
-    path = settings.out or fresh_path()
-    folder = RunFolder(path, lock_folder(path))
-    try:
+    with given_or_fresh(settings.out) as path, ExitStack() as held:
+        folder = RunFolder(path, lock_folder(path))
+        held.callback(os.close, folder.lock)
         is_new = _check_is_ours(path, settings.resume)
         if is_new:
             folder.write_settings(settings, only_given=True)
         try:
             yield folder
-        except InputError:
+        except (InputError, NotInstalledError):
             if is_new and not folder.log.exists():  # Let the corrected command use the folder.
                 folder.bundle.unlink(missing_ok=True)
                 (path / "run.toml").unlink()
             raise
+
+
+@contextmanager
+def given_or_fresh(out: Path | None) -> Iterator[Path]:
+    """Yield a run's path. A folder that is new, and stays empty, is removed again."""
+    is_new, path = not (out and os.path.lexists(out)), out or fresh_path()
+    try:
+        yield path
     finally:
-        os.close(folder.lock)
+        if is_new:
+            with suppress(OSError):
+                path.rmdir()
 
 
 def lock_folder(path: Path) -> int:

@@ -23,6 +23,7 @@ from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores
 from fedbeam.run import checkpoints
+from fedbeam.run.bundles import check_can_obtain
 from fedbeam.run.checkpoints import Checkpoint
 from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.journal import Journal
@@ -86,6 +87,8 @@ def conduct(
 
 def _lay_out(station: Station, folder: RunFolder) -> RunSettings:
     """A server that holds no data learns from its first UE what the data is like."""
+    if not (station.settings.bundle or station.settings.init):
+        check_can_obtain()
     shape = station.await_hellos(1)
     settings = resolve(station.settings, shape)
     folder.lay_out(settings, prepare_bundle(settings, shape))

@@ -29,7 +29,8 @@ def train(
     settings: TrainSettings, on_round: OnRound = unwatched, module: CompileModule | None = None
 ) -> Summary:
     """Run the whole job, and return what it has written to `summary.json`."""
-    require_extra("server", "Training")
+    is_compiled = settings.bundle or settings.init or settings.resume
+    require_extra("service" if is_compiled else "server", "Training")
     with threadpool_limits(1):  # The number of BLAS threads can change a sum's last bit.
         settings, federation = plan(with_stored_settings(settings))
         with claim_folder(settings) as folder:
@@ -43,6 +44,8 @@ def train(
 
 def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
     """Read and deal the rows, and settle every default."""
+    if settings.device:
+        require_extra("server", "--device")
     if settings.ray or settings.device:
         settings = TrainSettings.of(settings, in_process=True)
     settings, federation = gather_federation(settings)

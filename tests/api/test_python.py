@@ -92,6 +92,8 @@ def test_mistakes_raise_and_leave_an_earlier_run_as_it_was(arrays, tmp_path):
         ("already holds a run", arrays, {}),
         ("Cannot resume", arrays["h"][::2], {"resume": True}),
         ("Did you mean 'batch_size'", arrays, {"batchsize": 3}),
+        ("^the given data is 2000 x 16 x 16", np.ones((2000, 16, 16), complex), {}),
+        ("{'h': channels, 'position': array}", arrays, {"position_from": np.zeros((2000, 2))}),
         ("neither numbers nor text", object(), {}),
         ("should be a name or a torch.nn.Module", arrays, {"model": 3}),
     ]:
@@ -100,6 +102,16 @@ def test_mistakes_raise_and_leave_an_earlier_run_as_it_was(arrays, tmp_path):
 
     assert sorted(tmp_path.rglob("*")) == before
     assert fedbeam.train(arrays, resume=True, **options).summary["rounds"] == 1
+
+
+def test_a_refused_call_leaves_no_folder(arrays, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    for out in (None, "runs/named"):
+        with pytest.raises(fedbeam.InputError, match="--probes 99"):
+            fedbeam.train(arrays, probes=99, out=out)
+
+    assert not list(tmp_path.glob("runs/*"))
 
 
 def test_init_keeps_a_runs_own_codebook_and_refuses_another(arrays, tmp_path):

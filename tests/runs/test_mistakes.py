@@ -37,7 +37,7 @@ def test_a_mistake_is_named_and_leaves_the_folder_usable(small_cell, tmp_path, a
     (tmp_path / "typo.toml").write_text("ronds = 3\n")
 
     assert expected in fedbeam(*arguments, status=2, cwd=tmp_path).stderr
-    assert not list(tmp_path.glob("runs/*/*"))
+    assert not list(tmp_path.glob("runs/*"))
 
 
 @pytest.mark.parametrize("flag", ["--ronds", "--rounds"])
