@@ -1,12 +1,15 @@
 """The standard gRPC health service, and a check that asks it."""
 
 import importlib.util
+import time
 
 import grpc
 
 from fedbeam.errors import FedbeamError
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.dialling import Dialler, why_unreached
 from fedbeam.wire.messages import METHOD
+
+_RETRY_S = 0.25
 
 
 async def add_health_service(server: grpc.aio.Server) -> None:
@@ -22,15 +25,24 @@ async def add_health_service(server: grpc.aio.Server) -> None:
 
 
 def check_health(dialler: Dialler, timeout_s: float) -> None:
-    """Return if the server is serving. Otherwise raise, saying why it is not."""
+    """Return if the server is serving, or begins to in time. Otherwise raise, saying why not."""
+    give_up_at = time.monotonic() + timeout_s
+    while True:
+        try:
+            return _ask(dialler, give_up_at - time.monotonic())
+        except grpc.RpcError as error:
+            # The last attempt needs time enough to find the cause, and not only a deadline.
+            if not why_unreached(error) or give_up_at - time.monotonic() < 2 * _RETRY_S:
+                reason = dialler.explain(error)
+                raise FedbeamError(f"No answer from {dialler.address}: {reason}.") from None
+        time.sleep(_RETRY_S)
+
+
+def _ask(dialler: Dialler, timeout_s: float) -> None:
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
     with dialler.open_channel() as channel:
-        try:
-            request = health_pb2.HealthCheckRequest()
-            status = health_pb2_grpc.HealthStub(channel).Check(request, timeout=timeout_s).status
-        except grpc.RpcError as error:
-            reason = dialler.explain(error)
-            raise FedbeamError(f"No answer from {dialler.address}: {reason}.") from None
-    if status != health_pb2.HealthCheckResponse.SERVING:
+        request = health_pb2.HealthCheckRequest()
+        answer = health_pb2_grpc.HealthStub(channel).Check(request, max(timeout_s, _RETRY_S))
+    if answer.status != health_pb2.HealthCheckResponse.SERVING:
         raise FedbeamError(f"{dialler.address} answers, but is not serving.")

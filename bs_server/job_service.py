@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection
 from bs_server.link import Refusal
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import FedbeamError, InputError
+from fedbeam.plurals import counted
 from fedbeam.run.jobs.intake import admit
 from fedbeam.run.jobs.store import Job, JobStore
 from fedbeam.run.jobs.transfer import pieces_of
@@ -87,9 +88,8 @@ class JobService:
     async def _fetch(self, request: pb.FetchJobRequest, caller: str) -> AsyncIterator[Any]:
         job = self._own(request.id, caller)
         if not 1 <= (number := request.run or job.accepted_run) <= job.runs:
-            raise InputError(
-                f"Job {job.id} is {job.state}, with {job.runs} runs finished. {job.reason}".strip()
-            )
+            lack = f"has finished {counted(job.runs, 'run')}, so it has no run {max(number, 1)}"
+            raise InputError(f"Job {job.id} ({job.state}) {lack}. {job.reason}".strip())
         pieces = pieces_of(self._store.run_path(job, number))
         while piece := await asyncio.to_thread(next, pieces, None):
             yield piece

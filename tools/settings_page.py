@@ -63,7 +63,8 @@ def _groups(command: SettingsCommand) -> list[Group]:
     """Return the arguments, and then the flags in the sections and order of `--help`."""
     rows: dict[str, list[str]] = {}
     for param in command.params:
-        if field := command.kind.model_fields.get(param.name or ""):
+        field = command.kind.model_fields.get(param.name or "")
+        if field and param.name not in command.kind.refused:
             rows.setdefault(getattr(param, "section", ""), []).append(_row(param, field))
     titles = sorted(rows, key=lambda title: not title)[::-1]
     return [Group(title, tuple(rows[title])) for title in titles]

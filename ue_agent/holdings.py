@@ -12,6 +12,7 @@ from fedbeam.data.reading.assembly import read_dataset, read_records
 from fedbeam.data.reading.records import Record, find_records
 from fedbeam.data.split import parts_by_hash
 from fedbeam.errors import InputError
+from fedbeam.plurals import counted
 from fedbeam.settings.commands import AgentSettings
 
 logger = logging.getLogger(__name__)
@@ -53,9 +54,8 @@ class Holdings:
         # The plain hash, with no search for a salt: a drive that two UEs share must get one part.
         self.rows = split_rows(dataset, settings, parts_by_hash)
         self.counts = {"rows": len(self.rows), "blocked_rows": int(dataset.blocked().sum())}
-        logger.info(
-            "%s holds %d rows; %d blocked ones are left out.", self._name, *self.counts.values()
-        )
+        held, blocked = map(counted, self.counts.values(), ("row", "blocked row"))
+        logger.info("%s holds %s; %s left out.", self._name, held, blocked)
 
     def _read_folder(self) -> Dataset:
         records = self._steady(find_records(self._path, self._settings.files))

@@ -8,6 +8,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, ground_metres, row_keys
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, BoolArray, IntArray
+from fedbeam.plurals import counted
 
 
 def count_ues(dataset: Dataset) -> int | None:
@@ -25,9 +26,8 @@ def deal(dataset: Dataset, num_ues: int) -> dict[str, Dataset]:
     """
     is_training = dataset.columns["split"] == Part.TRAIN
     if is_training.sum() < num_ues:
-        raise InputError(
-            f"{dataset.source} has {is_training.sum()} training rows, too few for --ues {num_ues}."
-        )
+        held = counted(is_training.sum(), "training row")
+        raise InputError(f"{dataset.source} has {held}, too few for --ues {num_ues}.")
     if count_ues(dataset) == num_ues:
         shares = _by_id(dataset.columns["ue"], is_training)
     else:

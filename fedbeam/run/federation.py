@@ -12,6 +12,7 @@ from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import Part, fingerprint, rows_of
 from fedbeam.data.synthetic import generate
 from fedbeam.errors import InputError
+from fedbeam.plurals import counted
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
 
@@ -91,7 +92,7 @@ def _paper_defaults(settings: TrainSettings, dataset: Dataset) -> dict[str, obje
 def _check_counts(settings: TrainSettings) -> None:
     for flag, count in (("--participants", settings.participants), ("--edges", settings.edges)):
         if count and count > settings.ues:
-            raise InputError(f"{flag} {count} is more than the {settings.ues} UEs.")
+            raise InputError(f"{flag} {count} is more than the {counted(settings.ues, 'UE')}.")
     if not settings.edges and (settings.edge_rounds > 1 or settings.edges_run_to_target):
         raise InputError("--edge-rounds and --tune-mode need --edges.")
 
@@ -104,10 +105,13 @@ def _check_parts(federation: Federation) -> None:
             "back for both validation and test."
         )
     logger.info(
-        "%s: {train_rows} training, {validation_rows} validation and {test_rows} test rows on %d "
-        "UEs; {blocked_rows} blocked rows left out.".format(**counts),
+        "%s: %s training, %s validation and %s on %s; %s left out.",
         federation.rows.source,
-        len(federation.ues),
+        f"{counts['train_rows']:,}",
+        f"{counts['validation_rows']:,}",
+        counted(counts["test_rows"], "test row"),
+        counted(len(federation.ues), "UE"),
+        counted(counts["blocked_rows"], "blocked row"),
     )
 
 

@@ -12,6 +12,7 @@ from fedbeam.errors import DivergedError
 from fedbeam.learning import optimizers
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
+from fedbeam.plurals import counted
 from fedbeam.seeds import stream
 from fedbeam.settings.training import FederationSettings, StepSettings, UeSettings
 from fedbeam.tasks.beams import CENTRAL
@@ -56,7 +57,9 @@ class PooledTraining:
         plan, rng = self.plan, stream(self.plan.seed, "central")
         steps = StepSettings.of(plan, rounds=plan.rounds * plan.edge_rounds * plan.local_steps)
         batch_size = min(plan.batch_size * (plan.participants or plan.ues), len(rows), _MAX_BATCH)
-        logger.info("Training centrally: %d steps on %d rows each.", steps.rounds, batch_size)
+        logger.info(
+            "Training centrally: %s on %d rows each.", counted(steps.rounds, "step"), batch_size
+        )
         parameters = self.bundle.first_parameters(plan.seed)
         slots: optimizers.Slots = {}
         for number in range(1, steps.rounds + 1):

@@ -108,7 +108,7 @@ class Station:
     def await_hellos(self, count: int) -> DataShape:
         """Wait until so many have said hello, and return what their data is like."""
         roster = self.cohort.roster
-        vigil = Vigil(self.settings.patience_s, lambda: f"UEs: {len(roster.by_name)} have joined")
+        vigil = Vigil(self.settings.patience_s, lambda: f"UEs: {len(roster.by_name)} joined so far")
         self.cohort.poll(0)
         while roster.shape is None or len(roster.by_name) < count:
             vigil.keep()

@@ -1,7 +1,7 @@
 """The base of all settings, and errors that name the setting, the rule and the value."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -36,6 +36,9 @@ class Settings(BaseModel):
     """A frozen group of settings. A command's settings inherit from every group it takes."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    refused: ClassVar[frozenset[str]] = frozenset()
+    """Inherited settings that this class only refuses. Help and the reference leave them out."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:

@@ -76,11 +76,20 @@ JOB_KEYS = {
 class SubmitSettings(TrainSettings, RepeatSettings, OperatorSettings):
     """The submission"""
 
+    refused = frozenset(TrainSettings.model_fields).difference(
+        JOB_KEYS, ["data"], TaskSettings.model_fields, ReadSettings.model_fields
+    )
+
+    data: Path | None = Field(
+        None,
+        description="A file like the UEs', read for its shape alone. Default: the shape of "
+        "--bundle or --init, or else that of the connected UEs.",
+    )
+
     @model_validator(mode="after")
     def _is_a_jobs_to_decide(self) -> Self:
-        used = {*JOB_KEYS, "data", *TaskSettings.model_fields, *ReadSettings.model_fields}
         for key, field in TrainSettings.model_fields.items():
-            if key not in used and getattr(self, key) != field.default:
+            if key in self.refused and getattr(self, key) != field.default:
                 raise ValueError(
                     f"{flag(key)} does not apply to a job, which runs on the server's files and "
                     "the UEs' rows. `fedbeam job fetch` gives its run folder."

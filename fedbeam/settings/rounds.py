@@ -25,7 +25,7 @@ class RoundSettings(Settings):
     patience_s: float | None = Field(
         None,
         gt=0,
-        description="Give up after this long below quorum. Default: 60 for `train`, else never.",
+        description="Give up after this long below quorum. Default: 60; for `server`, never.",
     )
     asynchronous: bool = Field(
         False, description="Keep every UE working, and step after each --participants updates."

@@ -21,6 +21,12 @@ _UNREACHED = {
 }
 
 
+def why_unreached(failure: grpc.RpcError) -> str | None:
+    """Say why an attempt reached nobody, if that is what happened."""
+    details = failure.details() or ""
+    return next((words for sign, words in _UNREACHED.items() if sign in details), None)
+
+
 def require_loopback(address: Address, role: str, name: str, listen: Address | None = None) -> None:
     """Refuse to go beyond loopback without TLS, naming the line that makes `role` a certificate."""
     if address.is_loopback:
@@ -72,8 +78,10 @@ class Dialler:
         details = failure.details() or failure.code().name
         if failure.code() == grpc.StatusCode.PERMISSION_DENIED:
             raise InputError(f"The server at {self.address} refused this device: {details}.")
-        if plainly := [words for sign, words in _UNREACHED.items() if sign in details]:
-            return plainly[0]
+        if plainly := why_unreached(failure):
+            return plainly
+        if was_answered and details.startswith("Stream removed"):
+            return "the connection was lost"
         if was_answered or failure.code() != grpc.StatusCode.UNAVAILABLE:
             return details
         fault = diagnose(self.address, self._certs) or Fault(details, may_pass=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import grpc
 import pytest
-from services import until
+from services import free_address, until
 
 from bs_server.gate import Gate
 from bs_server.health import check_health
@@ -83,6 +83,23 @@ def test_other_roles_may_check_health_but_not_join(pki, serve, join, name):
     with pytest.raises(InputError, match="only UEs and edges may join"):
         dialler.explain(join(dialler.open_channel()).exception())
     assert server.receive(0) == []
+
+
+def test_health_waits_for_a_server_that_is_still_starting(start, tmp_path):
+    address, attempts = free_address(), []
+
+    class Early(Dialler):
+        def open_channel(self):
+            attempts.append(None)
+            if len(attempts) == 2:
+                start("server", "--jobs", "--listen", address, "--out", tmp_path)
+            return super().open_channel()
+
+    with pytest.raises(FedbeamError, match="nothing listens there"):
+        check_health(Dialler(Address.parse(address)), 3)
+    check_health(Early(Address.parse(address)), 120)
+
+    assert len(attempts) >= 2
 
 
 def test_a_client_that_trusts_the_server_still_needs_its_ca(pki, other_pki, serve, join):

@@ -105,7 +105,7 @@ def test_a_graph_that_only_claims_to_be_built_in_needs_the_agents_consent(site, 
 
     assert (stuck.is_custom, honest.is_custom) == (True, False)
     assert summary_of(site, honest)["ues"] == 2
-    assert "1 of those UEs run custom models" in site.job("watch", stuck.id, status=1)["error"]
+    assert "lists local on 1 of those UEs" in site.job("watch", stuck.id, status=1)["error"]
     assert stuck.id not in site.agents[1].log
 
 

@@ -58,7 +58,7 @@ def test_a_stopped_study_goes_on_and_a_lower_target_is_cut_from_a_higher(study, 
         return sorted(tuple((row | {"folder": "", "test_accuracy": ""}).values()) for row in rows)
 
     after = read_csv(out / "runs.csv")
-    assert "8 runs, of which 7 are already finished" in done.stderr
+    assert "Runs already finished: 7 of 8" in done.stderr
     assert measured(after) == measured(before)
     assert len({row["epochs"] for row in after if row["mode"] == "fixed"}) == 2
 

@@ -1,6 +1,7 @@
 """Wrong input is named, and costs nothing."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -28,6 +29,9 @@ from fedbeam.settings.config import dump_settings, load_settings
         (["train", "--data", "cell.npz", "--label", "direction"], "--codebook angle"),
         (["train", "--config", "typo.toml"], "'ronds' in typo.toml is not a setting"),
         (["train", "--config", "typo.toml"], "Did you mean 'rounds'?"),
+        (["train", "cell.npz"], "A data file goes after --data"),
+        (["evaluate", "cell.npz"], "DATA is required"),
+        (["job", "submit", "--central"], "--central does not apply to a job"),
         (["agent", "--data", "cell.npz"], "--server is required"),
         (["predict", "cell.npz", "cell.npz"], "cell.npz is not an ONNX model"),
     ],
@@ -43,6 +47,22 @@ def test_a_mistake_is_named_and_leaves_the_folder_usable(small_cell, tmp_path, a
 @pytest.mark.parametrize("flag", ["--ronds", "--rounds"])
 def test_a_usage_error_is_json_too(flag):
     assert flag in json.loads(fedbeam("train", "--json", flag, status=2).stdout)["error"]
+
+
+def test_the_help_of_submit_lists_only_what_a_job_takes():
+    listed = set(re.findall(r"^  (--[\w-]+)", fedbeam("job", "submit", "--help").stdout, re.M))
+
+    assert {"--data", "--target", "--prefer", "--repeat", "--bundle"} <= listed
+    assert not listed & {"--out", "--test", "--central", "--metrics", "--in-process", "--optimizer"}
+
+
+def test_one_of_anything_is_singular(small_cell, tmp_path):
+    flags = "--data", small_cell.parent / "ues/ue0.npz", "--rounds", 1, "--in-process", "--ues", 1
+
+    done = fedbeam("train", *flags, "--no-report", "--out", tmp_path)
+
+    assert "1 round in" in done.stdout
+    assert not re.search(r"\b1 (rounds|UEs)", done.stdout + done.stderr)
 
 
 def test_no_run_overwrites_a_folder(small_cell, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
-from fedbeam.errors import FedbeamError, Terminated, raise_on_sigterm
+from fedbeam.errors import FedbeamError, InputError, Terminated, raise_on_sigterm
 from fedbeam.settings.base import Settings, choices, flag
 from fedbeam.settings.config import load_settings
 
@@ -39,6 +39,9 @@ def command(
             given = {key: value for key, value in flags.items() if value not in (None, ())}
             raise_on_sigterm()
             try:
+                for key in () if config else positional:
+                    if (field := kind.model_fields[key]).is_required() and key not in given:
+                        raise InputError(f"{key.upper()} is required: {field.description}")
                 result = work(load_settings(kind, config, given))
             except FedbeamError as error:
                 _fail(f"Error: {error}", error.exit_status, as_json)
@@ -96,9 +99,11 @@ class SettingsCommand(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
+            if "extra argument" in error.message and any("--data" in p.opts for p in self.params):
+                error = click.UsageError(f"{error.message}. A data file goes after --data.", ctx)
             if as_json:
                 _fail(f"Error: {error.format_message()}", error.exit_code, as_json)
-            raise
+            raise error from None
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
@@ -125,6 +130,7 @@ def _option(key: str, kind: type[Settings]) -> click.Option:
     else:
         repeats = list[str] in get_args(field.annotation)
         option = _Setting([flag(key)], metavar=_metavar(field), help=_help(field), multiple=repeats)
+    option.hidden = key in kind.refused
     group = next(
         base for base in reversed(kind.__mro__) if key in getattr(base, "model_fields", ())
     )

@@ -50,7 +50,7 @@ class RunProgress:
         self._num_ended, self._num_runs = num_ended, num_runs
         if latest is None:
             self._started, self._share_at_start = time.monotonic(), self._share_done()
-            click.echo(f"{num_runs} runs, of which {num_ended} are already finished.", err=True)
+            click.echo(f"Runs already finished: {num_ended} of {num_runs}.", err=True)
             return
         self._ended.add(latest.folder)
         ending = f"{latest.status}: {latest.error}" if latest.error else latest.status

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from fedbeam.plurals import counted
 from fedbeam.run.report.words import in_bytes, method_title
 from fedbeam_tools.command import Result
 
@@ -22,8 +23,8 @@ _COLUMNS = {
 
 def show_summary(summary: Result) -> None:
     click.echo(
-        f"{summary['model']}: {summary['parameters']:,} parameters, {summary['rounds']} rounds "
-        f"in {summary['train_seconds']:.1f} s"
+        f"{summary['model']}: {summary['parameters']:,} parameters, "
+        f"{counted(summary['rounds'], 'round')} in {summary['train_seconds']:.1f} s"
     )
     if summary["target"]:
         click.echo(
@@ -46,16 +47,16 @@ def show_results(results: Result) -> None:
     """Print the scores of a run or an evaluation, each table under its split and noise model."""
     if not (test := results["test"]):
         return
-    holders = f" of {test['ues']} UEs" if "ues" in test else ""
+    holders = f" of {counted(test['ues'], 'UE')}" if "ues" in test else ""
     split = results.get("split", "held back from training by each UE")
-    click.echo(f"\nOn {test['rows']:,} test rows{holders}: {split}.")
+    click.echo(f"\nOn {counted(test['rows'], 'test row')}{holders}: {split}.")
     if "noise" in results:
         click.echo(f"Noise: {results['noise']}. 'Of 3' takes 3 more measurements.")
     untrained = {"untrained (validation)": results.get("untrained")}
     show_scores(untrained | {"model": test} | results["baselines"])
     for name, scores in results["baselines"].items():
         if scores["rows"] != test["rows"]:
-            click.echo(f"  {method_title(name)}: scored on {scores['rows']:,} rows")
+            click.echo(f"  {method_title(name)}: scored on {counted(scores['rows'], 'row')}")
     if by_snr := results.get("by_snr"):
         _show_by_snr(by_snr, test["rows"])
     if "sum_rate" in results:

@@ -15,6 +15,7 @@ from fedbeam.data.reading.values import refuse_any
 from fedbeam.data.reading.variable import TEXT, Variable
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
+from fedbeam.plurals import counted
 from fedbeam.settings.base import flag
 from fedbeam.settings.reading import ReadSettings
 
@@ -103,7 +104,7 @@ def _by_row(column: Column, variable: Variable, num_rows: int) -> Array:
         return variable.read().reshape(-1, num_rows).T
     needed = f"{num_rows} x 2 or {num_rows} x 3" if column == "position" else f"{num_rows} values"
     raise InputError(
-        f"{variable} is {variable.extent}, but as the {column} of {num_rows} rows it "
+        f"{variable} is {variable.extent}, but as the {column} of {counted(num_rows, 'row')} it "
         f"should be {needed}."
     )
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import FedbeamError
 from fedbeam.learning.engine import first_knobs
+from fedbeam.plurals import counted
 from fedbeam.run.jobs.runs import next_run
 from fedbeam.run.jobs.store import Job, JobStore
 from fedbeam.run.jobs.turnout import Turnout
@@ -85,7 +86,7 @@ class Scheduler:
         num_needed = math.ceil(settings.quorum * ues) if job.last_round and ues else ues
         shortage = turnout.shortage(num_needed or settings.participants or 1)
         if not shortage and (num_edges := self._lobby.num_edges(plan.call)) < settings.edges:
-            shortage = f"It needs {settings.edges} edges, and {num_edges} have UEs for it."
+            shortage = f"It needs {counted(settings.edges, 'edge')} with UEs, and has {num_edges}."
         if shortage:
             self._note_shortage(job, plan, shortage)
             return None

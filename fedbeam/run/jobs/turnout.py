@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedbeam.data.fit import describe
+from fedbeam.plurals import counted
 from fedbeam.wire.jobs.calls import Attendees, Call, fits
 
 
@@ -37,14 +38,16 @@ class Turnout:
             return ""
         if self.failure:
             num_failed = self.num_willing - self.num_able
-            return f"{num_failed} of {self.num_willing} UEs cannot run it. {self.failure}"
+            return (
+                f"{num_failed} of {counted(self.num_willing, 'UE')} cannot run it. {self.failure}"
+            )
         fitting = (
-            f"It needs {num_needed} UEs with {describe(self.call.shape)}; the data of "
+            f"It needs {counted(num_needed, 'UE')} with {describe(self.call.shape)}; the data of "
             f"{self.num_fitting} of the {self.num_connected} connected fits."
         )
         if self.num_willing == self.num_fitting:
             return fitting
         return (
-            f"{fitting} The server cannot confirm the model as built in, and {self.num_willing} "
-            f"of those UEs run custom models with --submitters {self.call.submitter}."
+            f"{fitting} The server cannot confirm the model as built in, and "
+            f"--submitters lists {self.call.submitter} on {self.num_willing} of those UEs."
         )

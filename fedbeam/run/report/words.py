@@ -30,10 +30,6 @@ def method_title(name: str) -> str:
     return name.replace("two_", "two-").replace("_", " ").replace("somp", "SOMP")
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
-
-
 def as_text(value: object) -> str:
     """Return a setting as it is written after its flag."""
     if isinstance(value, list):

@@ -6,6 +6,7 @@ import click
 from pydantic import Field
 
 from fedbeam.errors import InputError
+from fedbeam.plurals import counted
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.splitting import SplitSettings
 from fedbeam.settings.synthetic import SyntheticSettings
@@ -37,8 +38,8 @@ def _show_generated(result: Result) -> None:
 
 def _show_split(result: Result) -> None:
     for path, num_rows in result["files"].items():
-        click.echo(f"{path}: {num_rows:,} rows")
-    click.echo(f"{result['blocked_rows']:,} blocked rows were left out.")
+        click.echo(f"{path}: {counted(num_rows, 'row')}")
+    click.echo(f"{counted(result['blocked_rows'], 'blocked row')} left out.")
 
 
 @command(GenerateSettings, _show_generated)

@@ -2,6 +2,7 @@
 
 import click
 
+from fedbeam.plurals import counted
 from fedbeam.settings.export import ExportSettings
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.tables import show_scores
@@ -14,7 +15,8 @@ def _show(result: Result) -> None:
         f"(the original has {result['original_bytes']:,})."
     )
     if accuracy := result["accuracy"]:
-        click.echo(f"\nOn {accuracy['original']['rows']:,} test rows: {accuracy['split']}.")
+        rows = counted(accuracy["original"]["rows"], "test row")
+        click.echo(f"\nOn {rows}: {accuracy['split']}.")
         click.echo(f"Noise: {accuracy['noise']}.")
         show_scores({name: accuracy[name] for name in ("original", "exported", "change")})
     else:

@@ -16,7 +16,9 @@ class HealthSettings(Settings):
 
     server: HostPort = Field("127.0.0.1:50051", description="The server's HOST:PORT.")
     certs: Path | None = Field(None, description="Any folder from its CA, even the server's own.")
-    timeout_s: float = Field(5.0, gt=0, le=3600, description="How long to wait for the answer.")
+    timeout_s: float = Field(
+        5.0, gt=0, le=3600, description="How long to wait for the server to listen and answer."
+    )
 
 
 def _show(result: Result) -> None:

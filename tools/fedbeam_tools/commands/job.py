@@ -44,7 +44,10 @@ def _show_all(result: Result) -> None:
 
 @command(SubmitSettings, lambda result: click.echo(result["job"]))
 def submit(settings: SubmitSettings) -> Result:
-    """Compile a model here, queue it on the server, and print the job's id."""
+    """Compile a model here, queue it on the server, and print the job's id.
+
+    Without --ues, a job takes all the UEs that can serve it.
+    """
     from fedbeam.run.jobs.submission import submit_job
 
     return _describe(submit_job(settings))
@@ -59,13 +62,13 @@ def listing(settings: OperatorSettings) -> Result:
 @command(OneJobSettings, _show, positional=["id"])
 def watch(settings: OneJobSettings) -> Result:
     """Follow a job until it is over. Exit with 1, and say why, unless it is done."""
-    news = ""
+    news = last_round = ""
     with round_progress() as on_round:
         for seen in Operator(settings).watch(settings.id):
             if seen.state == "queued" and seen.reason not in ("", news):
                 logger.info("Queued. %s", news := seen.reason)
-            if seen.round_json:
-                on_round(json.loads(seen.round_json), seen.rounds)
+            if seen.round_json not in ("", last_round):
+                on_round(json.loads(last_round := seen.round_json), seen.rounds)
     if seen.state != "done":
         ending = "has failed" if seen.state == "failed" else "was cancelled"
         raise FedbeamError(f"Job {seen.id} {ending}. {seen.reason}".strip())

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedbeam.ndarrays import FloatArray
+from fedbeam.plurals import counted
 from fedbeam.radio.codebooks import beam_gain
 from fedbeam.run import loss_map
 from fedbeam.run.report.figures import Bar, Bars, Map, Patterns
 from fedbeam.run.report.runs.record import Record
 from fedbeam.run.report.runs.stored import reading
-from fedbeam.run.report.words import counted, method_title
+from fedbeam.run.report.words import method_title
 from fedbeam.tasks.tally import MODEL
 
 _MAX_PATTERNS = 16

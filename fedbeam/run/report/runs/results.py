@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from fedbeam.plurals import counted
 from fedbeam.run.report.blocks import Block, Table
 from fedbeam.run.report.figures import Bar, Bars, Figure, Series
 from fedbeam.run.report.runs.record import METRICS, Record
 from fedbeam.run.report.runs.stored import Scores, Summary
-from fedbeam.run.report.words import counted, method_title
+from fedbeam.run.report.words import method_title
 from fedbeam.tasks.beams import NEIGHBOURS
 from fedbeam.tasks.tally import MODEL
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fedbeam.plurals import counted
 from fedbeam.run.report.blocks import Section, Table
 from fedbeam.run.report.page import write_page
 from fedbeam.run.report.runs.learning import learning_blocks, member_blocks
@@ -9,7 +10,7 @@ from fedbeam.run.report.runs.radio import loss_maps, probe_patterns, sum_rates
 from fedbeam.run.report.runs.record import Record
 from fedbeam.run.report.runs.results import conditions, headline, result_blocks
 from fedbeam.run.report.runs.spending import spending_blocks, tuning_blocks
-from fedbeam.run.report.words import as_text, counted
+from fedbeam.run.report.words import as_text
 
 
 def write_run_page(run: Record, path: Path) -> None:
