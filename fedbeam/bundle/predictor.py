@@ -19,6 +19,12 @@ from fedbeam.radio.probes import to_db
 
 # Bounds the memory of one run of the graph, and keeps its activations in cache.
 _VECTORS_PER_RUN = 256
+# Read as dB, linear powers this small would all be equal, and give one wrong beam for every row.
+_FLAT_DB = 0.01
+_WIDEBAND_AXES = (
+    " Wideband channels are [rows, subcarriers, antennas]: of DeepMIMO's h, "
+    "that is h[:, 0].swapaxes(1, 2)."
+)
 
 
 class BeamPredictor:
@@ -106,14 +112,21 @@ class BeamPredictor:
 
     def _checked(self, rows: ArrayLike) -> Array:
         """Return channels with three axes, or powers with two."""
-        values, array = np.atleast_2d(rows), self.spec.array
+        values, array = _as_rows(rows), self.spec.array
         kind, width = values.dtype.kind, values.shape[-1]
         if kind == "c" and values.ndim <= 3 and array and width == array.num_antennas:
             return values[:, None] if values.ndim == 2 else values
         if kind in "fiu" and values.ndim == 2 and width in self.powers_taken():
+            if values.size and values.min() >= 0 and 0 < values.max() < _FLAT_DB:
+                raise InputError(
+                    f"These powers are all below {_FLAT_DB} and none is negative, so they seem to "
+                    "be linear. Give them in dB: 10 * np.log10(powers)."
+                )
             return values
+        is_wide = kind == "c" and values.ndim > 2 and array
         raise InputError(
-            f"{self.path} takes {self.describe_input()}, got {values.dtype} shaped {values.shape}."
+            f"{self.path} takes {self.describe_input()}, got {values.dtype} shaped "
+            f"{np.shape(rows)}.{_WIDEBAND_AXES if is_wide else ''}"
         )
 
     def _probe_powers(self, chunk: Array) -> FloatArray:
@@ -121,6 +134,16 @@ class BeamPredictor:
             # In float32 the square of a weak channel would underflow.
             return to_db(beam_gain(chunk.astype(np.complex128), self.probes).mean(axis=1))
         return chunk if chunk.shape[1] == self.spec.input_shape[0] else chunk[:, self.probe_beams]
+
+
+def _as_rows(rows: ArrayLike) -> Array:
+    """Axes of length 1 are dropped where that leaves a vector for each row, as in a data file."""
+    try:
+        values = np.atleast_2d(rows)
+    except ValueError as error:
+        raise InputError(f"The rows do not make one array: {error}") from None
+    longer = [size for size in values.shape[1:] if size != 1]
+    return values.reshape(len(values), *longer) if len(longer) == 1 else values
 
 
 def as_pairs(values: ComplexArray) -> FloatArray:

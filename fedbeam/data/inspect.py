@@ -45,7 +45,7 @@ def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
     if codebook is None:
         return facts | {"unheard_share": float(share.mean())}
     facts["power_caught"] = float(share.mean())
-    if dataset.conventions.array is None and (planar := _better_planar_array(dataset, heard)):
+    if planar := better_planar_array(dataset, heard):
         facts["planar_array"] = planar
     return facts
 
@@ -110,8 +110,10 @@ def _spread(best: IntArray, num_beams: int) -> Facts:
     }
 
 
-def _better_planar_array(dataset: Dataset, heard: IntArray) -> Facts | None:
+def better_planar_array(dataset: Dataset, heard: IntArray) -> Facts | None:
     """Return the planar array on which finely steered beams catch clearly more power, if any."""
+    if dataset.kind != "channel" or dataset.conventions.array is not None:
+        return None
     step = -(-len(heard) * dataset.values[0].size // _LAYOUT_SAMPLE_ENTRIES)
     sample = unit_power(dataset.values[heard[::step]])[0]
     num_antennas = sample.shape[-1]

@@ -9,6 +9,7 @@ import numpy as np
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.doubts import warn_if_drowned
 from fedbeam.data.fit import check_size
 from fedbeam.data.prepare import without_blocked
 from fedbeam.data.split import hash_rows
@@ -69,7 +70,10 @@ def _prepare(
     predictor: BeamPredictor, data: Path, settings: ScoringSettings
 ) -> tuple[BeamTask, Selection]:
     dataset = read_for(predictor, data, settings)
-    return exported_task(predictor, dataset, settings), select_rows(predictor, dataset, settings)
+    task = exported_task(predictor, dataset, settings)
+    selection = select_rows(predictor, dataset, settings)
+    warn_if_drowned(selection.scored, task.settings.noise_floor_db)
+    return task, selection
 
 
 def _score(

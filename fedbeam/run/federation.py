@@ -7,6 +7,7 @@ import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.deal import count_ues, deal
+from fedbeam.data.doubts import warn_if_drowned, warn_if_planar
 from fedbeam.data.prepare import read_part, split_rows, without_copies
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import Part, fingerprint, rows_of
@@ -62,6 +63,9 @@ def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federatio
         num_blocked=int(dataset.blocked().sum()),
     )
     _check_parts(federation)
+    if not (settings.bundle or settings.init):  # Those bring their own array.
+        warn_if_planar(rows)
+    warn_if_drowned(rows, settings.noise_floor_db)
     return settings, federation
 
 

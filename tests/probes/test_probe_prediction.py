@@ -94,6 +94,26 @@ def test_the_predictor_takes_one_row_or_none_and_names_what_else_it_takes(measur
         predictor.predict(channels)
 
 
+def test_the_predictor_takes_deepmimos_shape_or_says_how_to_turn_it(learned, channels):
+    predictor, h = BeamPredictor(learned[0]), channels[:9, None, :, None]
+    beams, wide = predictor.predict(channels[:9]), h.repeat(64, axis=3)
+
+    assert np.array_equal(predictor.predict(h), beams)
+    with pytest.raises(InputError, match=r"h\[:, 0\].swapaxes\(1, 2\)"):
+        predictor.predict(wide)
+    assert np.array_equal(predictor.predict(wide[:, 0].swapaxes(1, 2)), beams)
+
+
+def test_the_predictor_refuses_linear_powers_and_ragged_rows(measured):
+    predictor, power_db = BeamPredictor(measured[0]), np.linspace(-100, -60, 8)
+
+    with pytest.raises(InputError, match="seem to be linear"):
+        predictor.predict(10 ** (power_db / 10))
+    with pytest.raises(InputError, match="do not make one array"):
+        predictor.predict([power_db, power_db[1:]])
+    assert predictor.predict(power_db + 100) == predictor.predict(power_db)
+
+
 def test_importing_fedbeam_loads_no_numpy():
     code = "import sys, fedbeam; assert 'numpy' not in sys.modules; fedbeam.BeamPredictor"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,44 @@
+"""Warns of flags that are valid, but with which a file is probably misread."""
+
+import logging
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.inspect import better_planar_array
+from fedbeam.radio.channels import unit_power
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_ROWS = 256
+
+
+def warn_if_planar(rows: Dataset) -> None:
+    """A planar array that is read as a line trains well, on beams that do not suit it."""
+    if planar := better_planar_array(rows, np.arange(len(rows))):
+        logger.warning(
+            "%s is read as a line of antennas, but looks like a planar array. If it is, add "
+            "--array %s and its --preset; if not, --array %d hides this note.",
+            rows.source,
+            planar["array"],
+            rows.values.shape[-1],
+        )
+
+
+def warn_if_drowned(rows: Dataset, noise_floor_db: float | None) -> None:
+    """A floor in dBm beside channels with no transmit power leaves nothing to learn from."""
+    if noise_floor_db is None or rows.kind == "image":
+        return
+    sample = rows.values[:: -(-len(rows) // _SAMPLE_ROWS)]
+    if rows.kind == "power":
+        best_db = sample.max(axis=1)
+    else:  # No beam gains more than the number of antennas.
+        best_db = unit_power(sample)[1] + 10 * np.log10(sample.shape[-1])
+    if (median_db := np.median(best_db)) < noise_floor_db:
+        logger.warning(
+            "In most rows of %s even the best beam is below --noise-floor-db %g: the median is "
+            "%.0f dB at most. The floor is in the file's own unit.",
+            rows.source,
+            noise_floor_db,
+            median_db,
+        )
