@@ -123,7 +123,7 @@ def test_a_whole_channel_model_stands_beside_the_matched_filter(quick_run, chann
 
     printed = fedbeam("evaluate", out, data, "--snr-db", 5).stdout
 
-    for words in ("matched filter", "nearest neighbours", "SNR 5 dB", "by SNR", "Sum rate"):
+    for words in ("matched filter", "nearest neighbours", "SNR 5 dB", "By SNR", "Sum rate"):
         assert words in printed
 
 
