@@ -41,7 +41,9 @@ class BeamPredictor:
         try:
             self._session = open_session(self.path.read_bytes())
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise InputError(f"{self.path} is not an ONNX model: {error}") from None
+            # For any other file, they say only that parsing failed.
+            why = f": {error}" if self.path.suffix == ".onnx" else ". Give a model.onnx or its run."
+            raise InputError(f"{self.path} is not an ONNX model{why}") from None
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         if self.metadata.get("format_version") != FORMAT_VERSION or "spec" not in self.metadata:
             raise InputError(f"{self.path} is not a fedbeam model of format {FORMAT_VERSION}.")

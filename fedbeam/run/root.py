@@ -57,18 +57,7 @@ def conduct(
     tier = station.open_tier(bundle, settings, is_edge=False)
     _await_start(station, settings, earlier)
     on_start()
-    members = MemberLog(folder.path, earlier.num_rounds, tier.metric)
-    with Journal(folder, start, tier.rounds.keep if settings.keep < 1 else None) as journal:
-        for finished in run_rounds(tier, settings, start.progress):
-            if finished.scores:
-                history = finished.progress.history
-                is_last = is_finished(history, settings)
-                members.add_validation(history.num_rounds, tier.rounds.member_scores, is_last)
-            number, version = finished.progress.history.num_rounds, finished.progress.version
-            if settings.snapshot_every and number % settings.snapshot_every == 0:
-                write_whole(folder.snapshot(number), tier.model.export(version.parameters))
-            on_round(journal.add(finished), settings.rounds)
-    progress = journal.progress
+    progress = _train(tier, settings, folder, start, on_round)
     test = score_on_test_rows(tier, progress)
     are_edges = any(member.is_edge for member in tier.cohort.members())
     add_test_scores(folder.path, tier.rounds.member_scores, are_edges)
@@ -83,6 +72,23 @@ def conduct(
         "data_bytes": present.data_bytes,
         "out": str(folder.path),
     }
+
+
+def _train(
+    tier: Tier, settings: RunSettings, folder: RunFolder, start: Checkpoint, on_round: OnRound
+) -> Progress:
+    """All else about a round is written before the journal, whose checkpoint commits it."""
+    members = MemberLog(folder.path, start.progress.history.num_rounds, tier.metric)
+    with Journal(folder, start, tier.rounds.keep if settings.keep < 1 else None) as journal:
+        for finished in run_rounds(tier, settings, start.progress):
+            history, version = finished.progress.history, finished.progress.version
+            number, is_last = history.num_rounds, is_finished(history, settings)
+            if finished.scores:
+                members.add_validation(number, tier.rounds.member_scores, is_last)
+            if settings.snapshot_every and number % settings.snapshot_every == 0:
+                write_whole(folder.snapshot(number), tier.model.export(version.parameters))
+            on_round(journal.add(finished), settings.rounds)
+    return journal.progress
 
 
 def _lay_out(station: Station, folder: RunFolder) -> RunSettings:

@@ -1,10 +1,8 @@
 """What every server has, root or edge: a cohort, metrics and a way to take advice."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -14,10 +12,8 @@ from fedbeam.data.prepare import read_part
 from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError, InputError, require_extra
 from fedbeam.learning.cohort import census
-from fedbeam.learning.exchange import POLL_S
 from fedbeam.learning.model import Model
 from fedbeam.learning.tier import Tier
-from fedbeam.learning.waiting import Vigil
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import RunSettings, SharedSettings
 from fedbeam.settings.training import UeSettings
@@ -25,8 +21,8 @@ from fedbeam.tasks.choose import data_for
 from fedbeam.tuning.advisor import Advisor, LocalAdvisor
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.knobs import RoundReport
+from fedbeam.wire import gathering
 from fedbeam.wire.cohort import WireCohort
-from fedbeam.wire.limits import REJOIN_S
 from fedbeam.wire.responder import StoppedError
 from fedbeam.wire.roster import Offer
 from fedbeam.wire.transport import Transport
@@ -106,39 +102,12 @@ class Station:
             self._note_connected()  # This station's own cohort is empty.
 
     def await_hellos(self, count: int) -> DataShape:
-        """Wait until so many have said hello, and return what their data is like."""
-        roster = self.cohort.roster
-        vigil = Vigil(self.settings.patience_s, lambda: f"UEs: {len(roster.by_name)} joined so far")
-        self.cohort.poll(0)
-        while roster.shape is None or len(roster.by_name) < count:
-            vigil.keep()
-            self.cohort.poll(POLL_S)
-        has_direction = all(peer.shape.has_direction for peer in roster.by_name.values())
-        return replace(roster.shape, has_direction=has_direction)
+        return gathering.await_hellos(self.cohort, count, self.settings.patience_s)
 
     def await_members(self, num_ues: int, num_edges: int, or_at_least: int | None = None) -> None:
-        """Wait until so many UEs, here or at edges, have loaded the bundle.
-
-        With `or_at_least`, that many will do once the others have had time to dial again.
-        """
         self._num_expected = max(self._num_expected, num_ues)
-        cohort, settle_at = self.cohort, time.monotonic() + REJOIN_S
-
-        def is_enough() -> bool:
-            present, edges = census(cohort).num_ues, sum(m.is_edge for m in cohort.members())
-            may_settle = or_at_least is not None and present >= or_at_least
-            return (present >= num_ues and edges >= num_edges) or (
-                may_settle and time.monotonic() > settle_at
-            )
-
-        vigil = Vigil(
-            self.settings.patience_s,
-            lambda: f"UEs: {census(cohort).num_ues} of {num_ues} are ready",
-        )
-        cohort.poll(0)
-        while not is_enough():
-            vigil.keep()
-            cohort.poll(POLL_S)
+        patience_s = self.settings.patience_s
+        gathering.await_ready(self.cohort, num_ues, num_edges, patience_s, or_at_least)
 
     def open_tier(self, bundle: Bundle, shared: SharedSettings, is_edge: bool) -> Tier:
         """Offer the model to all members, present and to come."""

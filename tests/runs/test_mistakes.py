@@ -33,7 +33,7 @@ from fedbeam.settings.config import dump_settings, load_settings
         (["evaluate", "cell.npz"], "DATA is required"),
         (["job", "submit", "--central"], "--central does not apply to a job"),
         (["agent", "--data", "cell.npz"], "--server is required"),
-        (["predict", "cell.npz", "cell.npz"], "cell.npz is not an ONNX model"),
+        (["predict", "cell.npz", "cell.npz"], "cell.npz is not an ONNX model. Give a model.onnx"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_the_folder_usable(small_cell, tmp_path, arguments, expected):

@@ -1,36 +1,29 @@
 """A whole sweep: its folder, its runs, its table and its plot."""
 
 import itertools
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from fedbeam.errors import InputError
-from fedbeam.files import write_whole
-from fedbeam.run.folder import lock_folder
 from fedbeam.run.report.drawing import save_figure
 from fedbeam.run.report.spreadsheet import Row, write_csv
+from fedbeam.run.sweep.folder import claim, with_stored
 from fedbeam.run.sweep.grid import Cell, make_grid
 from fedbeam.run.sweep.plot import sweep_figure
 from fedbeam.run.sweep.runs import OnProgress, Outcome, run_all
 from fedbeam.run.sweep.table import measures, summarise
-from fedbeam.settings.config import dump_settings, load_settings
 from fedbeam.settings.sweep import SweepSettings
-
-_SETTINGS = "sweep.toml"
-_NOT_STORED = {"out", "resume", "workers", "ray"}
 
 
 def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
     """Run what is not yet finished, and report on the whole grid. It fails if every run does."""
-    if settings.resume and (stored := settings.out / _SETTINGS).is_file():
-        settings = settings.with_defaults(
-            load_settings(SweepSettings, stored, {"out": "."}).given()
-        )
+    out, stored = settings.out, settings.out / "sweep.toml"
+    if settings.resume:
+        settings = with_stored(settings, stored)
+    elif stored.exists() and any(out.glob("runs/*/rounds.jsonl")):
+        raise InputError(f"{out} already holds a sweep. Choose another --out, or add --resume.")
     grid = make_grid(settings)
-    with _claim(settings):
+    with claim(settings, stored):
         outcomes = run_all(
             [run for cell in grid for run in cell.runs],
             settings.out / "runs",
@@ -42,22 +35,6 @@ def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
     if outcomes[0].error and all(outcome.status == "failed" for outcome in outcomes):
         raise outcomes[0].error
     return report
-
-
-@contextmanager
-def _claim(settings: SweepSettings) -> Iterator[None]:
-    out, stored = settings.out, settings.out / _SETTINGS
-    lock = lock_folder(out)
-    try:
-        if not stored.exists() and any(out.iterdir()):
-            raise InputError(f"{out} is not empty. Choose another --out.")
-        if any(out.glob("runs/*/rounds.jsonl")) and not settings.resume:
-            raise InputError(f"{out} already holds a sweep. Choose another --out, or add --resume.")
-        keys = settings.model_fields_set - _NOT_STORED
-        write_whole(stored, dump_settings(settings, keys).encode())
-        yield
-    finally:
-        os.close(lock)
 
 
 def _report(settings: SweepSettings, grid: list[Cell], outcomes: list[Outcome]) -> dict[str, Any]:

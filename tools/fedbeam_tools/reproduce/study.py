@@ -1,7 +1,6 @@
 """What both reproductions share: their settings, their folder, and carrying out their runs."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,17 +9,15 @@ from typing import Any, TypeVar
 
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.files import write_whole
-from fedbeam.run.folder import lock_folder
+from fedbeam.run.sweep.folder import as_stored, claim, with_stored
 from fedbeam.run.sweep.runs import Outcome, run_all, run_folders
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.settings.config import dump_settings, load_settings
 from fedbeam.settings.study import StudySettings
 from fedbeam_tools.run_progress import RunProgress, Work
 
 S = TypeVar("S", bound=StudySettings)
 K = TypeVar("K", bound=Hashable)
 SUMMARY_VERSION = 1
-_NOT_STORED = {"out", "resume", "workers", "ray"}
 
 
 @contextmanager
@@ -30,27 +27,15 @@ def claim_study(settings: S, name: str) -> Iterator[S]:
     The same command goes on by itself. Another size would replace the results, so needs `resume`.
     """
     out, stored = settings.out, settings.out / f"{name}.toml"
-    lock = lock_folder(out)
-    try:
-        if stored.exists():
-            earlier = load_settings(type(settings), stored, {"out": out})
-            if settings.resume:
-                settings = settings.with_defaults(earlier.given())
-            elif _size(earlier) != _size(settings):
-                raise InputError(
-                    f"{out} holds this reproduction with other settings, those of {stored.name}. "
-                    "Choose another --out, or add --resume to change them and reuse its runs."
-                )
-        elif any(out.iterdir()):
-            raise InputError(f"{out} is not empty. Choose another --out.")
-        write_whole(stored, _size(settings))
+    if settings.resume:
+        settings = with_stored(settings, stored)
+    elif stored.exists() and stored.read_bytes() != as_stored(settings):
+        raise InputError(
+            f"{out} holds this reproduction with other settings, those of {stored.name}. "
+            "Choose another --out, or add --resume to change them and reuse its runs."
+        )
+    with claim(settings, stored):
         yield settings
-    finally:
-        os.close(lock)
-
-
-def _size(settings: StudySettings) -> bytes:
-    return dump_settings(settings, settings.model_fields_set - _NOT_STORED).encode()
 
 
 def run_study(

@@ -114,7 +114,8 @@ def _ranking(ranked: dict[str, dict[str, Scores]], noun: str, metric: str, basel
         for method in filter(None, (MODEL, baseline))
     ]
     rows = sorted(int(methods[MODEL]["rows"] or 0) for methods in ranked.values()) or [0]
-    caption = f"Each on its own test rows, of which it has {rows[0]:,} to {rows[-1]:,}."
+    span = " to ".join(f"{count:,}" for count in sorted({rows[0], rows[-1]}))
+    caption = f"Each on its own test rows, of which it has {span}."
     caption += " The root sees only an edge's sum over its UEs." * (noun == "edge")
     caption += f" {len(ranks)} evenly spaced ranks are drawn." * (len(ranks) < len(names))
     return Figure(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -48,7 +49,11 @@ def measure(settings: FlhbSettings, size: Size) -> Findings:
         return {"folder": f"runs/{outcomes[case].folder.name}"} | scores
 
     logger.info("Scoring the models.")
+    scores, started = {}, time.monotonic()
     with ThreadPoolExecutor(settings.workers or len(os.sched_getaffinity(0))) as pool:
-        scores = dict(zip(runs, pool.map(score, runs), strict=True))
+        for case, scored in zip(longest_first, pool.map(score, longest_first), strict=True):
+            scores[case] = scored
+            left_s = (time.monotonic() - started) * (len(runs) / len(scores) - 1)
+            logger.info("Scored %d/%d, at most %.0f s left.", len(scores), len(runs), left_s)
     timed = {str(case.method): outcomes[case].folder for case in _TIMED if outcomes[case].summary}
     return Findings(size, scores, choice_times_s(timed, channels_of(_TIMED[0], size, seed)))
