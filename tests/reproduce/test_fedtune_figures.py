@@ -33,7 +33,7 @@ def findings(missed=(), **flags):
             has_reached=case not in missed,
             has_diverged=False,
             costs=tuple(np.array(MNIST.baseline) * SHARE[case.mode] * case.target * (1 + seed)),
-            course={"epochs": 1},
+            course={"largest_Eb": 64 if case.mode == "local" else 8},
             test_accuracy=0.5,
         )
         for seed in planned.seeds
@@ -88,6 +88,12 @@ def test_no_run_has_a_gain_if_the_baseline_missed():
     assert [(row["gain"], row["reached"]) for row in rows] == [(None, 0), *[(None, 11)] * 4]
 
 
+def test_runs_in_which_an_edge_met_its_limit_are_counted():
+    counts = [findings(seeds=1, max_edge_rounds=limit).num_cut_short() for limit in (8, 64, 100)]
+
+    assert counts == [11, 11, 0]  # Hybrid, then local. The E_b of other modes is no limit.
+
+
 def test_totals_add_two_costs_that_are_each_scaled_from_0_to_1():
     figures = {figure.stem: figure for figure in curves(findings(seeds=1))}
 
@@ -132,5 +138,11 @@ def test_whatever_shrinks_is_named_and_given_flags_beat_quick():
 
     said = "; ".join(planned.shrunk())
 
-    for part in ("sample of 2,500", "cnn, not resnet18", "0.3, not 0.4", "2 of the 11", "one seed"):
+    for part in (
+        "sample of 2,500",
+        "cnn, not resnet18",
+        "0.25, not 0.4",
+        "2 of the 11",
+        "one seed",
+    ):
         assert part in said

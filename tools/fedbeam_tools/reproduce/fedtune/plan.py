@@ -16,7 +16,8 @@ _MAX_EPOCHS = {FIXED: 30, "local": 10, "hybrid": 10, "global": 100, PRICED: 1000
 _BLIND_TO_TARGET = (FIXED, "global")
 _CURVE_SHARES = (3 / 4, 7 / 8, 9 / 8)
 _QUICK = {"seeds": 1, "model": "dense"}
-_QUICK_TARGETS = {"mnist": (0.6, 0.7, 0.8), "cifar10": (0.2, 0.25, 0.3)}
+# Low enough for an edge that holds a quarter of a small sample to get there alone.
+_QUICK_TARGETS = {"mnist": (0.6, 0.7, 0.8), "cifar10": (0.15, 0.2, 0.25)}
 _STEP_MS = {"dense": 0.1, "cnn": 0.5, "resnet18": 230.0}
 
 

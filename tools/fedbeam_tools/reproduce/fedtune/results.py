@@ -16,7 +16,7 @@ class Result:
 
     Attributes:
         costs: in the order of `COSTS`.
-        course: how many epochs and edge rounds it took, and the K, E_c and E_b of the last epoch.
+        course: the epochs and edge rounds that it took, and what became of K, E_c and E_b.
         test_accuracy: None if the run went on to a higher target, or diverged.
     """
 
@@ -53,6 +53,7 @@ def _course(case: Case, epochs: Sequence[Mapping[str, Any]]) -> dict[str, float]
         "final_K": last["participants"] / (FEDERATION["edges"] if case.mode == "local" else 1),
         "final_Ec": last["local_steps"],
         "final_Eb": last["edge_rounds"],
+        "largest_Eb": max(line["edge_rounds"] for line in epochs),
     }
 
 
@@ -65,6 +66,14 @@ class Findings:
         own_mix = None if mode == FIXED else mix
         cases = (Case(mode, own_mix, target, seed) for seed in self.experiment.seeds)
         return {case: self.results[case] for case in cases}
+
+    def num_cut_short(self) -> int:
+        """Count the tables' runs in which an edge ran until its limit of rounds."""
+        return sum(
+            result.course.get("largest_Eb") == self.experiment.settings.max_edge_rounds
+            for case, result in self.results.items()
+            if case.mode in ("local", "hybrid") and case.target == self.experiment.target
+        )
 
     def gain(self, case: Case) -> float | None:
         """Return the gain over the fixed run of the same seed, if both reached the target."""

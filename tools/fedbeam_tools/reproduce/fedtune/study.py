@@ -57,6 +57,7 @@ def _entry(findings: Findings) -> Row:
         "target": experiment.target,
         "curve_targets": experiment.targets,
         "most_frequent_class": images.most_frequent,
+        "cut_short": findings.num_cut_short(),
         "by_mode": tables.by_mode(findings),
         "by_mix": tables.by_mix(findings),
     }

@@ -16,15 +16,16 @@ def mix_name(mix: Mix | None) -> str:
 def setting(entry: Row) -> str:
     """Describe one data set's entry of `summary.json`."""
     seeds = "1 seed" if entry["seeds"] == 1 else f"{entry['seeds']} seeds, with 95% intervals"
-    luck = (
-        f" With only {entry['rows']['validation']:,} validation images, a run can meet its target "
-        "by luck: see its test accuracy."
-    )
-    return (
+    sentences = {
         f"The model {entry['model']} at the rate {entry['rate']:g}, to a validation accuracy of "
         f"{entry['target']:g}; {seeds}. Always naming the most frequent class scores "
-        f"{entry['most_frequent_class']:.3f} on the test images.{luck * entry['is_sample']}"
-    )
+        f"{entry['most_frequent_class']:.3f} on the test images.": True,
+        f"With only {entry['rows']['validation']:,} validation images, a run can meet its target "
+        "by luck: see its test accuracy.": entry["is_sample"],
+        f"In {entry['cut_short']} of the local and hybrid runs, an edge went on until its limit of "
+        f"{entry['max_edge_rounds']} rounds.": entry["cut_short"],
+    }
+    return " ".join(text for text, applies in sentences.items() if applies)
 
 
 def size(title: str, shrunk: list[str]) -> str:
