@@ -76,6 +76,13 @@ def require_path(path: Path) -> Path:
     raise InputError(f"{path} does not exist.{hint}")
 
 
+def require_empty(out: Path) -> Path:
+    """Return `out` if nothing is there yet, or an empty folder."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder. Choose another --out.")
+    return out
+
+
 def require_extra(extra: str, purpose: str) -> None:
     """Refuse to go on unless the packages of an optional extra are installed."""
     missing = [name for name in _EXTRA_MODULES[extra] if importlib.util.find_spec(name) is None]

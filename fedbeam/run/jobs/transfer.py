@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fedbeam.errors import FedbeamError, InputError
+from fedbeam.errors import FedbeamError, require_empty
 from fedbeam.files import replacing
 from fedbeam.run.folder import Summary, read_summary
 from fedbeam.wire.v1 import jobs_pb2 as pb
@@ -27,8 +27,7 @@ def pieces_of(run: Path) -> Iterator[pb.FetchJobResponse]:
 
 def receive_run(pieces: Iterable[pb.FetchJobResponse], out: Path) -> Summary:
     """Write the files into `out`, which holds nothing, and nothing again if that fails."""
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder. Choose another --out.")
+    require_empty(out)
     try:
         for name, parts in itertools.groupby(pieces, key=lambda piece: piece.path):
             if not _PATH.fullmatch(name):

@@ -1,5 +1,11 @@
 """Numbers and names, as a reader sees them."""
 
+COSTS = {
+    "comp_time": "computation time",
+    "trans_time": "transmission time",
+    "comp_load": "computation load",
+    "trans_load": "transmission load",
+}
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 

@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
-from fedbeam.run.folder import lock_folder
+from fedbeam.run.folder import NOT_STORED, lock_folder
 from fedbeam.settings.base import Settings
 from fedbeam.settings.config import dump_settings, load_settings
 
 S = TypeVar("S", bound=Settings)
-_NOT_STORED = {"out", "resume", "workers", "ray"}
+_NOT_STORED = NOT_STORED | {"workers"}
 
 
 def with_stored(settings: S, file: Path) -> S:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 from pydantic import Field
 
-from fedbeam.errors import InputError
+from fedbeam.errors import InputError, require_empty
 from fedbeam.plurals import counted
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.splitting import SplitSettings
@@ -60,8 +60,7 @@ def split(settings: DealSettings) -> Result:
     """Deal a file's rows to UEs as `train` does, one file for each agent."""
     from fedbeam.data import deal, prepare, reading, store
 
-    if settings.out.is_file() or any(settings.out.glob("*")):
-        raise InputError(f"{settings.out} is not an empty folder. Choose another --out.")
+    require_empty(settings.out)
     dataset = reading.read_dataset(settings.data, settings)
     rows = prepare.split_rows(dataset, settings)
     shares = deal.deal(rows, settings.ues or deal.count_ues(rows) or 8)

@@ -6,17 +6,17 @@ from pathlib import Path
 from fedbeam.run.report.blocks import Block, Section, Table
 from fedbeam.run.report.figures import Figure, Series
 from fedbeam.run.report.page import write_page
-from fedbeam.run.report.runs.curves import COSTS
+from fedbeam.run.report.plots import COLOURS
 from fedbeam.run.report.runs.likeness import differences, doubts, labelled, problem
 from fedbeam.run.report.runs.record import METRICS, Record
 from fedbeam.run.report.runs.results import FORMATS, conditions, score_cells
 from fedbeam.run.report.runs.spending import cost_units
 from fedbeam.run.report.spreadsheet import Row
-from fedbeam.run.report.words import method_title
+from fedbeam.run.report.words import COSTS, method_title
 
 Runs = dict[str, Record]
 """By label."""
-_MAX_COLOURED = 8
+_MAX_COLOURED = len(COLOURS)
 _BASELINE = "A run's baseline is the best method with no learning and no more measurements."
 
 

@@ -7,13 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedbeam.run.report.runs.stored import RoundLine, Scores, read_lines
+from fedbeam.run.report.words import COSTS
 
-COSTS = {
-    "comp_time": "computation time",
-    "trans_time": "transmission time",
-    "comp_load": "computation load",
-    "trans_load": "transmission load",
-}
 KNOBS = {"participants": "participants", "local_steps": "local steps", "edge_rounds": "edge rounds"}
 _MAX_POINTS = 500
 

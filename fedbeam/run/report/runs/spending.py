@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from fedbeam.run.report.blocks import Block, Table
 from fedbeam.run.report.figures import Bar, Bars, Figure, Series
-from fedbeam.run.report.runs.curves import COSTS, KNOBS
+from fedbeam.run.report.runs.curves import KNOBS
 from fedbeam.run.report.runs.record import Record
 from fedbeam.run.report.runs.stored import Summary
-from fedbeam.run.report.words import as_text, in_bytes
+from fedbeam.run.report.words import COSTS, as_text, in_bytes
 
 _UNITS = {
     "modelled": ("time units", "time units", "work units", "float32 uploads"),

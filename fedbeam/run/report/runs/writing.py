@@ -2,10 +2,9 @@
 
 import importlib
 import logging
-from pathlib import Path
 from typing import Any
 
-from fedbeam.errors import InputError, require_extra
+from fedbeam.errors import require_empty, require_extra
 from fedbeam.run.folder import REPORT, RunFolder, fresh_path
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.report import ReportSettings
@@ -42,10 +41,10 @@ def make_report(settings: ReportSettings) -> dict[str, Any]:
     runs = list(map(read_record, {path.resolve(): path for path in settings.runs}.values()))
     out = settings.out or (runs[0].path if len(runs) == 1 else fresh_path("comparisons"))
     if len(runs) > 1:
-        write_comparison(runs, _empty(out) / REPORT)
+        write_comparison(runs, require_empty(out) / REPORT)
     else:
         is_own = out.resolve() == runs[0].path.resolve()
-        write_run_page(runs[0], (out if is_own else _empty(out)) / REPORT)
+        write_run_page(runs[0], (out if is_own else require_empty(out)) / REPORT)
     return {
         "report": str(out / REPORT),
         "runs": [
@@ -53,9 +52,3 @@ def make_report(settings: ReportSettings) -> dict[str, Any]:
             for run in runs
         ],
     }
-
-
-def _empty(out: Path) -> Path:
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder. Choose another --out.")
-    return out

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedbeam.run.report.figures import Figure, Series
+from fedbeam.run.report.words import COSTS
 from fedbeam.run.sweep.table import Estimate
-from fedbeam_tools.reproduce.fedtune.paper import COSTS, FIXED, TUNED_MODES
+from fedbeam_tools.reproduce.fedtune.paper import FIXED, TUNED_MODES
 from fedbeam_tools.reproduce.fedtune.results import Findings
 
 Samples = NDArray[np.float64]

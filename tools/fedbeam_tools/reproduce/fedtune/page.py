@@ -6,9 +6,10 @@ from pathlib import Path
 from fedbeam.run.report.blocks import Block, Section, Table
 from fedbeam.run.report.figures import Figure, Series
 from fedbeam.run.report.page import write_page
+from fedbeam.run.report.words import COSTS
 from fedbeam_tools.reproduce.fedtune import words
 from fedbeam_tools.reproduce.fedtune.curves import curves
-from fedbeam_tools.reproduce.fedtune.paper import COSTS, FIXED, TUNED_MODES, Mix, Task
+from fedbeam_tools.reproduce.fedtune.paper import FIXED, TUNED_MODES, Mix, Task
 from fedbeam_tools.reproduce.fedtune.results import Findings
 from fedbeam_tools.reproduce.fedtune.words import Row
 

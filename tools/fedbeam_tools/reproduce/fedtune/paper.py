@@ -17,12 +17,6 @@ from fedbeam_tools.reproduce.fedtune.settings import ImageModel
 Mix = tuple[float, ...]
 """A weight for each of the four costs."""
 
-COSTS = {
-    "comp_time": "computation time",
-    "trans_time": "transmission time",
-    "comp_load": "computation load",
-    "trans_load": "transmission load",
-}
 MIXES: tuple[Mix, ...] = tuple(
     tuple((cost in chosen) / size for cost in range(4))
     for size in (1, 4, 2)

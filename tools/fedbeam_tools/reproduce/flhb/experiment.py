@@ -5,11 +5,21 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from pathlib import Path
 
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.store import write_dataset
 from fedbeam.tasks.results import Results
 from fedbeam_tools.reproduce.flhb.findings import Findings
 from fedbeam_tools.reproduce.flhb.page import HEADLINE_CAPTION, headline, write_report
-from fedbeam_tools.reproduce.flhb.plan import Case, all_cases, channels_of, effort, run_of
+from fedbeam_tools.reproduce.flhb.plan import (
+    Case,
+    all_cases,
+    channels_of,
+    data_file,
+    effort,
+    run_of,
+)
 from fedbeam_tools.reproduce.flhb.scores import score_run
 from fedbeam_tools.reproduce.flhb.size import FlhbSettings, Size, size_of
 from fedbeam_tools.reproduce.flhb.timing import choice_times_s
@@ -39,13 +49,14 @@ def reproduce(given: FlhbSettings) -> Results:
 
 
 def measure(settings: FlhbSettings, size: Size) -> Findings:
-    seed = settings.seed
-    runs = {case: run_of(case, size, seed, settings.out / "data") for case in all_cases(size)}
+    seed, folder = settings.seed, settings.out / "data"
+    runs = {case: run_of(case, size, seed, folder) for case in all_cases(size)}
+    channels = _write_channels(size, seed, folder)
     longest_first = dict(sorted(runs.items(), key=lambda item: -effort(item[1])))
     outcomes = run_study(settings, longest_first, effort)
 
     def score(case: Case) -> Results:
-        scores = score_run(outcomes[case], channels_of(case, size, seed), seed)
+        scores = score_run(outcomes[case], channels[case], seed)
         return {"folder": f"runs/{outcomes[case].folder.name}"} | scores
 
     logger.info("Scoring the models.")
@@ -56,4 +67,15 @@ def measure(settings: FlhbSettings, size: Size) -> Findings:
             left_s = (time.monotonic() - started) * (len(runs) / len(scores) - 1)
             logger.info("Scored %d/%d, at most %.0f s left.", len(scores), len(runs), left_s)
     timed = {str(case.method): outcomes[case].folder for case in _TIMED if outcomes[case].summary}
-    return Findings(size, scores, choice_times_s(timed, channels_of(_TIMED[0], size, seed)))
+    return Findings(size, scores, choice_times_s(timed, channels[_TIMED[0]]))
+
+
+def _write_channels(size: Size, seed: int, folder: Path) -> dict[Case, Dataset]:
+    """Draw and write each file once, and return every case's channels."""
+    files = {case: data_file(case, size, folder) for case in all_cases(size)}
+    drawn: dict[Path, Dataset] = {}
+    for case, file in files.items():
+        if file not in drawn:
+            drawn[file] = channels_of(case, size, seed)
+            write_dataset(drawn[file], file)
+    return {case: drawn[file] for case, file in files.items()}

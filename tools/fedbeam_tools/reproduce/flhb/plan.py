@@ -8,7 +8,6 @@ import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part
-from fedbeam.data.store import write_dataset
 from fedbeam.data.synthetic import generate
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import TrainSettings
@@ -70,13 +69,16 @@ def channels_of(case: Case, size: Size, seed: int) -> Dataset:
     return rows.with_column("split", np.tile(parts, case.ues))
 
 
-def run_of(case: Case, size: Size, seed: int, folder: Path) -> TrainSettings:
-    """Return the case's run, and write its channels into `folder`."""
+def data_file(case: Case, size: Size, folder: Path) -> Path:
+    """Return where the case's channels belong. Cases with the same channels share a file."""
     antennas = case.antennas or size.num_antennas
-    data = folder / f"scenario{case.scenario}-ues{case.ues}-antennas{antennas}.npz"
-    write_dataset(channels_of(case, size, seed), data)
+    return folder / f"scenario{case.scenario}-ues{case.ues}-antennas{antennas}.npz"
+
+
+def run_of(case: Case, size: Size, seed: int, folder: Path) -> TrainSettings:
+    """Return the case's run, which reads its `data_file` in `folder`."""
     task = {
-        "data": data,
+        "data": data_file(case, size, folder),
         "seed": seed,
         "codebook": "angle",
         "beams": size.num_beams,
