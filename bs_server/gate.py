@@ -9,11 +9,11 @@ import grpc
 from cryptography import x509
 
 from bs_server.link import Refusal
+from fedbeam.pki.certificates import Holder
+from fedbeam.pki.credentials import REVOKED, CertsFolder, Credentials
+from fedbeam.pki.identity import Identity
+from fedbeam.pki.revocations import RevocationStore
 from fedbeam.wire.limits import MAX_STREAMS_PER_DEVICE
-from fedbeam.wire.tls.certificates import Holder
-from fedbeam.wire.tls.credentials import REVOKED, CertsFolder, Credentials
-from fedbeam.wire.tls.revocations import RevocationStore
-from fedbeam.wire.transport import Identity
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)

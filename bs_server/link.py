@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import grpc
 
+from fedbeam.pki.identity import Identity
 from fedbeam.wire.limits import HELLO_TIMEOUT_S, MAX_UNREAD_BYTES, MAX_UNREAD_MESSAGES
-from fedbeam.wire.transport import Event, Identity
+from fedbeam.wire.transport import Event
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 

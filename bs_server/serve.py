@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import require_extra
+from fedbeam.pki.credentials import CertsFolder
+from fedbeam.report.runs.writing import add_report
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.folder import Summary, claim_folder
-from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound, conduct
 from fedbeam.run.station import Station, check_optimizer
@@ -22,7 +23,6 @@ from fedbeam.settings.training import StepSettings
 from fedbeam.wire.client import take_part
 from fedbeam.wire.dialling import Dialler, require_loopback
 from fedbeam.wire.responder import Responder, ServesJobsError
-from fedbeam.wire.tls.credentials import CertsFolder
 
 if TYPE_CHECKING:
     from bs_server.gate import Gate

@@ -10,9 +10,9 @@ import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from fedbeam.errors import FedbeamError, InputError, require_path
+from fedbeam.pki import curve
 from fedbeam.settings.address import Address
 from fedbeam.settings.optimizer import tcp_address
-from fedbeam.wire import curve
 
 logger = logging.getLogger(__name__)
 

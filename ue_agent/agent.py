@@ -11,12 +11,12 @@ from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
+from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.client import take_part
 from fedbeam.wire.dialling import Dialler, require_loopback
 from fedbeam.wire.responder import Responder, ServesJobsError
-from fedbeam.wire.tls.credentials import CertsFolder
 from fedbeam.wire.ue_host import UeHost
 from ue_agent.holdings import Holdings
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.data.deal import count_ues, deal
-from fedbeam.data.doubts import warn_if_drowned, warn_if_planar
+from fedbeam.data.partition import count_ues, deal
 from fedbeam.data.prepare import read_part, split_rows, without_copies
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import Part, fingerprint, rows_of
 from fedbeam.data.synthetic import generate
+from fedbeam.data.warnings import warn_if_drowned, warn_if_planar
 from fedbeam.errors import InputError
 from fedbeam.plurals import counted
 from fedbeam.seeds import stream

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fedbeam.errors import FedbeamError
+from fedbeam.report.runs.writing import preload
 from fedbeam.run.children import Children, Event
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
-from fedbeam.run.report.runs.writing import preload
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
 

@@ -12,9 +12,9 @@ from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.root import OnRound, conduct
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.wire.local import LocalTransport
-from fedbeam.wire.ray_cluster import MAX_RETRIES, joined
-from fedbeam.wire.simulated import simulated_ues
+from fedbeam.simulation.local import LocalTransport
+from fedbeam.simulation.ray_cluster import MAX_RETRIES, joined
+from fedbeam.simulation.simulated import simulated_ues
 from fedbeam.wire.transport import Transport, UesLostError
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def simulate(
 
 def _on_ray(run: Callable[[Reach], Summary], settings: TrainSettings, folder: RunFolder) -> Summary:
     """When a node is lost, resume on the others: going on without its UEs would change the run."""
-    from fedbeam.wire.ray_ues import Shards
+    from fedbeam.simulation.ray_ues import Shards
 
     def attempt() -> Summary:
         with Shards(settings.ues, folder.ue_states, settings.device) as shards:

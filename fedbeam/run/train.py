@@ -6,12 +6,12 @@ from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError, require_extra
-from fedbeam.run.central import central_results
+from fedbeam.evaluation.central import central_results
+from fedbeam.report.runs.writing import add_report
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder
 from fedbeam.run.launcher import launch
 from fedbeam.run.planning import CompileModule, prepare_bundle, resolve
-from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.run.simulation import simulate

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import grpc
 
 from fedbeam.errors import InputError
+from fedbeam.pki.credentials import CertsFolder
+from fedbeam.pki.handshake import Fault, diagnose
 from fedbeam.settings.address import Address
 from fedbeam.wire.limits import CLIENT_OPTIONS
-from fedbeam.wire.tls.credentials import CertsFolder
-from fedbeam.wire.tls.handshake import Fault, diagnose
 
 # gRPC's words for an attempt that reached nobody, so that no handshake can have failed.
 _UNREACHED = {

@@ -4,9 +4,9 @@ from typing import cast, get_args
 
 from fedbeam.data.dataset import DataShape, Kind
 from fedbeam.errors import InputError
+from fedbeam.pki.identity import Identity
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import NAME_PATTERN
-from fedbeam.wire.transport import Identity
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 PROTOCOL_VERSION = 1

@@ -10,8 +10,8 @@ import zmq
 from google.protobuf.message import DecodeError
 
 from fedbeam.errors import InputError
+from fedbeam.pki import curve
 from fedbeam.settings.optimizer import check_endpoint, tcp_address
-from fedbeam.wire import curve
 from fedbeam.wire.tuning_messages import MAX_MESSAGE_BYTES
 from fedbeam.wire.v1 import tuning_pb2 as pb
 

@@ -10,9 +10,10 @@ from fedbeam.data.fit import check_fit
 from fedbeam.errors import InputError
 from fedbeam.learning.cohort import Counts, Member
 from fedbeam.learning.versions import Held
+from fedbeam.pki.identity import Identity
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.wire.greeting import check_greeting, read_shape
-from fedbeam.wire.transport import Identity, Transport
+from fedbeam.wire.transport import Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)

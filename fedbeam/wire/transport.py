@@ -5,18 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fedbeam.errors import FedbeamError
+from fedbeam.pki.identity import Identity
 
 
 class UesLostError(FedbeamError):
     """A machine has gone, and simulated UEs with it."""
-
-
-@dataclass(frozen=True)
-class Identity:
-    """Who a certificate says is at the other end."""
-
-    name: str
-    role: str
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from fedbeam.wire.tls.authority import open_authority
+from fedbeam.pki.authority import open_authority
 
 
 class Pki:

@@ -6,9 +6,9 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from support import fedbeam, fedbeam_json, program
 
 from fedbeam.errors import InputError
+from fedbeam.pki.authority import open_authority
+from fedbeam.pki.certificates import Signer
 from fedbeam.settings.certs import ServingSettings
-from fedbeam.wire.tls.authority import open_authority
-from fedbeam.wire.tls.certificates import Signer
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from fedbeam.errors import InputError
-from fedbeam.wire.tls.credentials import CertsFolder
-from fedbeam.wire.tls.revocations import RevocationStore
+from fedbeam.pki.credentials import CertsFolder
+from fedbeam.pki.revocations import RevocationStore
 
 SPOILERS = {
     "is missing": lambda pki, other: (pki / "ue0/key.pem").unlink(),

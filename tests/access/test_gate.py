@@ -13,12 +13,12 @@ from bs_server.gate import Gate
 from bs_server.health import check_health
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import FedbeamError, InputError
+from fedbeam.pki.credentials import CertsFolder, Pems
+from fedbeam.pki.identity import Identity
 from fedbeam.settings.address import Address
 from fedbeam.wire.dialling import Dialler
 from fedbeam.wire.limits import MAX_STREAMS_PER_DEVICE
 from fedbeam.wire.messages import METHOD
-from fedbeam.wire.tls.credentials import CertsFolder, Pems
-from fedbeam.wire.transport import Identity
 
 
 def folder(path):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.data.deal import deal
+from fedbeam.data.partition import deal
 from fedbeam.data.prepare import split_rows
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import Part, parts_by_hash, rows_of

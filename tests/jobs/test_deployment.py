@@ -14,8 +14,8 @@ import pytest
 from services import logged_rounds, until
 from support import ROOT, fedbeam, fedbeam_json, program
 
-from fedbeam.wire.tls.authority import open_authority
-from fedbeam.wire.tls.credentials import CertsFolder
+from fedbeam.pki.authority import open_authority
+from fedbeam.pki.credentials import CertsFolder
 from fedbeam.wire.v1 import jobs_pb2
 
 SERVICE = "fedbeam.wire.v1.JobService"

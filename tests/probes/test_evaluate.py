@@ -6,8 +6,8 @@ from support import fedbeam
 
 from fedbeam import BeamPredictor
 from fedbeam.errors import InputError
-from fedbeam.run import evaluation
-from fedbeam.run.evaluation import evaluate, score_model
+from fedbeam.evaluation import evaluate as evaluation
+from fedbeam.evaluation.evaluate import evaluate, score_model
 from fedbeam.settings.evaluation import EvaluateSettings
 from fedbeam.tasks import pooled
 

@@ -7,9 +7,9 @@ import pytest
 from browsers import chromium
 from pages import numbers
 
-from fedbeam.run.report.blocks import Section, Table
-from fedbeam.run.report.figures import Bar, Bars, Figure, Series
-from fedbeam.run.report.page import write_page
+from fedbeam.report.blocks import Section, Table
+from fedbeam.report.figures import Bar, Bars, Figure, Series
+from fedbeam.report.page import write_page
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from support import fedbeam, fedbeam_json
 
 from fedbeam.errors import InputError
 from fedbeam.learning.work import Scores
+from fedbeam.report.runs.writing import make_report
 from fedbeam.run.members import MemberLog, add_test_scores
-from fedbeam.run.report.runs.writing import make_report
 from fedbeam.settings.report import ReportSettings
 from fedbeam.tasks.tally import Tally
 

@@ -10,7 +10,7 @@ from support import fedbeam
 from fedbeam.run import checkpoints
 from fedbeam.run.train import train
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.wire import batched
+from fedbeam.simulation import batched
 
 # Set it to cuda on a machine that has a GPU.
 DEVICE = os.environ.get("FEDBEAM_TEST_DEVICE", "cpu")

@@ -11,7 +11,7 @@ from services import is_alive, logged_rounds, until
 from support import fedbeam, fedbeam_json
 
 from fedbeam.errors import InputError
-from fedbeam.run.report.spreadsheet import write_csv
+from fedbeam.report.spreadsheet import write_csv
 from fedbeam.run.sweep.grid import make_grid
 from fedbeam.run.sweep.runs import run_all
 from fedbeam.run.sweep.table import Estimate

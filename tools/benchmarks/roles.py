@@ -24,12 +24,12 @@ from fedbeam.learning.ue import Ue
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Answer, FinishOrder, ScoreOrder, TrainOrder, Update
 from fedbeam.ndarrays import FloatArray
+from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.wire.client import take_part
 from fedbeam.wire.dialling import Dialler
 from fedbeam.wire.responder import Responder
-from fedbeam.wire.tls.credentials import CertsFolder
 from fedbeam.wire.ue_host import UeHost
 
 _ROWS = Dataset(

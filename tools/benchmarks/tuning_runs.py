@@ -20,9 +20,9 @@ from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import TrainSettings
+from fedbeam.simulation.local import LocalTransport
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.knobs import Knobs, RoundReport
-from fedbeam.wire.local import LocalTransport
 from fedbeam.wire.responder import Host
 from fedbeam.wire.ue_host import UeHost
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fedbeam.plurals import counted
-from fedbeam.run.report.words import in_bytes, method_title
+from fedbeam.report.words import in_bytes, method_title
 from fedbeam_tools.command import Result
 
 _COLUMNS = {

@@ -13,10 +13,10 @@ from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import ScoreOrder, Scores
 from fedbeam.ndarrays import FloatArray
+from fedbeam.report.runs.writing import add_report
 from fedbeam.run import checkpoints
 from fedbeam.run.folder import RunFolder, Summary, lock_folder, read_summary
 from fedbeam.run.jobs.store import Job, JobStore
-from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.root import OnRound, conduct
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fedbeam.run.report.figures import Figure, Series
-from fedbeam.run.report.spreadsheet import Row
+from fedbeam.report.figures import Figure, Series
+from fedbeam.report.spreadsheet import Row
 from fedbeam.run.sweep.table import SCORES
 
 

@@ -13,13 +13,13 @@ from threadpoolctl import threadpool_limits
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import FedbeamError
 from fedbeam.files import pack_files, unpack_files
+from fedbeam.report.runs.writing import add_report
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.planning import prepare_bundle
-from fedbeam.run.report.runs.writing import add_report
 from fedbeam.run.train import carry_out, plan
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.wire.ray_cluster import MAX_RETRIES, places
+from fedbeam.simulation.ray_cluster import MAX_RETRIES, places
 
 
 class RayWorkers:

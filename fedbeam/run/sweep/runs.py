@@ -14,7 +14,7 @@ from fedbeam.run.folder import Summary, read_summary
 from fedbeam.run.sweep.workers import LocalWorkers, Workers
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import dump_settings
-from fedbeam.wire.ray_cluster import joined
+from fedbeam.simulation.ray_cluster import joined
 
 Status = Literal["done", "diverged", "failed"]
 OnProgress = Callable[[int, int, "Outcome | None"], None]

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fedbeam.errors import InputError
-from fedbeam.run.report.drawing import save_figure
-from fedbeam.run.report.spreadsheet import Row, write_csv
+from fedbeam.report.drawing import save_figure
+from fedbeam.report.spreadsheet import Row, write_csv
 from fedbeam.run.sweep.folder import claim, with_stored
 from fedbeam.run.sweep.grid import Cell, make_grid
 from fedbeam.run.sweep.plot import sweep_figure

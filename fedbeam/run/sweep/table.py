@@ -8,8 +8,8 @@ from typing import Self, get_args
 
 from scipy.special import stdtrit
 
+from fedbeam.report.spreadsheet import Row
 from fedbeam.run.folder import Summary
-from fedbeam.run.report.spreadsheet import Row
 from fedbeam.run.sweep.runs import Outcome, Status
 from fedbeam.settings.sweep import Cost, Expense, Score
 from fedbeam.tasks.results import best_unlearned

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 import click
 
 from fedbeam.errors import require_extra
+from fedbeam.pki.credentials import CERTIFICATE, REVOKED, as_utc
 from fedbeam.settings import certs as options
-from fedbeam.wire.tls.credentials import CERTIFICATE, REVOKED, as_utc
 from fedbeam_tools.command import Result, command
 
 if TYPE_CHECKING:
-    from fedbeam.wire.tls.authority import Authority
+    from fedbeam.pki.authority import Authority
 
 
 def _open(
     settings: options.CaSettings, create_for_days: float | None = None
 ) -> AbstractContextManager["Authority"]:
     require_extra("service", "`fedbeam certs`")
-    from fedbeam.wire.tls.authority import open_authority
+    from fedbeam.pki.authority import open_authority
 
     return open_authority(settings.dir, create_for_days)
 
@@ -77,7 +77,7 @@ def init(settings: options.InitSettings) -> Result:
 def optimizer(settings: options.CurveSettings) -> Result:
     """Make CURVE keys for an optimizer and its servers, or add servers to it."""
     with _open(settings) as authority:
-        from fedbeam.wire.tls.optimizer_keys import introduce
+        from fedbeam.pki.optimizer_keys import introduce
 
         introduce(authority, settings.name, settings.clients)
     step = f"Copy {settings.dir / settings.name} to the optimizer, and the above to its servers."
@@ -99,7 +99,7 @@ def renew(settings: options.RenewSettings) -> Result:
 def revoke(settings: options.DeviceSettings) -> Result:
     """Shut devices out of every tier."""
     with _open(settings) as authority:
-        from fedbeam.wire.tls.optimizer_keys import withdraw
+        from fedbeam.pki.optimizer_keys import withdraw
 
         authority.revoke(settings.names)
         keys = [path for name in settings.names for path in withdraw(authority, name)]

@@ -58,7 +58,8 @@ def generate(settings: GenerateSettings) -> Result:
 @command(DealSettings, _show_split, positional=("data",))
 def split(settings: DealSettings) -> Result:
     """Deal a file's rows to UEs as `train` does, one file for each agent."""
-    from fedbeam.data import deal, prepare, reading, store
+    from fedbeam.data import partition as deal
+    from fedbeam.data import prepare, reading, store
 
     require_empty(settings.out)
     dataset = reading.read_dataset(settings.data, settings)

@@ -17,6 +17,6 @@ def _show(result: Result) -> None:
 @command(EvaluateSettings, _show, positional=("model", "data"))
 def evaluate(settings: EvaluateSettings) -> Result:
     """Score a model beside the baselines. Noise and hardware default to those of its training."""
-    from fedbeam.run.evaluation import evaluate as run
+    from fedbeam.evaluation.evaluate import evaluate as run
 
     return run(settings)

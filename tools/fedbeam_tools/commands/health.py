@@ -30,8 +30,8 @@ def health(settings: HealthSettings) -> Result:
     """Exit with 0 if a server is serving. Otherwise say what is wrong with it or with TLS."""
     require_extra("service", "`fedbeam health`")
     from bs_server.health import check_health
+    from fedbeam.pki.credentials import CertsFolder
     from fedbeam.wire.dialling import Dialler
-    from fedbeam.wire.tls.credentials import CertsFolder
 
     roles = "operator", "server", "edge", "ue"
     certs = CertsFolder(settings.certs, roles) if settings.certs else None

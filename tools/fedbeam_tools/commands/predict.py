@@ -24,7 +24,7 @@ def _show(result: Result) -> None:
 def predict(settings: PredictSettings) -> Result:
     """Print the best beam of each row, or -1 for a row with no signal."""
     from fedbeam.bundle.predictor import BeamPredictor
-    from fedbeam.run.exported import read_for
+    from fedbeam.evaluation.exported import read_for
 
     predictor = BeamPredictor(settings.model)
     rows = read_for(predictor, settings.data, settings)

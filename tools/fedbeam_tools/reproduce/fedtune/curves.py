@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbeam.run.report.figures import Figure, Series
-from fedbeam.run.report.words import COSTS
+from fedbeam.report.figures import Figure, Series
+from fedbeam.report.words import COSTS
 from fedbeam.run.sweep.table import Estimate
 from fedbeam_tools.reproduce.fedtune.paper import FIXED, TUNED_MODES
 from fedbeam_tools.reproduce.fedtune.results import Findings

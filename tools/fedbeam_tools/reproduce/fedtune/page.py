@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fedbeam.run.report.blocks import Block, Section, Table
-from fedbeam.run.report.figures import Figure, Series
-from fedbeam.run.report.page import write_page
-from fedbeam.run.report.words import COSTS
+from fedbeam.report.blocks import Block, Section, Table
+from fedbeam.report.figures import Figure, Series
+from fedbeam.report.page import write_page
+from fedbeam.report.words import COSTS
 from fedbeam_tools.reproduce.fedtune import words
 from fedbeam_tools.reproduce.fedtune.curves import curves
 from fedbeam_tools.reproduce.fedtune.paper import FIXED, TUNED_MODES, Mix, Task

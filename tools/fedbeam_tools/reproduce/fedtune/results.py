@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fedbeam.run.report.words import COSTS
+from fedbeam.report.words import COSTS
 from fedbeam.run.sweep.runs import Outcome
 from fedbeam_tools.reproduce.fedtune.paper import FEDERATION, FIXED, Mix, gain
 from fedbeam_tools.reproduce.fedtune.plan import Case, Experiment

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fedbeam.run.report.spreadsheet import Row, write_csv
+from fedbeam.report.spreadsheet import Row, write_csv
 from fedbeam_tools.reproduce.fedtune import tables, words
 from fedbeam_tools.reproduce.fedtune.images import find_images
 from fedbeam_tools.reproduce.fedtune.page import write_report

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from fedbeam.run.report.spreadsheet import Row
-from fedbeam.run.report.words import COSTS
+from fedbeam.report.spreadsheet import Row
+from fedbeam.report.words import COSTS
 from fedbeam.run.sweep.table import Estimate
 from fedbeam_tools.reproduce.fedtune.paper import FIXED, TUNED_MODES, Mix, published_gain
 from fedbeam_tools.reproduce.fedtune.plan import Case

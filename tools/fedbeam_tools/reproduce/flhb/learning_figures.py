@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedbeam.run.report.figures import Figure, Series
+from fedbeam.report.figures import Figure, Series
 from fedbeam.tasks.results import Results
 from fedbeam_tools.reproduce.flhb.findings import COPIES, MATCHED, SPLITS, Findings, title_of
 from fedbeam_tools.reproduce.flhb.plan import QUANTIZED, SCENARIOS, UE_COUNTS, Case

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fedbeam.run.report.figures import Bar, Bars, Figure, Series
+from fedbeam.report.figures import Bar, Bars, Figure, Series
 from fedbeam.tasks.tally import MODEL
 from fedbeam_tools.reproduce.flhb.findings import MATCHED, SPLITS, Findings, title_of
 from fedbeam_tools.reproduce.flhb.plan import PAPER_ROUNDS, Case

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from fedbeam.run.report.blocks import Section, Table
-from fedbeam.run.report.page import write_page
-from fedbeam.run.report.spreadsheet import Row
+from fedbeam.report.blocks import Section, Table
+from fedbeam.report.page import write_page
+from fedbeam.report.spreadsheet import Row
 from fedbeam.tasks.tally import MODEL
 from fedbeam_tools.reproduce.flhb import learning_figures, link_figures
 from fedbeam_tools.reproduce.flhb.findings import COPIES, MATCHED, NEW, Findings, title_of

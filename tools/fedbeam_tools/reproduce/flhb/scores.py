@@ -13,9 +13,9 @@ import numpy as np
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, rows_of
+from fedbeam.evaluation.central import sum_rates
+from fedbeam.evaluation.exported import exported_task
 from fedbeam.files import write_whole
-from fedbeam.run.central import sum_rates
-from fedbeam.run.exported import exported_task
 from fedbeam.run.folder import SNAPSHOTS
 from fedbeam.run.sweep.runs import Outcome
 from fedbeam.seeds import stream

@@ -1,0 +1,1 @@
+"""Scores of a trained model that need the rows in one place."""

@@ -1,0 +1,125 @@
+"""Scores an exported model on a data file."""
+
+import functools
+import tomllib
+from pathlib import Path
+
+import numpy as np
+
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.predictor import BeamPredictor
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.fit import check_size
+from fedbeam.data.prepare import without_blocked
+from fedbeam.data.split import hash_rows
+from fedbeam.data.warnings import warn_if_drowned
+from fedbeam.errors import InputError
+from fedbeam.evaluation.central import comparisons, sum_rates
+from fedbeam.evaluation.exported import exported_task, read_for
+from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
+from fedbeam.evaluation.seen_rows import Selection, run_folder, select_rows
+from fedbeam.seeds import stream
+from fedbeam.settings.evaluation import EvaluateSettings, ScoringSettings
+from fedbeam.settings.reading import ReadSettings
+from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.results import Results, score_tables
+from fedbeam.tasks.sum_rates import MAX_USERS
+from fedbeam.tasks.tally import Tally, add_tallies
+from fedbeam.tasks.task import in_chunks, sample, score_rows
+
+MAX_ROWS_BY_SNR = 50_000
+"""Enough for a standard error of 0.002 in top-1."""
+
+
+def score_model(
+    model: Path | BeamPredictor, data: Path, settings: ScoringSettings | None = None
+) -> Results:
+    """Return the model's scores as `test`, with the `split` and `noise` that they hold for.
+
+    Equal settings give equal rows and equal noise, so two forms of a model can be compared.
+    """
+    predictor = model if isinstance(model, BeamPredictor) else BeamPredictor(model)
+    settings = settings or ScoringSettings.parse({})
+    task, selection = _prepare(predictor, data, settings)
+    rng = stream(settings.seed, "evaluate")
+    tallies = score_rows(task, selection.scored, predictor.run, {}, rng, with_baselines=False)
+    return score_tables(task, tallies) | {"split": selection.split}
+
+
+def evaluate(settings: EvaluateSettings) -> Results:
+    """Score the model beside every baseline that the data allows, also by SNR."""
+    predictor = BeamPredictor(settings.model)
+    task, selection = _prepare(predictor, settings.data, settings)
+    rows, reference = selection.scored, _reference(predictor, selection, settings)
+    central = _central_training(predictor, task, reference, settings) if settings.central else None
+    tallies = _score(predictor, task, rows, stream(settings.seed, "evaluate"))
+    tallies |= comparisons(task, reference, rows, central, settings.seed)
+    users = np.array_split(rows.values, min(MAX_USERS, len(rows)))
+    return {
+        "model": str(predictor.path),
+        "data": rows.source,
+        "split": selection.split,
+        "label": task.settings.label,
+        "reference_rows": len(reference),
+        **score_tables(task, tallies),
+        **sum_rates(task, predictor, users, settings.link_snr_db, settings.seed),
+    }
+
+
+def _prepare(
+    predictor: BeamPredictor, data: Path, settings: ScoringSettings
+) -> tuple[BeamTask, Selection]:
+    dataset = read_for(predictor, data, settings)
+    task = exported_task(predictor, dataset, settings)
+    selection = select_rows(predictor, dataset, settings)
+    warn_if_drowned(selection.scored, task.settings.noise_floor_db)
+    return task, selection
+
+
+def _score(
+    predictor: BeamPredictor, task: BeamTask, rows: Dataset, rng: np.random.Generator
+) -> dict[str, Tally]:
+    """Score the model and the baselines. Each further SNR takes a pass, so it gets a sample."""
+    takes_passes = task.snr_bands() and task.band_of(rows.take(slice(1))) is None
+    if len(rows) <= MAX_ROWS_BY_SNR or not takes_passes:
+        return score_rows(task, rows, predictor.run, {}, rng, with_baselines=True)
+    rank = functools.partial(task.rank, predict=predictor.run, with_baselines=True)
+    whole = add_tallies(task.tally(chunk, rank, {}, rng, by_snr=False) for chunk in in_chunks(rows))
+    return _score(predictor, task, sample(rows, MAX_ROWS_BY_SNR, rng), rng) | whole
+
+
+def _reference(
+    predictor: BeamPredictor, selection: Selection, settings: EvaluateSettings
+) -> Dataset:
+    """Return the rows on which baselines may be fitted: none is a copy of a scored row."""
+    rows, scored = selection.training, selection.scored
+    if settings.reference:
+        # Files of positions and the like belong to the scored file's rows.
+        flags = ReadSettings.of(settings).given()
+        own = {key: value for key, value in flags.items() if not isinstance(value, Path)}
+        rows = without_blocked(read_for(predictor, settings.reference, ReadSettings.parse(own)))
+        check_size(rows.shape, scored.shape, rows.source, f"a reference for {scored.source}")
+    if not len(rows):
+        return rows
+    is_copy = np.isin(hash_rows(rows.values), hash_rows(scored.values))
+    return rows.take(~is_copy) if is_copy.any() else rows
+
+
+def _central_training(
+    predictor: BeamPredictor, task: BeamTask, reference: Dataset, settings: EvaluateSettings
+) -> PooledTraining:
+    folder = run_folder(predictor, settings)
+    try:
+        bundle = Bundle.from_bytes((folder / "model.bundle").read_bytes())
+        stored = tomllib.loads((folder / "run.toml").read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        raise InputError(
+            f"--central needs the model.bundle and run.toml of the model's run, and {folder} has "
+            "none that can be read. Give the run's folder as --run."
+        ) from None
+    if bundle.manifest.spec != predictor.spec:
+        raise InputError(f"{folder} holds the run of another model than {predictor.path}.")
+    if not len(reference) or reference.kind != predictor.spec.kind:
+        raise InputError("--central needs rows like the model's training data: give a --reference.")
+    plan = {key: value for key, value in stored.items() if key in TrainingPlan.model_fields}
+    return PooledTraining(bundle, TrainingPlan.parse(plan | task.settings.model_dump()))

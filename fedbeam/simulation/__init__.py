@@ -1,0 +1,1 @@
+"""Transports to simulated UEs: in this process, batched on torch, or on a Ray cluster."""

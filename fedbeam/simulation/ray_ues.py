@@ -1,0 +1,128 @@
+"""A transport to simulated UEs that are spread over the actors of a Ray cluster."""
+
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from threadpoolctl import threadpool_limits
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.errors import FedbeamError
+from fedbeam.files import pack_files, unpack_files
+from fedbeam.simulation.local import LocalTransport
+from fedbeam.simulation.ray_cluster import places
+from fedbeam.simulation.simulated import simulated_ues
+from fedbeam.wire.transport import Event, UesLostError
+
+Messages = Sequence[tuple[int, bytes | None]]
+# Once one actor is up, the others get this long; the cluster may be busy with other work.
+_START_S = 30.0
+
+
+class Shard:
+    """An actor: some UEs of each station. Their remainders pass through a folder on its node."""
+
+    def __init__(self, device: str | None) -> None:
+        threadpool_limits(1)
+        self._device, self._folder = device, tempfile.TemporaryDirectory(prefix="fedbeam-")
+        self._state = Path(self._folder.name)
+        self._stations: dict[int, LocalTransport] = {}
+
+    def restore(self, files: Mapping[str, bytes]) -> None:
+        unpack_files(files, self._state)
+
+    def open(self, station: int, ues: Mapping[str, Dataset]) -> list[Event]:
+        self._stations[station] = simulated_ues(ues, self._state, self._device)
+        return self._stations[station].receive(0)
+
+    def deliver(self, station: int, messages: Messages) -> tuple[list[Event], dict[str, bytes]]:
+        """Return the answers, and the files that the UEs have written for a checkpoint."""
+        before = {path: path.stat().st_ino for path in self._state.iterdir()}
+        self._stations[station].send(messages)
+        written = [p for p in self._state.iterdir() if p.stat().st_ino != before.get(p)]
+        return self._stations[station].receive(0), pack_files(written, self._state)
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+
+class Shards:
+    """One actor for each core of the cluster, or each GPU. `state` is the driver's own folder."""
+
+    def __init__(self, num_ues: int, state: Path, device: str | None) -> None:
+        count, resources = places(device)
+        actor: Any = ray.remote(Shard)
+        actor = actor.options(scheduling_strategy="SPREAD", **resources)
+        self._actors = [actor.remote(device) for _ in range(min(count, num_ues))]
+        self._state, self._num_stations = state, 0
+
+    def __enter__(self) -> Self:
+        kept = ray.put(pack_files(self._state.glob("*"), self._state))
+        starting = {actor.restore.remote(kept): actor for actor in self._actors}
+        ray.wait(list(starting))
+        ready, late = ray.wait(list(starting), num_returns=len(starting), timeout=_START_S)
+        for call in late:
+            ray.kill(starting[call])
+        self._actors = [starting[call] for call in ready]
+        _results(ready)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        closing = [actor.close.remote() for actor in self._actors]
+        ray.wait(closing, num_returns=len(closing), timeout=2)
+        for actor in self._actors:
+            ray.kill(actor)
+
+    def reach(self, ues: Mapping[str, Dataset]) -> "RayTransport":
+        self._num_stations += 1
+        return RayTransport(self._actors[: len(ues)], self._num_stations, ues, self._state)
+
+
+class RayTransport(LocalTransport):
+    """Link i is link i // n of actor i % n. A send waits for every actor, so no UE is ever late."""
+
+    def __init__(
+        self, actors: Sequence[Any], station: int, ues: Mapping[str, Dataset], state: Path
+    ) -> None:
+        super().__init__([])
+        self._actors, self._station, self._state = actors, station, state
+        shares = [dict([*ues.items()][at :: len(actors)]) for at in range(len(actors))]
+        calls = [a.open.remote(station, share) for a, share in zip(actors, shares, strict=True)]
+        self._queue(dict(enumerate(_results(calls))), range(len(ues)))
+
+    def send(self, messages: Messages) -> None:
+        shares = defaultdict[int, list[tuple[int, bytes | None]]](list)
+        for link, message in messages:
+            shares[link % len(self._actors)].append((link // len(self._actors), message))
+        calls = [self._actors[at].deliver.remote(self._station, shares[at]) for at in shares]
+        answers = {}
+        for at, (events, files) in zip(shares, _results(calls), strict=True):
+            answers[at] = events
+            unpack_files(files, self._state)
+        self._queue(answers, [link for link, _ in messages])
+
+    def _queue(self, by_actor: Mapping[int, list[Event]], links: Sequence[int]) -> None:
+        """Answers arrive in the order of asking, as they do within one process."""
+        now, rank = time.monotonic(), {link: place for place, link in enumerate(links)}
+        events = [
+            replace(event, link=event.link * len(self._actors) + at, arrived_at=now)
+            for at, own in by_actor.items()
+            for event in own
+        ]
+        self._events += sorted(events, key=lambda event: rank[event.link])
+
+
+def _results(calls: list[Any]) -> list[Any]:
+    try:
+        return list(ray.get(calls))
+    except RayTaskError as error:
+        cause = error.cause
+        raise cause if isinstance(cause, FedbeamError) else error from None
+    except RayError as error:
+        raise UesLostError(f"Ray has lost some of the UEs ({type(error).__name__}).") from None
