@@ -3,7 +3,7 @@
 from collections import deque
 
 from fedbeam.tuning.analytics import EdgeAnalytics, Spread
-from fedbeam.tuning.knobs import RoundReport
+from fedbeam.tuning.hyperparameters import RoundReport
 
 _NUM_REPORTS = 50
 
@@ -24,7 +24,9 @@ class RecentRounds:
     def analytics(self, name: str, is_open: bool, age_s: float) -> EdgeAnalytics:
         times = [report.ue_times for report in self._reports if report.ue_times]
         lost = sum(report.num_lost for report in self._reports)
-        arrived = sum(report.knobs.participants * report.num_rounds for report in self._reports)
+        arrived = sum(
+            report.hyperparameters.participants * report.num_rounds for report in self._reports
+        )
         return EdgeAnalytics(
             name=name,
             is_open=is_open,

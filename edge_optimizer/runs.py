@@ -8,9 +8,8 @@ from fedbeam.errors import InputError
 from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, Exporter
 from fedbeam.metrics.runs import RunMetrics
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.knobs import MAX_NAME_LENGTH, run_label
-from fedbeam.tuning.margin import WithMargin
-from fedbeam.tuning.tuners import Event, advance, make_tuner
+from fedbeam.tuning.hyperparameters import MAX_NAME_LENGTH, run_label
+from fedbeam.tuning.tuners import Event, OverSelection, advance, make_tuner
 from fedbeam.wire import tuning_messages as messages
 from fedbeam.wire.v1 import tuning_pb2 as pb
 
@@ -33,7 +32,7 @@ class RefusalError(Exception):
 class _Run:
     name: str
     config: TunerConfig
-    tuner: WithMargin
+    tuner: OverSelection
     metrics: RunMetrics
     recent: RecentRounds
     num_events: int
@@ -52,7 +51,7 @@ class _Run:
 
     def advice(self) -> pb.Advice:
         return pb.Advice(
-            knobs=messages.knobs_message(self.tuner.knobs),
+            knobs=messages.hyperparameters_message(self.tuner.hyperparameters),
             tuner_state=self.tuner.state.dump().decode(),
             num_events=self.num_events,
         )
@@ -89,7 +88,7 @@ class Runs:
             last_heard=now,
         )
         if not known:
-            run.metrics.set_knobs(tuner.knobs)
+            run.metrics.set_hyperparameters(tuner.hyperparameters)
             logger.info("Run %r opened, with %s.", run.name, config.tuner or "no tuner")
         return run.advice()
 

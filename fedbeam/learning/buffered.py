@@ -31,7 +31,7 @@ class BufferedRounds(Rounds):
         self._version += 1
         taken: list[Request] = []
         vigil, arrivals = self.exchange.vigil(), self.exchange.arrivals
-        while sum(map(places_in, taken)) < order.knobs.participants:
+        while sum(map(places_in, taken)) < order.hyperparameters.participants:
             if not arrivals:
                 self._occupy(version, order)
                 if not any(member.census.num_ues for member in self.exchange.responsive()):

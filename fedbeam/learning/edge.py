@@ -11,28 +11,30 @@ from fedbeam.learning.tier import Outcome, Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import EdgeEpoch, Scores, TrainOrder, Update
 from fedbeam.seeds import stream
-from fedbeam.tuning.advisor import Advisor
+from fedbeam.tuning.client import TunerClient
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.hyperparameters import Hyperparameters
 
 
 class Edge:
     def __init__(self, name: str, tier: Tier) -> None:
         self._name, self._tier, self._shared = name, tier, tier.shared
         self._tunes = tier.shared.tune_mode == "local"
-        self._advisor: Advisor | None = None
-        self._advised_from: Knobs | None = None
+        self._tuner_client: TunerClient | None = None
+        self._advised_from: Hyperparameters | None = None
 
     def train(self, version: Version, order: TrainOrder) -> Update:
         """Run one global epoch: E_b edge rounds, or as many as it takes to meet the target."""
         started = time.perf_counter()
-        advisor = self._advisor_for(order)
+        tuner_client = self._tuner_client_for(order)
         to_target = self._shared.edges_run_to_target
-        num_rounds = self._shared.max_edge_rounds if to_target else order.knobs.edge_rounds
+        num_rounds = (
+            self._shared.max_edge_rounds if to_target else order.hyperparameters.edge_rounds
+        )
         change, step_length, costs = np.zeros_like(version.parameters), 0.0, Costs()
         own, losses = version, []
         for number in range(num_rounds):
-            outcome = self._round(own, order, number, advisor)
+            outcome = self._round(own, order, number, tuner_client)
             change += outcome.average.change
             step_length += outcome.average.step_length
             costs += outcome.costs
@@ -45,7 +47,7 @@ class Edge:
             if self._tier.meets_target(scores):
                 break
         rng = stream(self._shared.seed, "edge", self._name, *order.round_key)
-        kept = advisor.state() if self._tunes and self._shared.keep_edge_tuners else b""
+        kept = tuner_client.state() if self._tunes and self._shared.keep_edge_tuners else b""
         return Update(
             payload=self._tier.model.edge_codec.encode(change / step_length, rng),
             step_length=step_length,
@@ -53,7 +55,7 @@ class Edge:
             num_samples=0,
             loss=losses[0],
             compute_s=time.perf_counter() - started,
-            edge=EdgeEpoch(costs, replace(outcome.knobs, edge_rounds=len(losses)), kept),
+            edge=EdgeEpoch(costs, replace(outcome.hyperparameters, edge_rounds=len(losses)), kept),
         )
 
     def score(self, version: Version, part: Part) -> Scores:
@@ -67,25 +69,34 @@ class Edge:
         self._tier.rounds.finish(version)
         self._tier.report(None)
 
-    def _round(self, version: Version, order: TrainOrder, number: int, advisor: Advisor) -> Outcome:
+    def _round(
+        self, version: Version, order: TrainOrder, number: int, tuner_client: TunerClient
+    ) -> Outcome:
         """Participants are drawn for each round if this edge tunes, and otherwise for the epoch."""
-        key, knobs = (*order.round_key, number), advisor.knobs if self._tunes else order.knobs
+        key, hyperparameters = (
+            (*order.round_key, number),
+            tuner_client.hyperparameters if self._tunes else order.hyperparameters,
+        )
         present = max(1, census(self._tier.cohort).num_ues)
-        knobs = Knobs(min(knobs.participants, present), knobs.local_steps)
+        hyperparameters = Hyperparameters(
+            min(hyperparameters.participants, present), hyperparameters.local_steps
+        )
         return self._tier.train(
-            version, TrainOrder(key, knobs), key if self._tunes else order.round_key
+            version, TrainOrder(key, hyperparameters), key if self._tunes else order.round_key
         )
 
-    def _advisor_for(self, order: TrainOrder) -> Advisor:
+    def _tuner_client_for(self, order: TrainOrder) -> TunerClient:
         """The parent keeps a tuner's state between epochs, so that an edge itself needs no disk."""
-        advisor = self._advisor
-        if advisor and not self._tunes:
-            return advisor
-        if advisor and order.tuner_state == advisor.state():
-            return advisor
-        if advisor and not order.tuner_state and order.knobs == self._advised_from:
-            advisor.restart()
-            return advisor
-        self._advised_from = order.knobs
-        self._advisor = self._tier.advise_from(order.knobs, order.tuner_state or None)
-        return self._advisor
+        tuner_client = self._tuner_client
+        if tuner_client and not self._tunes:
+            return tuner_client
+        if tuner_client and order.tuner_state == tuner_client.state():
+            return tuner_client
+        if tuner_client and not order.tuner_state and order.hyperparameters == self._advised_from:
+            tuner_client.restart()
+            return tuner_client
+        self._advised_from = order.hyperparameters
+        self._tuner_client = self._tier.advise_from(
+            order.hyperparameters, order.tuner_state or None
+        )
+        return self._tuner_client

@@ -16,7 +16,7 @@ from fedbeam.learning.work import Scores, TrainOrder
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 
 # Multiples of the loss at chance. Adam's first steps can overshoot it a few times over.
 _EXPLODED_LOSS = 100.0
@@ -63,9 +63,11 @@ class Round:
     scores: Scores | None
 
 
-def first_knobs(settings: RunSettings) -> Knobs:
+def first_hyperparameters(settings: RunSettings) -> Hyperparameters:
     everyone = math.ceil(settings.ues / 2) if settings.asynchronous else settings.ues
-    return Knobs(settings.participants or everyone, settings.local_steps, settings.edge_rounds)
+    return Hyperparameters(
+        settings.participants or everyone, settings.local_steps, settings.edge_rounds
+    )
 
 
 def is_finished(history: History, settings: RunSettings) -> bool:
@@ -75,14 +77,18 @@ def is_finished(history: History, settings: RunSettings) -> bool:
 def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterator[Round]:
     """Yield each round from `progress` on, until the target or the last round."""
     history = progress.history
-    advisor = tier.advise_from(first_knobs(settings), history.tuner or None, settings)
+    tuner_client = tier.advise_from(
+        first_hyperparameters(settings), history.tuner or None, settings
+    )
     earlier_counts, clock_zero = history.counts, time.perf_counter() - history.train_seconds
     if history.untrained is None:
         history = replace(history, untrained=tier.validate(progress.version))
     while not is_finished(history, settings):
         number = history.num_rounds + 1
         tier.rounds.edge_tuners = history.edge_tuners
-        order = TrainOrder((number,), _with_late_joiners(advisor.knobs, tier, settings))
+        order = TrainOrder(
+            (number,), _with_late_joiners(tuner_client.hyperparameters, tier, settings)
+        )
         outcome = tier.train(progress.version, order, order.round_key)
         goal, slots = _step(settings, progress, outcome, number)
         version = tier.model.downlink.towards(progress.version, goal, at_edge=False)
@@ -99,7 +105,7 @@ def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterato
             first_loss=history.first_loss or outcome.average.loss,
             validation=scores or history.validation,
             reached_target=tier.meets_target(scores),
-            tuner=advisor.state(),
+            tuner=tuner_client.state(),
             edge_tuners={**history.edge_tuners, **{n: e.tuner_state for n, e in epochs.items()}},
         )
         _check_loss(outcome.average.loss, _EXPLODED_LOSS, history, tier)
@@ -115,11 +121,13 @@ def score_on_test_rows(tier: Tier, progress: Progress) -> Scores:
     return test
 
 
-def _with_late_joiners(knobs: Knobs, tier: Tier, settings: RunSettings) -> Knobs:
+def _with_late_joiners(
+    hyperparameters: Hyperparameters, tier: Tier, settings: RunSettings
+) -> Hyperparameters:
     """Unless K was chosen, by the user or a tuner, UEs beyond `ues` take part too."""
     if settings.participants or settings.active_tuner or settings.asynchronous:
-        return knobs
-    return replace(knobs, participants=max(settings.ues, census(tier.cohort).num_ues))
+        return hyperparameters
+    return replace(hyperparameters, participants=max(settings.ues, census(tier.cohort).num_ues))
 
 
 def _step(

@@ -139,7 +139,9 @@ class Exchange:
 
 def places_in(request: Request) -> int:
     """Return for how many UEs a request stands."""
-    return request.order.knobs.participants if isinstance(request.order, TrainOrder) else 1
+    return (
+        request.order.hyperparameters.participants if isinstance(request.order, TrainOrder) else 1
+    )
 
 
 def _places_lost(request: Request) -> int:
@@ -147,4 +149,6 @@ def _places_lost(request: Request) -> int:
         return 0
     if not isinstance(answer := request.answer, Update):
         return places_in(request)
-    return max(0, places_in(request) - answer.edge.knobs.participants) if answer.edge else 0
+    return (
+        max(0, places_in(request) - answer.edge.hyperparameters.participants) if answer.edge else 0
+    )

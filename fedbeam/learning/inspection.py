@@ -65,7 +65,7 @@ class Inspector:
             return "is of the wrong kind"
         if request.to_edge:
             return _fault_in(answer, self._model.edge_codec, sys.float_info.max)
-        ordered_length = self._model.settings.local_rate * order.knobs.local_steps
+        ordered_length = self._model.settings.local_rate * order.hyperparameters.local_steps
         return _fault_in(answer, self._model.codec, ordered_length * _ROUNDING)
 
 

@@ -33,7 +33,7 @@ class Rounds:
         self._pace_s: dict[str, float] = {}
 
     def train(self, version: Version, order: TrainOrder, draw_key: tuple[int, ...]) -> Average:
-        """Average the updates of `order.knobs.participants` UEs, or of a quorum of them."""
+        """Average the updates of as many UEs as the order asks for, or of a quorum of them."""
         self.exchange.poll(0)
         contributions = self._collect(version, order, draw_key)
         average = self._averager.average(contributions, self.cohort.members())
@@ -91,7 +91,7 @@ class Rounds:
             )
             return self._orders(order, share_out(line, places))
 
-        wanted = order.knobs.participants
+        wanted = order.hyperparameters.participants
         quorum = math.ceil(self._settings.quorum * wanted)
         answered = self.exchange.gather(version, recruit, wanted, quorum)
         self._pace_s |= {request.name: request.took_s / steps_in(request) for request in answered}
@@ -101,7 +101,7 @@ class Rounds:
         @functools.cache
         def order_for(share: int, tuner_state: bytes) -> TrainOrder:
             return TrainOrder(
-                order.round_key, replace(order.knobs, participants=share), tuner_state
+                order.round_key, replace(order.hyperparameters, participants=share), tuner_state
             )
 
         return {name: order_for(n, self.edge_tuners.get(name, b"")) for name, n in shares.items()}

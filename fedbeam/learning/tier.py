@@ -16,23 +16,23 @@ from fedbeam.learning.work import Scores, TrainOrder
 from fedbeam.settings.commands import SharedSettings
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.settings.training import StepSettings
-from fedbeam.tuning.advisor import Advisor
 from fedbeam.tuning.analytics import UeTimes
+from fedbeam.tuning.client import TunerClient
 from fedbeam.tuning.config import TunerConfig, tuner_config
+from fedbeam.tuning.convergence import convergence_model
 from fedbeam.tuning.costs import CostModel, Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
-from fedbeam.tuning.outlook import outlook_for
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 
-OpenAdvisor = Callable[[TunerConfig, bytes | None], Advisor]
+OpenTunerClient = Callable[[TunerConfig, bytes | None], TunerClient]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One round's result. `knobs` are those that it really ran with."""
+    """One round's result. `hyperparameters` are those that it really ran with."""
 
     average: Average
     costs: Costs
-    knobs: Knobs
+    hyperparameters: Hyperparameters
     started_at: float
     num_lost: int
     ue_times: UeTimes | None
@@ -55,22 +55,26 @@ class Tier:
         *,
         is_edge: bool,
         validation: Dataset | None,
-        open_advisor: OpenAdvisor,
+        open_tuner_client: OpenTunerClient,
         on_report: Callable[[RoundReport], None],
     ) -> None:
         self.cohort, self.model, self.shared = cohort, model, shared
         self.rounds = open_rounds(cohort, model, policy)
         self.rounds.exchange.is_edge = is_edge
-        self._is_edge, self._open_advisor, self._on_report = is_edge, open_advisor, on_report
+        self._is_edge, self._open_tuner_client, self._on_report = (
+            is_edge,
+            open_tuner_client,
+            on_report,
+        )
         self._validator = None if validation is None else Ue("validation", validation, model)
         self._costs = CostModel(shared, shared.seed, model.codec.num_values)
-        self._advisor: Advisor | None = None
+        self._tuner_client: TunerClient | None = None
         self._reported = Counts()
 
     def advise_from(
-        self, start: Knobs, state: bytes | None, root: StepSettings | None = None
-    ) -> Advisor:
-        """Open this server's advisor, in place of any earlier one. An edge has no `root`."""
+        self, start: Hyperparameters, state: bytes | None, root: StepSettings | None = None
+    ) -> TunerClient:
+        """Open this server's tuner client, in place of any earlier one. An edge has no `root`."""
         self.close()
         present, goal = census(self.cohort).num_ues, self.shared.goal
         config = tuner_config(
@@ -82,7 +86,7 @@ class Tier:
             batch_size=self.shared.batch_size,
             payload_bytes=self.model.codec.payload_bytes,
             edge_payload_bytes=self.model.edge_codec.payload_bytes,
-            outlook=outlook_for(
+            convergence=convergence_model(
                 goal.value if goal else None,
                 root,
                 has_beams=self.model.has_beams,
@@ -90,8 +94,8 @@ class Tier:
             ),
             is_edge=self._is_edge,
         )
-        self._advisor = self._open_advisor(config, state)
-        return self._advisor
+        self._tuner_client = self._open_tuner_client(config, state)
+        return self._tuner_client
 
     def train(self, version: Version, order: TrainOrder, draw_key: tuple[int, ...]) -> Outcome:
         started_at, lost_before = time.perf_counter(), self.rounds.exchange.num_lost
@@ -101,15 +105,17 @@ class Tier:
             costs = self._costs.edge_round(order.round_key, ue_work) + self._costs.epoch(edge_work)
         else:
             costs = self._costs.flat_round(order.round_key, ue_work)
-        epochs = [c.update.edge.knobs for c in average.contributions if c.update.edge]
-        knobs = Knobs(
+        epochs = [c.update.edge.hyperparameters for c in average.contributions if c.update.edge]
+        hyperparameters = Hyperparameters(
             participants=len(ue_work) + sum(epoch.participants for epoch in epochs),
-            local_steps=max((e.local_steps for e in epochs), default=order.knobs.local_steps),
+            local_steps=max(
+                (e.local_steps for e in epochs), default=order.hyperparameters.local_steps
+            ),
             edge_rounds=max((epoch.edge_rounds for epoch in epochs), default=1),
         )
         num_lost = self.rounds.exchange.num_lost - lost_before
-        times = UeTimes.of(ue_work, order.knobs.local_steps)
-        return Outcome(average, costs, knobs, started_at, num_lost, times)
+        times = UeTimes.of(ue_work, order.hyperparameters.local_steps)
+        return Outcome(average, costs, hyperparameters, started_at, num_lost, times)
 
     def validate(self, version: Version) -> Scores:
         if self._validator:
@@ -130,13 +136,13 @@ class Tier:
         return goal is not None and accuracy is not None and accuracy >= goal.value
 
     def report(self, outcome: Outcome | None, scores: Scores | None = None) -> RoundReport:
-        """Tell advisor and metrics of a round; with no outcome, just of the traffic since."""
+        """Tell tuner and metrics of a round; with no outcome, just of the traffic since."""
         counts, self._reported = self.cohort.counts - self._reported, replace(self.cohort.counts)
         present = census(self.cohort)
         report = RoundReport(
             accuracy=self.accuracy(scores),
             costs=outcome.costs if outcome else Costs(),
-            knobs=outcome.knobs if outcome else Knobs(1, 1),
+            hyperparameters=outcome.hyperparameters if outcome else Hyperparameters(1, 1),
             round_s=time.perf_counter() - outcome.started_at if outcome else 0.0,
             num_rounds=int(outcome is not None),
             uplink_bytes=counts.uplink_bytes,
@@ -148,12 +154,12 @@ class Tier:
             num_connected=present.num_ues,
             data_bytes=present.data_bytes,
         )
-        if self._advisor:
-            self._advisor.report(report)
+        if self._tuner_client:
+            self._tuner_client.report(report)
         self._on_report(report)
         return report
 
     def close(self) -> None:
-        if self._advisor:
-            self._advisor.close()
-        self._advisor = None
+        if self._tuner_client:
+            self._tuner_client.close()
+        self._tuner_client = None

@@ -14,7 +14,7 @@ from fedbeam.learning.work import Scores, TrainOrder, Update
 from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.seeds import stream
 from fedbeam.tasks.task import score_rows
-from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.hyperparameters import Hyperparameters
 
 
 class Turn(NamedTuple):
@@ -38,7 +38,7 @@ class Ue:
     def train(self, parameters: FloatArray, order: TrainOrder) -> Update:
         """Take E_c steps of SGD, and return the mean of their gradients."""
         started, turn, rate = time.perf_counter(), self.begin(order), self.model.settings.local_rate
-        gradient, num_steps = self.model.runtime.gradient, order.knobs.local_steps
+        gradient, num_steps = self.model.runtime.gradient, order.hyperparameters.local_steps
         with np.errstate(all="ignore"):  # The server sees and reports a gradient that overflowed.
             loss, total = gradient(parameters, self.draw(turn), turn.rng)
             for _ in range(num_steps - 1):
@@ -58,7 +58,7 @@ class Ue:
 
     def conclude(self, turn: Turn, loss: float, mean: FloatArray, started: float) -> Update:
         """Encode the mean gradient of a turn that began at `started` on `time.perf_counter`."""
-        codec, num_steps = self.model.codec, turn.order.knobs.local_steps
+        codec, num_steps = self.model.codec, turn.order.hyperparameters.local_steps
         if self.remainder:
             payload = self.remainder.encode(mean, turn.order.round_key, codec)
         else:
@@ -84,5 +84,5 @@ class Ue:
         return Scores(tallies, int(len(indices) > 0), loss)
 
     def _loss(self, parameters: FloatArray) -> float:
-        turn = self.begin(TrainOrder((), Knobs(1, 1)))
+        turn = self.begin(TrainOrder((), Hyperparameters(1, 1)))
         return self.model.runtime.gradient(parameters, self.draw(turn), turn.rng)[0]

@@ -46,7 +46,9 @@ class Deadlines:
         floor_s = self._floor_s * (1 if recent else _FIRST_ROUND_FACTOR)
         if request.to_edge:  # Each of the edge's own rounds may wait out a deadline.
             order = request.order
-            floor_s *= 1 + (order.knobs.edge_rounds if isinstance(order, TrainOrder) else 1)
+            floor_s *= 1 + (
+                order.hyperparameters.edge_rounds if isinstance(order, TrainOrder) else 1
+            )
         return max(floor_s, _SLACK * expected_s)
 
     def learn(self, answered: Sequence[Request]) -> None:
@@ -57,7 +59,11 @@ class Deadlines:
 
 def steps_in(request: Request) -> int:
     order = request.order
-    return order.knobs.local_steps * order.knobs.edge_rounds if isinstance(order, TrainOrder) else 1
+    return (
+        order.hyperparameters.local_steps * order.hyperparameters.edge_rounds
+        if isinstance(order, TrainOrder)
+        else 1
+    )
 
 
 def _kind(request: Request) -> str:

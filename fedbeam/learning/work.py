@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fedbeam.data.split import Part
 from fedbeam.tasks.tally import MODEL, Tally
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.hyperparameters import Hyperparameters
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class TrainOrder:
     """`round_key` is (round,) at the root and (round, edge round) at an edge."""
 
     round_key: tuple[int, ...]
-    knobs: Knobs
+    hyperparameters: Hyperparameters
     tuner_state: bytes = b""
 
 
@@ -40,10 +40,10 @@ Order = TrainOrder | ScoreOrder | KeepOrder | FinishOrder
 
 @dataclass(frozen=True)
 class EdgeEpoch:
-    """What an edge adds to its update. `knobs` has its last K and E_c, and the rounds it ran."""
+    """What an edge adds to its update: among others its last K and E_c, and the rounds it ran."""
 
     costs: Costs
-    knobs: Knobs
+    hyperparameters: Hyperparameters
     tuner_state: bytes
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from dataclasses import asdict
 
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 
 COUNTERS = {
     "comp_time": "Computation time: time units if modelled, seconds if measured.",
@@ -59,8 +59,8 @@ class RunMetrics:
     def set_expected(self, num_ues: int) -> None:
         self._change({}, {"ues_expected": num_ues})
 
-    def set_knobs(self, knobs: Knobs) -> None:
-        self._change({}, asdict(knobs))
+    def set_hyperparameters(self, hyperparameters: Hyperparameters) -> None:
+        self._change({}, asdict(hyperparameters))
 
     def values(self) -> dict[str, float]:
         with self._lock:
@@ -74,7 +74,7 @@ class RunMetrics:
 
 
 def _latest(report: RoundReport) -> dict[str, float]:
-    latest = asdict(report.knobs) | {
+    latest = asdict(report.hyperparameters) | {
         "ues_connected": report.num_connected,
         "data_bytes": report.data_bytes,
         "last_round_seconds": report.round_s / report.num_rounds,

@@ -81,7 +81,7 @@ def _line(finished: Round) -> dict[str, Any]:
         "round": finished.progress.history.num_rounds,
         "loss": finished.loss,
         "seconds": report.round_s,
-        **vars(report.knobs),
+        **vars(report.hyperparameters),
         "costs": asdict(report.costs),
         "uplink_bytes": report.uplink_bytes,
         "downlink_bytes": report.downlink_bytes,

@@ -14,7 +14,7 @@ from fedbeam.learning.cohort import Counts, census
 from fedbeam.learning.engine import (
     History,
     Progress,
-    first_knobs,
+    first_hyperparameters,
     is_finished,
     run_rounds,
     score_on_test_rows,
@@ -32,7 +32,7 @@ from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tasks.results import score_tables
-from fedbeam.tuning.knobs import RoundReport
+from fedbeam.tuning.hyperparameters import RoundReport
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def _await_start(station: Station, settings: RunSettings, earlier: History) -> N
         RoundReport(
             accuracy=None,
             costs=earlier.costs,
-            knobs=first_knobs(settings),
+            hyperparameters=first_hyperparameters(settings),
             round_s=earlier.train_seconds,
             num_rounds=earlier.num_rounds,
             uplink_bytes=counts.uplink_bytes,

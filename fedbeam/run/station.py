@@ -18,9 +18,9 @@ from fedbeam.settings.address import Address
 from fedbeam.settings.commands import RunSettings, SharedSettings
 from fedbeam.settings.training import UeSettings
 from fedbeam.tasks.choose import data_for
-from fedbeam.tuning.advisor import Advisor, LocalAdvisor
+from fedbeam.tuning.client import LocalTunerClient, TunerClient
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.knobs import RoundReport
+from fedbeam.tuning.hyperparameters import RoundReport
 from fedbeam.wire import gathering
 from fedbeam.wire.cohort import WireCohort
 from fedbeam.wire.responder import StoppedError
@@ -125,7 +125,7 @@ class Station:
             self.settings,
             is_edge=is_edge,
             validation=self.validation,
-            open_advisor=self._open_advisor,
+            open_tuner_client=self._open_tuner_client,
             on_report=self.record,
         )
         if self._metrics:
@@ -147,12 +147,12 @@ class Station:
             self._metrics.set_connected(present)
             self._metrics.set_expected(self._num_expected)
 
-    def _open_advisor(self, config: TunerConfig, state: bytes | None) -> Advisor:
+    def _open_tuner_client(self, config: TunerConfig, state: bytes | None) -> TunerClient:
         if self.optimizer is None:
-            return LocalAdvisor(config, state)
-        from fedbeam.wire.optimizer_client import RemoteAdvisor
+            return LocalTunerClient(config, state)
+        from fedbeam.wire.optimizer_client import RemoteTunerClient
 
         timeout_s = self.settings.optimizer_timeout_s
-        return RemoteAdvisor(
+        return RemoteTunerClient(
             self.optimizer, self.name, config, state, self._certs, timeout_s=timeout_s
         )

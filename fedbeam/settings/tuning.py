@@ -10,7 +10,7 @@ from fedbeam.settings.optimizer import EndpointText
 
 TunerName = Literal["fedtune", "priced"]
 Comparison = Literal["paper", "reference"]
-MAX_KNOB = 1_000_000
+MAX_HYPERPARAMETER = 1_000_000
 """Stands for "no bound"."""
 
 _FOUR_COSTS = "computation time, transmission time, computation load, transmission load"
@@ -64,19 +64,31 @@ class TuningSettings(Settings):
         "target, and the cloud (hybrid) or each edge (local) tunes the rest.",
     )
     max_edge_rounds: int = Field(
-        8, ge=1, le=MAX_KNOB, description="An edge that runs until the target stops here at most."
+        8,
+        ge=1,
+        le=MAX_HYPERPARAMETER,
+        description="An edge that runs until the target stops here at most.",
     )
     keep_edge_tuners: bool = Field(
         False, description="In local mode, keep each edge's tuner from one epoch to the next."
     )
     min_tuned_participants: int = Field(
-        1, ge=1, le=MAX_KNOB, description="The fewest participants that a tuner may choose."
+        1,
+        ge=1,
+        le=MAX_HYPERPARAMETER,
+        description="The fewest participants that a tuner may choose.",
     )
     max_tuned_local_steps: int | None = Field(
-        None, ge=1, le=MAX_KNOB, description="The most local steps that a tuner may choose."
+        None,
+        ge=1,
+        le=MAX_HYPERPARAMETER,
+        description="The most local steps that a tuner may choose.",
     )
     max_tuned_edge_rounds: int | None = Field(
-        None, ge=1, le=MAX_KNOB, description="The most edge rounds that a tuner may choose."
+        None,
+        ge=1,
+        le=MAX_HYPERPARAMETER,
+        description="The most edge rounds that a tuner may choose.",
     )
     fedtune_comparison: Comparison = Field(
         "paper", description="Judge a move as the paper does, or as its authors' program does."

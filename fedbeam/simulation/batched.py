@@ -68,13 +68,17 @@ class _Batcher:
         alike = (
             ue
             for ue, turn in self._turns.items()
-            if (turn.batch_size, turn.order.knobs) == (own.batch_size, own.order.knobs)
+            if (turn.batch_size, turn.order.hyperparameters)
+            == (own.batch_size, own.order.hyperparameters)
         )
         others = list(itertools.islice(alike, max(0, room - 1)))
         return {first: own} | {ue: self._turns.pop(ue) for ue in others}
 
     def _compute(self, turns: dict[Ue, Turn], model: Model, parameters: FloatArray) -> None:
-        started, num_steps = time.perf_counter(), next(iter(turns.values())).order.knobs.local_steps
+        started, num_steps = (
+            time.perf_counter(),
+            next(iter(turns.values())).order.hyperparameters.local_steps,
+        )
         steps = (
             [model.runtime.with_masks(ue.draw(turn), turn.rng) for ue, turn in turns.items()]
             for _ in range(num_steps)

@@ -6,37 +6,39 @@ from typing import get_args
 
 from fedbeam.errors import InputError
 from fedbeam.settings.tuning import (
-    MAX_KNOB,
+    MAX_HYPERPARAMETER,
     Comparison,
     TunerName,
     TuningSettings,
     check_preferences,
     check_signs,
 )
+from fedbeam.tuning.convergence import ConvergenceModel
 from fedbeam.tuning.costs import CostModel
-from fedbeam.tuning.knobs import Knobs
-from fedbeam.tuning.outlook import Outlook
+from fedbeam.tuning.hyperparameters import Hyperparameters
 from fedbeam.tuning.pricing import Pricing, modelled_pricing
 
 
 @dataclass(frozen=True, kw_only=True)
 class TunerConfig:
-    """With no `tuner`, the knobs stay at `start`.
+    """With no `tuner`, the hyperparameters stay at `start`.
 
     Attributes:
         preferences: The weights of the four costs.
         measured_costs: Only for the metrics to say which kind they show.
-        outlook: For `priced`, as is `pricing`. The last four settings are for `fedtune`.
+        convergence: For `priced`, as is `pricing`. The last four settings are for `fedtune`.
     """
 
-    start: Knobs
+    start: Hyperparameters
     tuner: TunerName | None = None
     preferences: tuple[float, ...] = (0.25, 0.25, 0.25, 0.25)
-    lowest: Knobs = field(default=Knobs(1, 1, 1))
-    highest: Knobs = field(default=Knobs(MAX_KNOB, MAX_KNOB, MAX_KNOB))
+    lowest: Hyperparameters = field(default=Hyperparameters(1, 1, 1))
+    highest: Hyperparameters = field(
+        default=Hyperparameters(MAX_HYPERPARAMETER, MAX_HYPERPARAMETER, MAX_HYPERPARAMETER)
+    )
     tunes_edge_rounds: bool = False
     measured_costs: bool = False
-    outlook: Outlook = field(default=Outlook())
+    convergence: ConvergenceModel = field(default=ConvergenceModel())
     pricing: Pricing = field(default=Pricing())
     comparison: Comparison = "paper"
     edge_signs: tuple[int, ...] = (-1, -1, -1, -1)
@@ -63,8 +65,10 @@ class TunerConfig:
             except ValueError as error:
                 raise InputError(f"{name} {error}") from None
 
-    def allows(self, knobs: Knobs) -> bool:
-        rows = zip(self.lowest.as_tuple(), knobs.as_tuple(), self.highest.as_tuple(), strict=True)
+    def allows(self, hyperparameters: Hyperparameters) -> bool:
+        rows = zip(
+            self.lowest.as_tuple(), hyperparameters.as_tuple(), self.highest.as_tuple(), strict=True
+        )
         return all(low <= value <= high for low, value, high in rows)
 
 
@@ -72,19 +76,19 @@ def tuner_config(
     settings: TuningSettings,
     model: CostModel,
     *,
-    start: Knobs,
+    start: Hyperparameters,
     num_ues: int,
     num_edges: int,
     batch_size: int,
     payload_bytes: int,
     edge_payload_bytes: int,
-    outlook: Outlook,
+    convergence: ConvergenceModel,
     is_edge: bool = False,
 ) -> TunerConfig:
     """Return the config of one server's tuner; it has none if the mode tunes at another tier.
 
     Args:
-        start: This server's own knobs: at an edge, its share of the participants.
+        start: This server's own hyperparameters: at an edge, its share of the participants.
         num_ues: The UEs under this server, directly or not.
         num_edges: The edges under this server: 0 in a flat run, and at an edge.
         payload_bytes: The expected size of one UE's upload; `edge_payload_bytes`, of an edge's.
@@ -113,15 +117,15 @@ def tuner_config(
         tuner=tuner,
         preferences=settings.preferences,
         # A bound never excludes the start.
-        lowest=Knobs(min(settings.min_tuned_participants, start.participants), 1, 1),
-        highest=Knobs(
+        lowest=Hyperparameters(min(settings.min_tuned_participants, start.participants), 1, 1),
+        highest=Hyperparameters(
             num_ues,
-            max(settings.max_tuned_local_steps or MAX_KNOB, start.local_steps),
-            max(settings.max_tuned_edge_rounds or MAX_KNOB, start.edge_rounds),
+            max(settings.max_tuned_local_steps or MAX_HYPERPARAMETER, start.local_steps),
+            max(settings.max_tuned_edge_rounds or MAX_HYPERPARAMETER, start.edge_rounds),
         ),
         tunes_edge_rounds=num_edges > 0 and settings.tune_mode == "global",
         measured_costs=model.is_measured,
-        outlook=outlook,
+        convergence=convergence,
         pricing=pricing,
         comparison=settings.fedtune_comparison,
         edge_signs=settings.fedtune_edge_signs,

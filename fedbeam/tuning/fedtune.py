@@ -1,4 +1,4 @@
-"""FedTune: move each knob by 1, in the direction that the preferred costs seem to want.
+"""FedTune: move each hyperparameter by 1, in the direction that the preferred costs seem to want.
 
 Zhang, Zhang, Liu, Mohapatra and DeLucia, "FedTune: Automatic Tuning of Federated Learning
 Hyper-Parameters from System Perspective"; with the edge rounds of Khan, An and Dressler.
@@ -14,7 +14,7 @@ from pydantic import Field
 
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.state import State
 
 Row = Annotated[tuple[float, ...], Field(min_length=4, max_length=4)]
@@ -27,12 +27,12 @@ _MAX_SLOPE = 1e200
 
 
 class FedTuneState(State):
-    knobs: Knobs
+    hyperparameters: Hyperparameters
     open_costs: Costs = Costs()
     accuracy: float = Field(default=0.0, ge=0)
     last_window: Row = (0.0,) * 4
     window_before: Row = (0.0,) * 4
-    last_knobs: Knobs | None = None
+    last_hyperparameters: Hyperparameters | None = None
     slopes: tuple[Row, ...] = Field(default=(_FIRST_SLOPES,) * 3, min_length=3, max_length=3)
 
 
@@ -40,12 +40,14 @@ class FedTune:
     def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
         self._config = config
         self._signs = (_PARTICIPANT_SIGNS, _LOCAL_STEP_SIGNS, config.edge_signs)
-        self.state = FedTuneState.load(saved) if saved else FedTuneState(knobs=config.start)
+        self.state = (
+            FedTuneState.load(saved) if saved else FedTuneState(hyperparameters=config.start)
+        )
 
     @property
-    def knobs(self) -> Knobs:
+    def hyperparameters(self) -> Hyperparameters:
         # A resumed run may have fewer UEs than it had.
-        return self.state.knobs.clipped(self._config.lowest, self._config.highest)
+        return self.state.hyperparameters.clipped(self._config.lowest, self._config.highest)
 
     def update(self, report: RoundReport) -> None:
         state = self.state
@@ -56,16 +58,16 @@ class FedTune:
             self.state = state.model_copy(update={"open_costs": costs})
             return
         window = tuple(cost / rise for cost in costs.as_tuple())
-        knobs, slopes = self.knobs, state.slopes
-        if state.last_knobs is not None:
-            slopes = self._learn_slopes(window, state.last_knobs)
-            knobs = self._move(window, slopes)
+        hyperparameters, slopes = self.hyperparameters, state.slopes
+        if state.last_hyperparameters is not None:
+            slopes = self._learn_slopes(window, state.last_hyperparameters)
+            hyperparameters = self._move(window, slopes)
         self.state = FedTuneState(
-            knobs=knobs,
+            hyperparameters=hyperparameters,
             accuracy=accuracy,
             last_window=window,
             window_before=state.last_window,
-            last_knobs=self.knobs,
+            last_hyperparameters=self.hyperparameters,
             slopes=slopes,
         )
 
@@ -80,7 +82,7 @@ class FedTune:
         terms = [_ratio(w[i] * (x[i] - y[i]), x[i]) for i in range(3)]
         return _total([*terms, _ratio(w[3] * (x[1] - x[3]), x[3])]) > 0
 
-    def _learn_slopes(self, x: Row, last_knobs: Knobs) -> tuple[Row, ...]:
+    def _learn_slopes(self, x: Row, last_hyperparameters: Hyperparameters) -> tuple[Row, ...]:
         """Measure the slopes of the costs that wanted a move; penalize the rest if it was bad."""
         y, u = self.state.last_window, self.state.window_before
         factor = self._config.penalty if self._got_worse(x) else 1.0
@@ -90,24 +92,24 @@ class FedTune:
                 return slope * factor
             return abs(x[i] - y[i]) / abs(y[i] - u[i]) if y[i] != u[i] else slope
 
-        # A knob that stayed counts as having moved down.
-        pairs = zip(self.knobs.as_tuple(), last_knobs.as_tuple(), strict=True)
+        # A hyperparameter that stayed counts as having moved down.
+        pairs = zip(self.hyperparameters.as_tuple(), last_hyperparameters.as_tuple(), strict=True)
         moves = [+1 if now > before else -1 for now, before in pairs]
         return tuple(
             tuple(min(learn(row[i], signs[i] == move, i), _MAX_SLOPE) for i in range(4))
             for row, signs, move in zip(self.state.slopes, self._signs, moves, strict=True)
         )
 
-    def _move(self, x: Row, slopes: Sequence[Row]) -> Knobs:
-        """Step each knob by the sign of Δ = Σ s·w·η·|x − y|/x, with signs s and slopes η."""
+    def _move(self, x: Row, slopes: Sequence[Row]) -> Hyperparameters:
+        """Step each value by the sign of Δ = Σ s·w·η·|x − y|/x, with signs s and slopes η."""
         config, y, w = self._config, self.state.last_window, self._config.preferences
-        values = list(self.knobs.as_tuple())
+        values = list(self.hyperparameters.as_tuple())
         for p in range(3 if config.tunes_edge_rounds else 2):
             s, eta = self._signs[p], slopes[p]
             delta = _total(_ratio(s[i] * w[i] * eta[i] * abs(x[i] - y[i]), x[i]) for i in range(4))
             moved = values[p] + (1 if delta > 0 else -1)
             values[p] = min(max(moved, config.lowest.as_tuple()[p]), config.highest.as_tuple()[p])
-        return Knobs(*values)
+        return Hyperparameters(*values)
 
 
 def _ratio(numerator: float, denominator: float) -> float:

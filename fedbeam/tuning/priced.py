@@ -1,4 +1,4 @@
-"""The priced tuner: jump to the knobs of least predicted cost, and grow cautious on a stall.
+"""The priced tuner: choose the hyperparameters of least predicted cost.
 
 What an epoch costs is known beforehand; only the number of epochs is not. So take the candidate
 with the least price × epochs, and raise the task's difficulty when accuracy stalls.
@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from fedbeam.settings.tuning import MAX_KNOB
+from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.knobs import Knobs, RoundReport
-from fedbeam.tuning.outlook import MAX_DIFFICULTY
+from fedbeam.tuning.convergence import MAX_DIFFICULTY
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.pricing import geometric_grid
 from fedbeam.tuning.state import State
 
 Floats = NDArray[np.float64]
 
-# The grids' ends, where the config leaves a knob unbounded.
+# The grids' ends, where the config leaves a hyperparameter unbounded.
 _MAX_LOCAL_STEPS, _MAX_EDGE_ROUNDS = 128, 16
 # Edge rounds never take an epoch past this many steps: the cloud would lose sight of the run.
 MAX_EPOCH_STEPS = 512
@@ -46,7 +46,10 @@ def candidates(config: TunerConfig) -> Floats:
     """Return every setting that the tuner may choose, the start first: [num_settings, 3]."""
     ends = (config.start.participants, _MAX_LOCAL_STEPS, _MAX_EDGE_ROUNDS)
     bounds = zip(config.lowest.as_tuple(), config.highest.as_tuple(), ends, strict=True)
-    grids = [geometric_grid(low, end if high == MAX_KNOB else high) for low, high, end in bounds]
+    grids = [
+        geometric_grid(low, end if high == MAX_HYPERPARAMETER else high)
+        for low, high, end in bounds
+    ]
     if not config.tunes_edge_rounds:
         grids[2] = [config.start.edge_rounds]
     grid = np.stack(np.meshgrid(*grids, indexing="ij"), axis=-1).reshape(-1, 3)
@@ -56,14 +59,14 @@ def candidates(config: TunerConfig) -> Floats:
 
 class Priced:
     def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
-        self._config, self._outlook = config, config.outlook
+        self._config, self._convergence = config, config.convergence
         self._start_costs = config.pricing.costs(np.array([config.start.as_tuple()], float))
-        first = PricedState(difficulty=config.outlook.difficulty)
+        first = PricedState(difficulty=config.convergence.difficulty)
         self.state = PricedState.load(saved) if saved else first
-        self.knobs = self._cheapest()
+        self.hyperparameters = self._cheapest()
 
     def update(self, report: RoundReport) -> None:
-        state, used = self.state, report.knobs
+        state, used = self.state, report.hyperparameters
         price = report.num_rounds * float(self._price(np.array([used.as_tuple()], float))[0])
         steps = report.num_rounds * used.local_steps * used.edge_rounds
         state = PricedState(
@@ -76,12 +79,12 @@ class Priced:
             stall_price=state.stall_price + price,
         )
         self.state = state if report.accuracy is None else self._judge(state, report.accuracy)
-        self.knobs = self._cheapest()
+        self.hyperparameters = self._cheapest()
 
     def _judge(self, state: PricedState, accuracy: float) -> PricedState:
         """End the stretch without progress: by progress, or by calling it a stall."""
         ended: dict[str, float] = {"stall_scores": 0, "stall_steps": 0, "stall_price": 0.0}
-        gap = max((self._outlook.target or 1.0) - state.best_accuracy, 0)
+        gap = max((self._convergence.target or 1.0) - state.best_accuracy, 0)
         if accuracy > state.best_accuracy + _PROGRESS_SHARE * gap:
             return state.model_copy(update=ended | {"best_accuracy": accuracy})
         if (
@@ -93,30 +96,30 @@ class Priced:
             return state.model_copy(update=ended | {"difficulty": difficulty})
         return state
 
-    def _price(self, knobs: Floats) -> Floats:
-        """Return Σ w·cost / (the cost at the starting knobs)."""
-        relative = self._config.pricing.costs(knobs) / self._start_costs
+    def _price(self, hyperparameters: Floats) -> Floats:
+        """Return Σ w·cost / (the cost at the starting hyperparameters)."""
+        relative = self._config.pricing.costs(hyperparameters) / self._start_costs
         return np.asarray((relative * self._config.preferences).sum(axis=1))
 
-    def _cheapest(self) -> Knobs:
+    def _cheapest(self) -> Hyperparameters:
         """A run with a limit and no target takes all its rounds, so there only the price counts."""
-        knobs, outlook = candidates(self._config), self._outlook
-        log_epochs = outlook.log_epochs(
-            knobs, self.state.difficulty, self._config.pricing.num_edges
+        hyperparameters, convergence = candidates(self._config), self._convergence
+        log_epochs = convergence.log_epochs(
+            hyperparameters, self.state.difficulty, self._config.pricing.num_edges
         )
-        ends_early = outlook.target is not None or outlook.max_rounds is None
+        ends_early = convergence.target is not None or convergence.max_rounds is None
         # Rounded, so that the last bit of a logarithm, which varies by processor, breaks no tie.
-        totals = np.round(np.log(self._price(knobs)) + ends_early * log_epochs, 9)
+        totals = np.round(np.log(self._price(hyperparameters)) + ends_early * log_epochs, 9)
         totals[np.round(log_epochs - log_epochs[0], 9) > math.log(self._slack())] = np.inf
         if not ends_early:  # Its score is bound to stall, which is no reason to cut training short.
-            steps = knobs[:, 1] * knobs[:, 2]
+            steps = hyperparameters[:, 1] * hyperparameters[:, 2]
             totals[steps < steps[0]] = np.inf
-        return Knobs(*map(int, knobs[np.argmin(totals)]))
+        return Hyperparameters(*map(int, hyperparameters[np.argmin(totals)]))
 
     def _slack(self) -> float:
         """Return how many times slower than at the start a round may learn."""
-        if self._outlook.max_rounds is None:
+        if self._convergence.max_rounds is None:
             return math.inf
-        if self._outlook.target is None:
+        if self._convergence.target is None:
             return 1.0
-        return max(1.0, _LEISURE_SHARE * self._outlook.max_rounds / (self.state.num_rounds + 1))
+        return max(1.0, _LEISURE_SHARE * self._convergence.max_rounds / (self.state.num_rounds + 1))

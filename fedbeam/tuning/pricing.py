@@ -51,16 +51,16 @@ class Pricing:
         if not all(0 <= time <= _LONGEST for time in (self.download_s, self.backhaul_s)):
             raise InputError("pricing's download and backhaul times must be finite, not negative")
 
-    def costs(self, knobs: NDArray[np.float64]) -> NDArray[np.float64]:
+    def costs(self, hyperparameters: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the four costs of an epoch, each up to a constant factor.
 
         Args:
-            knobs: [num_settings, 3], K, E_c and E_b.
+            hyperparameters: [num_settings, 3], K, E_c and E_b.
 
         Returns:
             [num_settings, 4].
         """
-        participants, local_steps, edge_rounds = knobs.T
+        participants, local_steps, edge_rounds = hyperparameters.T
         table = np.array([(p.participants, p.step_time, p.upload_s) for p in self.points])
         step_time = np.interp(participants, table[:, 0], table[:, 1])
         upload_s = np.interp(participants, table[:, 0], table[:, 2])

@@ -8,10 +8,18 @@ from fedbeam.errors import InputError
 
 
 class State(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        # The stored format, like the protobuf messages, calls hyperparameters "knobs".
+        alias_generator=lambda name: name.replace("hyperparameters", "knobs"),
+        populate_by_name=True,
+    )
 
     def dump(self) -> bytes:
-        return self.model_dump_json().encode()
+        return self.model_dump_json(by_alias=True).encode()
 
     @classmethod
     def load(cls, saved: bytes) -> Self:

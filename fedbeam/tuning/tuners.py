@@ -1,22 +1,78 @@
 """The tuners behind one interface."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from pydantic import Field
 
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.fedtune import FedTune
-from fedbeam.tuning.knobs import RoundReport
-from fedbeam.tuning.margin import MarginState, Tuner, WithMargin
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.priced import Priced
 from fedbeam.tuning.state import State
+
+# The weight of a round halves in about seven.
+_MEMORY = 0.9
+# Beyond this, asking for more would only add to whatever congestion there is.
+_MAX_LOST_SHARE = 0.75
+
+
+class Tuner(Protocol):
+    @property
+    def hyperparameters(self) -> Hyperparameters: ...
+
+    @property
+    def state(self) -> State: ...
+
+    def update(self, report: RoundReport) -> None: ...
+
+
+class OverSelectionState(State):
+    """`asked` and `missed` are fading sums of places in a round."""
+
+    tuner: str = ""
+    asked: float = Field(default=0.0, ge=0, le=1e18)
+    missed: float = Field(default=0.0, ge=0, le=1e18)
+
+
+class OverSelection:
+    """Turns a tuner's K into K / (1 − p), where p is the recent share of places left empty."""
+
+    def __init__(self, tuner: Tuner, config: TunerConfig, saved: OverSelectionState) -> None:
+        self.tuner, self._most = tuner, config.highest.participants
+        self._is_tuned = config.tuner is not None  # A K that the user has fixed stays as it is.
+        self._asked, self._missed = saved.asked, saved.missed
+
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        chosen = self.tuner.hyperparameters
+        if not (self._is_tuned and self._missed):
+            return chosen
+        arriving = 1 - min(self._missed / max(self._asked, 1), _MAX_LOST_SHARE)
+        return replace(chosen, participants=min(round(chosen.participants / arriving), self._most))
+
+    @property
+    def state(self) -> OverSelectionState:
+        tuner = self.tuner.state.dump().decode()
+        return OverSelectionState(tuner=tuner, asked=self._asked, missed=self._missed)
+
+    def update(self, report: RoundReport) -> None:
+        """A loss counts only if it left a place empty: a spare UE may have filled it."""
+        arrived = report.hyperparameters.participants
+        empty = max(0, self.hyperparameters.participants - arrived)
+        missed = min(report.num_lost / report.num_rounds, empty)
+        self._asked = _MEMORY * self._asked + arrived + missed
+        self._missed = _MEMORY * self._missed + missed
+        self.tuner.update(report)
 
 
 class _Fixed:
     def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
-        self.knobs = config.start
+        self.hyperparameters = config.start
         self.state = State.load(saved) if saved else State()
 
     def update(self, report: RoundReport) -> None:
-        """Leave the knobs as they are."""
+        """Leave the hyperparameters as they are."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +88,10 @@ class Event:
         return Event(self.report or later.report, self.restart or later.restart)
 
 
-def make_tuner(config: TunerConfig, saved: bytes = b"") -> WithMargin:
+def make_tuner(config: TunerConfig, saved: bytes = b"") -> OverSelection:
     """Return the config's tuner: a fresh one, or the one whose state was dumped."""
-    state = MarginState.load(saved) if saved else MarginState()
-    return WithMargin(_plain_tuner(config, state.tuner.encode()), config, state)
+    state = OverSelectionState.load(saved) if saved else OverSelectionState()
+    return OverSelection(_plain_tuner(config, state.tuner.encode()), config, state)
 
 
 def _plain_tuner(config: TunerConfig, saved: bytes = b"") -> Tuner:
@@ -44,8 +100,8 @@ def _plain_tuner(config: TunerConfig, saved: bytes = b"") -> Tuner:
     return Priced(config, saved) if config.tuner == "priced" else _Fixed(config, saved)
 
 
-def advance(tuner: WithMargin, config: TunerConfig, event: Event) -> WithMargin:
+def advance(tuner: OverSelection, config: TunerConfig, event: Event) -> OverSelection:
     """Return the tuner after an event. A restart keeps what is known of lost updates."""
     if event.report and event.report.num_rounds:
         tuner.update(event.report)
-    return WithMargin(_plain_tuner(config), config, tuner.state) if event.restart else tuner
+    return OverSelection(_plain_tuner(config), config, tuner.state) if event.restart else tuner

@@ -21,7 +21,7 @@ from fedbeam.learning.work import (
 )
 from fedbeam.tasks.tally import Tally
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.hyperparameters import Hyperparameters
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 METHOD = "/fedbeam.wire.v1.FederationService/Join"
@@ -47,7 +47,7 @@ def encode_order(order_id: int, order: Order, route: Route | None) -> bytes:
         message.route.edge_changes.extend(route.edge_changes)
     if isinstance(order, TrainOrder):
         message.train.round_key.extend(order.round_key)
-        message.train.schedule.CopyFrom(pb.Schedule(**vars(order.knobs)))
+        message.train.schedule.CopyFrom(pb.Schedule(**vars(order.hyperparameters)))
         message.train.tuner_state = order.tuner_state
     elif isinstance(order, ScoreOrder):
         message.score.is_test = order.part == Part.TEST
@@ -62,7 +62,9 @@ def decode_order(encoded: bytes) -> Received:
     match message.WhichOneof("body"):
         case "train":
             train = message.train
-            order = TrainOrder(tuple(train.round_key), _knobs(train.schedule), train.tuner_state)
+            order = TrainOrder(
+                tuple(train.round_key), _hyperparameters(train.schedule), train.tuner_state
+            )
         case "score":
             order = ScoreOrder(Part.TEST if message.score.is_test else Part.VALIDATION)
         case "finish":
@@ -80,7 +82,7 @@ def answer_message(order_id: int, answer: Answer) -> pb.JoinRequest:
                 setattr(message.update, name, value)
         if epoch := answer.edge:
             message.update.edge_epoch.costs.extend(epoch.costs.as_tuple())
-            message.update.edge_epoch.schedule.CopyFrom(pb.Schedule(**vars(epoch.knobs)))
+            message.update.edge_epoch.schedule.CopyFrom(pb.Schedule(**vars(epoch.hyperparameters)))
             message.update.edge_epoch.tuner_state = epoch.tuner_state
     elif isinstance(answer, Scores):
         message.scores.CopyFrom(pb.Scores(num_ues=answer.num_ues, loss=answer.loss))
@@ -124,8 +126,8 @@ def _route(route: pb.Route) -> Route:
     return Route(route.checksum, whole, route.from_base, route.root_changes, route.edge_changes)
 
 
-def _knobs(schedule: pb.Schedule) -> Knobs:
-    return Knobs(schedule.participants, schedule.local_steps, schedule.edge_rounds)
+def _hyperparameters(schedule: pb.Schedule) -> Hyperparameters:
+    return Hyperparameters(schedule.participants, schedule.local_steps, schedule.edge_rounds)
 
 
 def _scores(scores: pb.Scores) -> Scores:
@@ -136,7 +138,7 @@ def _scores(scores: pb.Scores) -> Scores:
 def _update(update: pb.Update) -> Update:
     epoch, edge = update.edge_epoch, None
     if update.HasField("edge_epoch"):
-        edge = EdgeEpoch(Costs(*epoch.costs), _knobs(epoch.schedule), epoch.tuner_state)
+        edge = EdgeEpoch(Costs(*epoch.costs), _hyperparameters(epoch.schedule), epoch.tuner_state)
     return Update(
         payload=update.payload,
         step_length=update.step_length,

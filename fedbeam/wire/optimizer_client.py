@@ -6,9 +6,9 @@ import secrets
 from pathlib import Path
 
 from fedbeam.errors import InputError
-from fedbeam.tuning.advisor import AdvisorState
+from fedbeam.tuning.client import TunerClientState
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.knobs import Knobs, RoundReport, run_label
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport, run_label
 from fedbeam.tuning.tuners import Event
 from fedbeam.wire import tuning_messages as messages
 from fedbeam.wire.optimizer_link import OptimizerLink
@@ -26,15 +26,15 @@ class _NoAdviceError(Exception):
         self.must_open = must_open
 
 
-class RemoteAdvisor:
-    """An `Advisor` whose tuner runs in an optimizer. Use it from one thread at a time.
+class RemoteTunerClient:
+    """A `TunerClient` whose tuner runs in an optimizer. Use it from one thread at a time.
 
     It keeps the tuner's state from each reply, and the events that no reply has covered yet.
     From those, any optimizer can go on exactly where the last one stopped.
 
     Args:
         name: The run's label in the optimizer's metrics.
-        state: What an advisor's `state()` returned.
+        state: What a tuner client's `state()` returned.
         certs: A folder with curve.key_secret and optimizer.key.
         startup_s: How long to wait, once, for an optimizer that is still starting.
     """
@@ -50,8 +50,12 @@ class RemoteAdvisor:
         timeout_s: float = 2.0,
         startup_s: float = 5.0,
     ) -> None:
-        saved = AdvisorState.load(state) if state else AdvisorState(knobs=config.start)
-        self.knobs = saved.knobs.clipped(config.lowest, config.highest)
+        saved = (
+            TunerClientState.load(state)
+            if state
+            else TunerClientState(hyperparameters=config.start)
+        )
+        self.hyperparameters = saved.hyperparameters.clipped(config.lowest, config.highest)
         self._tuner_state, self._num_events = saved.tuner, saved.num_events
         self._backlog = list(saved.backlog)
         self._run_id = saved.run_id or secrets.token_hex(16)
@@ -63,19 +67,19 @@ class RemoteAdvisor:
 
     @property
     def is_current(self) -> bool:
-        """Whether the knobs take every report into account."""
+        """Whether the hyperparameters take every report into account."""
         return self._is_open and not self._backlog
 
-    def report(self, report: RoundReport) -> Knobs:
+    def report(self, report: RoundReport) -> Hyperparameters:
         self._tell(Event(report))
-        return self.knobs
+        return self.hyperparameters
 
     def restart(self) -> None:
         self._tell(Event(restart=True))
 
     def state(self) -> bytes:
-        return AdvisorState(
-            knobs=self.knobs,
+        return TunerClientState(
+            hyperparameters=self.hyperparameters,
             tuner=self._tuner_state,
             run_id=self._run_id,
             num_events=self._num_events,
@@ -156,12 +160,12 @@ class RemoteAdvisor:
             raise _NoAdviceError(reason, must_open=reply.error.code in _MUST_OPEN)
         if reply.advice.num_events != self._num_events + num_sent:
             raise _NoAdviceError("is at another round of this run", must_open=True)
-        self.knobs = self._checked(reply.advice.knobs)
+        self.hyperparameters = self._checked(reply.advice.knobs)
         self._tuner_state, self._num_events = reply.advice.tuner_state, reply.advice.num_events
         del self._backlog[:num_sent]
 
-    def _checked(self, message: pb.TunedKnobs) -> Knobs:
+    def _checked(self, message: pb.TunedKnobs) -> Hyperparameters:
         with contextlib.suppress(InputError):
-            if self._config.allows(knobs := messages.read_knobs(message)):
-                return knobs
+            if self._config.allows(hyperparameters := messages.read_hyperparameters(message)):
+                return hyperparameters
         raise _NoAdviceError("advised settings outside the run's bounds")

@@ -11,10 +11,10 @@ from fedbeam.settings.costs import CostSettings
 from fedbeam.settings.tuning import TuningSettings
 from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.config import tuner_config
+from fedbeam.tuning.convergence import ConvergenceModel
 from fedbeam.tuning.costs import CostModel, Costs, UeWork
-from fedbeam.tuning.knobs import Knobs, RoundReport
-from fedbeam.tuning.outlook import Outlook
-from fedbeam.wire.optimizer_client import RemoteAdvisor
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
+from fedbeam.wire.optimizer_client import RemoteTunerClient
 
 
 class _Settings(TuningSettings, CostSettings):
@@ -56,16 +56,16 @@ class TunedRun:
         config = tuner_config(
             parsed,
             self._model,
-            start=Knobs(participants, local_steps),
+            start=Hyperparameters(participants, local_steps),
             num_ues=num_ues,
             num_edges=0,
             batch_size=batch_size,
             payload_bytes=self._model.float32_bytes,
             edge_payload_bytes=0,
-            outlook=Outlook(target=target),
+            convergence=ConvergenceModel(target=target),
         )
         keys, timeout_s = Path(certs) if certs else None, parsed.optimizer_timeout_s
-        self._advisor = RemoteAdvisor(optimizer, name, config, certs=keys, timeout_s=timeout_s)
+        self._client = RemoteTunerClient(optimizer, name, config, certs=keys, timeout_s=timeout_s)
         self.costs, self._num_rounds, self._began = Costs(), 0, time.perf_counter()
 
     def __enter__(self) -> Self:
@@ -75,13 +75,13 @@ class TunedRun:
         self.close()
 
     @property
-    def knobs(self) -> Knobs:
+    def knobs(self) -> Hyperparameters:
         """`participants` and `local_steps` for the next round."""
-        return self._advisor.knobs
+        return self._client.hyperparameters
 
     def report(
         self, accuracy: float | None, updates: Sequence[UeWork], num_ues: int | None = None
-    ) -> Knobs:
+    ) -> Hyperparameters:
         """Tell of a round that was run with `knobs`, and return those for the next.
 
         Args:
@@ -90,13 +90,15 @@ class TunedRun:
             num_ues: connected now, if that has changed.
         """
         if not updates:
-            raise InputError("A round needs at least one update. Run it again with the same knobs.")
+            raise InputError(
+                "A round needs at least one update. Run it again with the same hyperparameters."
+            )
         self._num_ues, self._num_rounds = num_ues or self._num_ues, self._num_rounds + 1
         asked, began, self._began = self.knobs, self._began, time.perf_counter()
         report = RoundReport(
             accuracy=accuracy,
             costs=self._model.flat_round((self._num_rounds,), updates),
-            knobs=Knobs(len(updates), asked.local_steps),
+            hyperparameters=Hyperparameters(len(updates), asked.local_steps),
             uplink_bytes=sum(update.payload_bytes for update in updates),
             round_s=self._began - began,
             num_connected=self._num_ues,
@@ -104,7 +106,7 @@ class TunedRun:
             ue_times=UeTimes.of(updates, asked.local_steps),
         )
         self.costs += report.costs
-        return self._advisor.report(report)
+        return self._client.report(report)
 
     def close(self) -> None:
-        self._advisor.close()
+        self._client.close()

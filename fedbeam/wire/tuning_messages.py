@@ -8,9 +8,9 @@ from google.protobuf.message import Message
 
 from fedbeam.tuning.analytics import EdgeAnalytics, Spread, UeTimes
 from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.convergence import ConvergenceModel
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
-from fedbeam.tuning.outlook import Outlook
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.pricing import PricePoint, Pricing
 from fedbeam.tuning.tuners import Event
 from fedbeam.wire.v1 import tuning_pb2 as pb
@@ -24,31 +24,31 @@ def _set_fields(message: Message) -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields()}
 
 
-def knobs_message(knobs: Knobs) -> pb.TunedKnobs:
-    return pb.TunedKnobs(**asdict(knobs))
+def hyperparameters_message(hyperparameters: Hyperparameters) -> pb.TunedKnobs:
+    return pb.TunedKnobs(**asdict(hyperparameters))
 
 
-def read_knobs(message: pb.TunedKnobs) -> Knobs:
+def read_hyperparameters(message: pb.TunedKnobs) -> Hyperparameters:
     edge_rounds = message.edge_rounds if message.HasField("edge_rounds") else 1
-    return Knobs(message.participants, message.local_steps, edge_rounds)
+    return Hyperparameters(message.participants, message.local_steps, edge_rounds)
 
 
 def setup_message(config: TunerConfig) -> pb.TunerSetup:
-    return pb.TunerSetup(**asdict(config))
+    fields = asdict(config)
+    return pb.TunerSetup(outlook=fields.pop("convergence"), **fields)
 
 
 def read_setup(message: pb.TunerSetup) -> TunerConfig:
     fields: dict[str, Any] = _set_fields(message) | {"start": message.start}
     for name, value in fields.items():
         if isinstance(value, pb.TunedKnobs):
-            fields[name] = read_knobs(value)
+            fields[name] = read_hyperparameters(value)
         elif isinstance(value, pb.RoundPricing):
             fields[name] = _read_pricing(value)
-        elif isinstance(value, pb.RunOutlook):
-            fields[name] = Outlook(**_set_fields(value))
         elif name in ("preferences", "edge_signs"):
             fields[name] = tuple(value)
-    return TunerConfig(**fields)
+    convergence = ConvergenceModel(**_set_fields(fields.pop("outlook", message.outlook)))
+    return TunerConfig(convergence=convergence, **fields)
 
 
 def _read_pricing(message: pb.RoundPricing) -> Pricing:
@@ -57,7 +57,10 @@ def _read_pricing(message: pb.RoundPricing) -> Pricing:
 
 
 def event_message(event: Event) -> pb.TunerEvent:
-    return pb.TunerEvent(**asdict(event))
+    fields = asdict(event)
+    if report := fields["report"]:
+        report["knobs"] = report.pop("hyperparameters")
+    return pb.TunerEvent(**fields)
 
 
 def read_event(message: pb.TunerEvent) -> Event:
@@ -65,8 +68,11 @@ def read_event(message: pb.TunerEvent) -> Event:
         return Event(None, message.restart)
     report = message.report
     fields = _set_fields(report)
+    fields.pop("knobs", None)
     fields.setdefault("accuracy", None)
-    fields.update(costs=Costs(**_set_fields(report.costs)), knobs=read_knobs(report.knobs))
+    fields.update(
+        costs=Costs(**_set_fields(report.costs)), hyperparameters=read_hyperparameters(report.knobs)
+    )
     if report.HasField("ue_times"):
         fields["ue_times"] = UeTimes(**_read_spreads(report.ue_times))
     return Event(RoundReport(**fields), message.restart)

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import FEDBEAM
 
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 
 
 class Optimizer:
@@ -60,7 +60,7 @@ def reports():
         RoundReport(
             accuracy=float(0.7 * (1 - 0.93**number) + 0.02 * rng.random()),
             costs=Costs(*map(float, rng.uniform(1, 100, 4))),
-            knobs=Knobs(20, 25, 2),
+            hyperparameters=Hyperparameters(20, 25, 2),
             uplink_bytes=1000 + number,
             downlink_bytes=3000,
             data_bytes=10**6,

@@ -9,7 +9,7 @@ from support import shared
 
 from benchmarks.tuning_runs import EpochCache, Trial
 from benchmarks.tuning_scores import BACKHAULS_BPS, MIXES, Scorer
-from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.hyperparameters import Hyperparameters
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +32,26 @@ def test_runs_that_share_epochs_equal_the_engines_own(trial, tuner, mode):
         flags = {"tuner": tuner, "tune_mode": mode, "prefer": prefer, "backhaul_bps": bps}
         short, full = list(trial.epochs(flags)), list(trial.train(flags))
 
-        assert [(r.accuracy, r.knobs) for r in short] == [(r.accuracy, r.knobs) for r in full]
+        assert [(r.accuracy, r.hyperparameters) for r in short] == [
+            (r.accuracy, r.hyperparameters) for r in full
+        ]
         np.testing.assert_allclose(total(short), total(full), rtol=1e-9)
 
 
 def test_stopping_dear_settings_early_finds_the_best_of_the_grid(trial):
-    grid = [Knobs(2, 20), Knobs(1, 50), Knobs(4, 10), Knobs(2, 10, 4), Knobs(8, 40, 2)]
+    grid = [
+        Hyperparameters(2, 20),
+        Hyperparameters(1, 50),
+        Hyperparameters(4, 10),
+        Hyperparameters(2, 10, 4),
+        Hyperparameters(8, 40, 2),
+    ]
 
     for bps, found in zip(BACKHAULS_BPS, Scorer([trial]).best_fixed(grid), strict=True):
-        runs = [total(trial.train(asdict(knobs) | {"backhaul_bps": bps})) for knobs in grid]
+        runs = [
+            total(trial.train(asdict(hyperparameters) | {"backhaul_bps": bps}))
+            for hyperparameters in grid
+        ]
         baseline = total(trial.train({"backhaul_bps": bps}))
         best = (np.array([*runs, baseline]) / baseline @ MIXES.T).min(axis=0)
         np.testing.assert_allclose(found, best, rtol=1e-9)

@@ -7,11 +7,13 @@ from edge_optimizer.requests import Responder
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, OTHER_RUNS, Exporter
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 
 
 def between_rounds(**counts):
-    return RoundReport(accuracy=None, costs=Costs(), knobs=Knobs(1, 1), num_rounds=0, **counts)
+    return RoundReport(
+        accuracy=None, costs=Costs(), hyperparameters=Hyperparameters(1, 1), num_rounds=0, **counts
+    )
 
 
 def test_a_servers_totals_cover_rounds_and_what_lies_between(reports):

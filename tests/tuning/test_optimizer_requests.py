@@ -12,7 +12,7 @@ from fedbeam.metrics.exporter import Exporter
 from fedbeam.wire.v1 import tuning_pb2 as pb
 
 Error = pb.OptimizerError
-KNOBS = {"participants": 8, "local_steps": 4}
+HYPERPARAMETERS = {"participants": 8, "local_steps": 4}
 
 
 class Service:
@@ -34,12 +34,12 @@ class Service:
 
 
 def opening(name="run", tuner_state="", **setup):
-    setup = {"start": KNOBS, "tuner": "fedtune"} | setup
+    setup = {"start": HYPERPARAMETERS, "tuner": "fedtune"} | setup
     return {"open": {"name": name, "setup": setup, "tuner_state": tuner_state}}
 
 
 def reporting(first_event=0, count=1, **report):
-    events = [{"report": {"accuracy": 0.5, "knobs": KNOBS} | report}] * count
+    events = [{"report": {"accuracy": 0.5, "knobs": HYPERPARAMETERS} | report}] * count
     return {"report": {"first_event": first_event, "events": events}}
 
 

@@ -11,12 +11,12 @@ from support import fedbeam, program
 
 from fedbeam.errors import InputError
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.knobs import Knobs
-from fedbeam.wire.optimizer_client import RemoteAdvisor
+from fedbeam.tuning.hyperparameters import Hyperparameters
+from fedbeam.wire.optimizer_client import RemoteTunerClient
 from fedbeam.wire.optimizer_link import check_dialling
 from fedbeam.wire.v1 import tuning_pb2 as pb
 
-CONFIG = TunerConfig(start=Knobs(4, 2))
+CONFIG = TunerConfig(start=Hyperparameters(4, 2))
 PING = pb.OptimizerRequest(request_id=7, ping={}).SerializeToString()
 
 
@@ -38,10 +38,10 @@ def exchange(endpoint, frames, kind=zmq.DEALER):
     ],
 )
 def test_a_bad_message_gets_an_error_and_harms_no_run(optimizer, reports, frames, code):
-    advisor = RemoteAdvisor(optimizer.endpoint, "bystander", CONFIG, timeout_s=30)
+    client = RemoteTunerClient(optimizer.endpoint, "bystander", CONFIG, timeout_s=30)
     assert exchange(optimizer.endpoint, frames).error.code == pb.OptimizerError.Code.Value(code)
-    advisor.report(reports[0])
-    advisor.close()
+    client.report(reports[0])
+    client.close()
     assert optimizer.scrape("bystander")["fedbeam_rounds_total"] == 1
 
 
@@ -51,9 +51,9 @@ def test_a_req_socket_is_served_too(optimizer):
 
 def test_promtool_accepts_the_metrics(optimizer, reports):
     name = 'a "quoted" \\ name, {ü}'
-    advisor = RemoteAdvisor(optimizer.endpoint, name, CONFIG, timeout_s=30)
-    advisor.report(reports[0])
-    advisor.close()
+    client = RemoteTunerClient(optimizer.endpoint, name, CONFIG, timeout_s=30)
+    client.report(reports[0])
+    client.close()
     checker = [program("promtool"), "check", "metrics"]
     done = subprocess.run(checker, input=optimizer.text(), capture_output=True, text=True)
 
@@ -84,14 +84,14 @@ def test_only_listed_keys_are_served(start_optimizer, certs):
     optimizer = start_optimizer("--certs", certs / "optimizer")
 
     def is_served(folder, wait_s):
-        advisor = RemoteAdvisor(
+        client = RemoteTunerClient(
             optimizer.endpoint, "run", CONFIG, certs=folder, timeout_s=wait_s, startup_s=0
         )
-        advisor.close()
-        return advisor.is_current
+        client.close()
+        return client.is_current
 
     assert is_served(certs / "friend", 30)
-    stranger = RemoteAdvisor(
+    stranger = RemoteTunerClient(
         optimizer.endpoint, "run", CONFIG, certs=certs / "stranger", timeout_s=0.5, startup_s=0
     )
     next(line for line in optimizer.process.stderr if "Refused the key" in line)

@@ -9,9 +9,9 @@ from fedbeam.settings.costs import CostSettings
 from fedbeam.settings.optimizer import check_endpoint
 from fedbeam.settings.tuning import TuningSettings
 from fedbeam.tuning.config import tuner_config
+from fedbeam.tuning.convergence import ConvergenceModel
 from fedbeam.tuning.costs import CostModel
-from fedbeam.tuning.knobs import Knobs
-from fedbeam.tuning.outlook import Outlook
+from fedbeam.tuning.hyperparameters import Hyperparameters
 
 
 def test_preferences_alone_pick_a_tuner_and_may_be_fractions():
@@ -43,17 +43,17 @@ def test_bad_settings_are_explained(values, message):
     ("mode", "flat", "cloud", "edge"),
     [("global", 2, 3, 0), ("hybrid", 2, 2, 0), ("local", 2, 0, 2)],
 )
-def test_the_mode_says_how_many_knobs_each_server_tunes(mode, flat, cloud, edge):
+def test_the_mode_says_how_many_hyperparameters_each_server_tunes(mode, flat, cloud, edge):
     def num_tuned(**tier):
         config = tuner_config(
             TuningSettings(tuner="fedtune", tune_mode=mode),
             CostModel(CostSettings(), 0, 10),
-            start=Knobs(4, 2, 2),
+            start=Hyperparameters(4, 2, 2),
             num_ues=8,
             batch_size=10,
             payload_bytes=40,
             edge_payload_bytes=40,
-            outlook=Outlook(),
+            convergence=ConvergenceModel(),
             **tier,
         )
         return 2 + config.tunes_edge_rounds if config.tuner else 0

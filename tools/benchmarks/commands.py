@@ -9,8 +9,8 @@ from benchmarks.bench import Bench, Row
 from benchmarks.measure import FEDBEAM, fedbeam, free_address, median_usage, running, whole
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
-from fedbeam.wire.optimizer_client import RemoteAdvisor
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
+from fedbeam.wire.optimizer_client import RemoteTunerClient
 
 
 def rows(bench: Bench) -> Iterator[Row]:
@@ -38,16 +38,20 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def _reply_s() -> float:
-    endpoint, knobs, times = f"tcp://{free_address()}", Knobs(8, 4), []
+    endpoint, hyperparameters, times = f"tcp://{free_address()}", Hyperparameters(8, 4), []
     with (
         running([*FEDBEAM, "optimizer", "--listen", endpoint]),
         closing(
-            RemoteAdvisor(endpoint, "bench", TunerConfig(start=knobs, tuner="fedtune"))
-        ) as advisor,
+            RemoteTunerClient(
+                endpoint, "bench", TunerConfig(start=hyperparameters, tuner="fedtune")
+            )
+        ) as client,
     ):
         for number in range(1000):
-            report = RoundReport(accuracy=number / 1000, costs=Costs(1, 2, 3, 4), knobs=knobs)
+            report = RoundReport(
+                accuracy=number / 1000, costs=Costs(1, 2, 3, 4), hyperparameters=hyperparameters
+            )
             started = time.perf_counter()
-            advisor.report(report)
+            client.report(report)
             times.append(time.perf_counter() - started)
     return statistics.median(times)

@@ -1,7 +1,7 @@
 """Runs of the in-process engine for the tuning benchmark, with no epoch trained twice.
 
-With modelled costs, an epoch depends only on the task, the seed and the knobs so far. So a run asks
-its own tuner for the knobs, and starts the engine only on leaving the paths that others have taken.
+With modelled costs, an epoch depends only on the task, the seed and the hyperparameters so far. So
+a run asks its own tuner for them, and starts the engine only on leaving the paths that others took.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedbeam.data.split import Part, rows_of
-from fedbeam.learning.engine import History, Progress, first_knobs, run_rounds
+from fedbeam.learning.engine import History, Progress, first_hyperparameters, run_rounds
 from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.run.edge_host import EdgeHost
@@ -22,7 +22,7 @@ from fedbeam.run.station import Station
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation.local import LocalTransport
 from fedbeam.tuning.costs import Costs
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.wire.responder import Host
 from fedbeam.wire.ue_host import UeHost
 
@@ -41,7 +41,12 @@ class EpochCache:
         return key in self._rows
 
     def add(self, key: str, report: RoundReport, backhaul_bps: float) -> None:
-        row = [report.accuracy, report.costs.as_tuple(), report.knobs.as_tuple(), backhaul_bps]
+        row = [
+            report.accuracy,
+            report.costs.as_tuple(),
+            report.hyperparameters.as_tuple(),
+            backhaul_bps,
+        ]
         self._rows[key] = row
         if self._path:
             with self._path.open("a") as file:
@@ -49,11 +54,13 @@ class EpochCache:
 
     def report(self, key: str, settings: TrainSettings, edge_bytes: int) -> RoundReport:
         """Return the report as it would be on the backhaul of `settings`."""
-        accuracy, (comp_time, trans_time, *loads), knobs, ran_on_bps = self._rows[key]
-        num_bits = 8 * edge_bytes * min(knobs[0], settings.edges)
+        accuracy, (comp_time, trans_time, *loads), hyperparameters, ran_on_bps = self._rows[key]
+        num_bits = 8 * edge_bytes * min(hyperparameters[0], settings.edges)
         trans_time += num_bits * (1 / settings.backhaul_bps - 1 / ran_on_bps)
         costs = Costs(comp_time, trans_time, *loads)
-        return RoundReport(accuracy=accuracy, costs=costs, knobs=Knobs(*knobs))
+        return RoundReport(
+            accuracy=accuracy, costs=costs, hyperparameters=Hyperparameters(*hyperparameters)
+        )
 
 
 class Trial:
@@ -71,15 +78,15 @@ class Trial:
         return resolve(TrainSettings.parse(self._flags | flags), self._federation.rows.shape)
 
     def epochs(self, flags: Flags) -> Iterator[RoundReport]:
-        """Yield each epoch up to the target. `flags` may set knobs, tuning and the backhaul."""
+        """Yield each epoch up to the target. `flags` may set K, E_c, E_b, tuning and backhaul."""
         settings = self.settings(flags)
         tier = self._open_root(settings)
-        advisor = tier.advise_from(first_knobs(settings), None, settings)
+        tuner_client = tier.advise_from(first_hyperparameters(settings), None, settings)
         # The cloud does not see what the edges' tuners decide, so all that they go by is named.
         at_edges = (settings.tuner, settings.prefer) if settings.tune_mode == "local" else None
         key, engine = _digest(self._flags, settings.tune_mode, at_edges), None
         for number in range(settings.rounds):
-            key = _digest(key, advisor.knobs.as_tuple())
+            key = _digest(key, tuner_client.hyperparameters.as_tuple())
             if key not in self._cache:
                 engine = engine or itertools.islice(self.train(flags), number, None)
                 self._cache.add(key, next(engine), settings.backhaul_bps)
@@ -87,7 +94,7 @@ class Trial:
             yield report
             if settings.goal and (report.accuracy or 0) >= settings.goal.value:
                 return
-            advisor.report(report)
+            tuner_client.report(report)
 
     def train(self, flags: Flags) -> Iterator[RoundReport]:
         """As `epochs`, but all from the engine."""

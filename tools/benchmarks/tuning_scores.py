@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from benchmarks.tuning_runs import Flags, Trial
 from fedbeam.errors import DivergedError
-from fedbeam.tuning.knobs import Knobs, RoundReport
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam_tools.reproduce.fedtune import paper
 
 Floats = NDArray[np.float64]
@@ -47,19 +47,22 @@ class Scorer:
                     costs[row, seed] = paid
         return costs
 
-    def best_fixed(self, grid: Iterable[Knobs]) -> Floats:
+    def best_fixed(self, grid: Iterable[Hyperparameters]) -> Floats:
         """Return the least cost of any setting, or of the baseline: [num_backhauls, num_mixes]."""
         best = np.ones((len(BACKHAULS_BPS), len(MIXES)))
-        for knobs in grid:
+        for hyperparameters in grid:
             with suppress(DivergedError):
-                best = np.minimum(best, self._fixed(knobs, best))
+                best = np.minimum(best, self._fixed(hyperparameters, best))
         return best
 
-    def _fixed(self, knobs: Knobs, to_beat: Floats) -> Floats:
+    def _fixed(self, hyperparameters: Hyperparameters, to_beat: Floats) -> Floats:
         """The seeds take turns, and all stop once their mean is over `to_beat` everywhere."""
         runs = [
             zip(
-                *(trial.epochs(asdict(knobs) | {"backhaul_bps": bps}) for bps in BACKHAULS_BPS),
+                *(
+                    trial.epochs(asdict(hyperparameters) | {"backhaul_bps": bps})
+                    for bps in BACKHAULS_BPS
+                ),
                 strict=True,
             )
             for trial in self._trials

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.tuning_runs import Flags
-from fedbeam.tuning.knobs import Knobs
+from fedbeam.tuning.hyperparameters import Hyperparameters
 from fedbeam.tuning.priced import MAX_EPOCH_STEPS
 
 # Federated averaging. Cost ends a run that misses the target, so the rounds need no limit.
@@ -29,10 +29,12 @@ class Task:
     local_steps: Sequence[int]
     edge_rounds: Sequence[int] = (1, 4, 16)
 
-    def grid(self) -> list[Knobs]:
+    def grid(self) -> list[Hyperparameters]:
         """Return settings that span the candidates of `priced`."""
         settings = itertools.product(self.edge_rounds, self.local_steps, self.participants)
-        return [Knobs(k, e_c, e_b) for e_b, e_c, k in settings if e_c * e_b <= MAX_EPOCH_STEPS]
+        return [
+            Hyperparameters(k, e_c, e_b) for e_b, e_c, k in settings if e_c * e_b <= MAX_EPOCH_STEPS
+        ]
 
 
 def all_tasks(data: Path) -> list[Task]:

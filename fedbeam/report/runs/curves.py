@@ -9,7 +9,11 @@ from pathlib import Path
 from fedbeam.report.runs.stored import RoundLine, Scores, read_lines
 from fedbeam.report.words import COSTS
 
-KNOBS = {"participants": "participants", "local_steps": "local steps", "edge_rounds": "edge rounds"}
+HYPERPARAMETERS = {
+    "participants": "participants",
+    "local_steps": "local steps",
+    "edge_rounds": "edge rounds",
+}
 _MAX_POINTS = 500
 
 
@@ -18,7 +22,7 @@ class Curves:
     """Each point stands for `stride` rounds.
 
     Attributes:
-        points: the `round`, the mean `loss`, the last knobs, and costs and bytes summed so far.
+        points: the `round`, the mean `loss`, the last hyperparameters, and costs and bytes so far.
         validated: the last validation among those rounds, with its own round and sums.
     """
 
@@ -45,7 +49,7 @@ def read_curves(path: Path) -> Curves:
             sums = {key: total + spent[key] for key, total in sums.items()}
             if line.validation:
                 validated = [(sums | {"round": line.round}, line.validation)]
-        last = {key: getattr(line, key) for key in ("round", *KNOBS)}
+        last = {key: getattr(line, key) for key in ("round", *HYPERPARAMETERS)}
         curves.points.append(sums | last | {"loss": statistics.fmean(each.loss for each in block)})
         curves.validated.extend(validated)
     return curves

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedbeam.report.blocks import Block, Table
 from fedbeam.report.figures import Bar, Bars, Figure, Series
-from fedbeam.report.runs.curves import KNOBS
+from fedbeam.report.runs.curves import HYPERPARAMETERS
 from fedbeam.report.runs.record import Record
 from fedbeam.report.runs.stored import Summary
 from fedbeam.report.words import COSTS, as_text, in_bytes
@@ -66,7 +66,9 @@ def tuning_blocks(run: Record) -> Iterator[Block]:
         return
     curves, rounds = run.curves, run.curves.column("round")
     weights = as_text(run.settings.get("prefer", "equal"))
-    knobs = [key for key in KNOBS if key != "edge_rounds" or run.settings.get("edges")]
+    hyperparameters = [
+        key for key in HYPERPARAMETERS if key != "edge_rounds" or run.settings.get("edges")
+    ]
     yield Figure(
         stem="tuning",
         title="The tuner's path",
@@ -74,7 +76,10 @@ def tuning_blocks(run: Record) -> Iterator[Block]:
         x_label="round",
         y_label="number",
         y_limits=(0, None),
-        series=[Series(label=KNOBS[key], x=rounds, y=curves.column(key)) for key in knobs],
+        series=[
+            Series(label=HYPERPARAMETERS[key], x=rounds, y=curves.column(key))
+            for key in hyperparameters
+        ],
     )
     shares = {
         key: [value / (curves.points[-1][key] or 1) for value in curves.column(key)]

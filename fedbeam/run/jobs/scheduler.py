@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import FedbeamError
-from fedbeam.learning.engine import first_knobs
+from fedbeam.learning.engine import first_hyperparameters
 from fedbeam.plurals import counted
 from fedbeam.run.jobs.runs import next_run
 from fedbeam.run.jobs.store import Job, JobStore
@@ -141,7 +141,7 @@ class _Turn:
     def _on_round(self, line: dict[str, Any], _: int) -> None:
         # The first is saved, so that after a restart the run is known to need only a quorum.
         self._store.update(self._job.id, last_round=line, save=line["round"] == 1)
-        wanted = min(first_knobs(self._settings).participants, self._settings.ues)
+        wanted = min(first_hyperparameters(self._settings).participants, self._settings.ues)
         self._num_needed = math.ceil(self._settings.quorum * wanted)
 
     def _supervise(self) -> None:

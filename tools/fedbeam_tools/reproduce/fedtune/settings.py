@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedbeam.settings.base import CommaSeparated
 from fedbeam.settings.study import StudySettings
-from fedbeam.settings.tuning import MAX_KNOB
+from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 
 ImageModel = Literal["cnn", "dense", "resnet18"]
 _Accuracy = Annotated[float, Field(ge=0.01, lt=1)]
@@ -42,6 +42,6 @@ class FedtuneSettings(StudySettings):
     max_edge_rounds: int = Field(
         64,
         ge=1,
-        le=MAX_KNOB,
+        le=MAX_HYPERPARAMETER,
         description="An edge that runs until the target stops here. The paper has no limit.",
     )

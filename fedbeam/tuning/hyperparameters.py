@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedbeam.errors import InputError
-from fedbeam.settings.tuning import MAX_KNOB
+from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.costs import MAX_COST, Costs
 
@@ -21,7 +21,7 @@ def run_label(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Knobs:
+class Hyperparameters:
     """K, E_c and E_b: the settings that may change from round to round."""
 
     participants: int
@@ -30,16 +30,16 @@ class Knobs:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not 1 <= value <= MAX_KNOB:
-                raise InputError(f"{name} must be from 1 to {MAX_KNOB}, got {value}")
+            if not 1 <= value <= MAX_HYPERPARAMETER:
+                raise InputError(f"{name} must be from 1 to {MAX_HYPERPARAMETER}, got {value}")
             object.__setattr__(self, name, int(value))
 
     def as_tuple(self) -> tuple[int, int, int]:
         return self.participants, self.local_steps, self.edge_rounds
 
-    def clipped(self, lowest: "Knobs", highest: "Knobs") -> "Knobs":
+    def clipped(self, lowest: "Hyperparameters", highest: "Hyperparameters") -> "Hyperparameters":
         rows = zip(self.as_tuple(), lowest.as_tuple(), highest.as_tuple(), strict=True)
-        return Knobs(*(min(max(value, low), high) for value, low, high in rows))
+        return Hyperparameters(*(min(max(value, low), high) for value, low, high in rows))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class RoundReport:
 
     Attributes:
         accuracy: The validation score in [0, 1], or None if this round was not scored.
-        knobs: What the round really used, which may differ from the advice.
+        hyperparameters: What the round really used, which may differ from the advice.
         uplink_bytes: This round's alone, as are `downlink_bytes`, `num_late` and `num_rejected`.
         data_bytes: What uploading all of the UEs' data once would take.
         num_rounds: More than 1 if reports were merged. With 0 the report only carries traffic
@@ -59,7 +59,7 @@ class RoundReport:
 
     accuracy: float | None
     costs: Costs
-    knobs: Knobs
+    hyperparameters: Hyperparameters
     uplink_bytes: int = 0
     downlink_bytes: int = 0
     data_bytes: int = 0

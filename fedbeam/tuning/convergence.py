@@ -20,7 +20,7 @@ _USEFUL_STEPS: dict[OptimizerName, float] = {"sgd": 600.0, "momentum": 60.0, "ad
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outlook:
+class ConvergenceModel:
     """What is known of a run's length before it starts.
 
     Attributes:
@@ -47,9 +47,9 @@ class Outlook:
                 raise InputError(f"{name} must be from 1e-6 to 1e6, got {value}")
 
     def log_epochs(
-        self, knobs: NDArray[np.float64], difficulty: float, num_edges: int
+        self, hyperparameters: NDArray[np.float64], difficulty: float, num_edges: int
     ) -> NDArray[np.float64]:
-        """Return the logarithm of the epochs needed, up to a constant, for knobs [num_settings, 3].
+        """Return the logarithm of the epochs needed, up to a constant, for each row of K, E_c, E_b.
 
             epochs ∝ exp(2·noise·√h · D^0.2 / K^1.5) · (1 + h·D/4 + S/useful_steps) / S
 
@@ -57,7 +57,7 @@ class Outlook:
         D = E_c·(1 + (E_b − 1)/k) counts the steps of drift: an edge that averages k UEs, up to 10,
         drifts k times less than one UE does.
         """
-        participants, local_steps, edge_rounds = knobs.T
+        participants, local_steps, edge_rounds = hyperparameters.T
         drift = local_steps * (1 + (edge_rounds - 1) * np.clip(num_edges / participants, 0.1, 1))
         steps = local_steps * edge_rounds
         noise = 2 * self.noise * np.sqrt(difficulty) * drift**0.2 / participants**1.5
@@ -65,12 +65,12 @@ class Outlook:
         return np.asarray(noise + np.log1p(waste) - np.log(steps))
 
 
-def outlook_for(
+def convergence_model(
     target: float | None, root: StepSettings | None, *, has_beams: bool, is_sparse: bool
-) -> Outlook:
+) -> ConvergenceModel:
     """An edge has no `root` settings: it always averages, and its parent counts the rounds."""
     difficulty = _BEAM_DIFFICULTY if has_beams else _IMAGE_DIFFICULTY
-    return Outlook(
+    return ConvergenceModel(
         target=target,
         max_rounds=root.rounds if root else None,
         difficulty=difficulty if target else difficulty * _PLATEAU_FACTOR,
