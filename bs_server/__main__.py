@@ -6,13 +6,13 @@ from typing import Any
 from bs_server.serve import relay
 from bs_server.transport import GrpcTransport
 from fedbeam.data.dataset import Dataset
-from fedbeam.run.child import Tell, serve_parent
 from fedbeam.run.folder import RunFolder
+from fedbeam.run.processes import Tell, serve_parent
 from fedbeam.run.root import conduct
 from fedbeam.run.station import Station
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.grpc_client import Dialler
 from fedbeam.wire.responder import StoppedError
 
 

@@ -6,7 +6,7 @@ import time
 import grpc
 
 from fedbeam.errors import FedbeamError
-from fedbeam.wire.dialling import Dialler, why_unreached
+from fedbeam.wire.grpc_client import Dialler, why_unreached
 from fedbeam.wire.messages import METHOD
 
 _RETRY_S = 0.25

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 from grpc_reflection.v1alpha import reflection
 
-from bs_server.link import Refusal
+from bs_server.transport import Refusal
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.plurals import counted
@@ -23,7 +23,7 @@ from fedbeam.wire.jobs.lobby import Lobby
 from fedbeam.wire.v1 import jobs_pb2 as pb
 
 if TYPE_CHECKING:
-    from bs_server.gate import Gate
+    from bs_server.auth import Gate
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _SERVICE = pb.DESCRIPTOR.services_by_name["JobService"]

@@ -20,12 +20,11 @@ from fedbeam.settings.base import flag
 from fedbeam.settings.commands import ServerSettings, SharedSettings
 from fedbeam.settings.task import TaskSettings
 from fedbeam.settings.training import StepSettings
-from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler, require_loopback
+from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from fedbeam.wire.responder import Responder, ServesJobsError
 
 if TYPE_CHECKING:
-    from bs_server.gate import Gate
+    from bs_server.auth import Gate
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +96,7 @@ def open_gate(settings: ServerSettings) -> "Gate | None":
     if settings.certs is None:
         return None
     require_extra("service", "A server with --certs")
-    from bs_server.gate import Gate
+    from bs_server.auth import Gate
 
     return Gate(CertsFolder(settings.certs, [role], settings.name))
 

@@ -1,7 +1,7 @@
 """An optimizer as the child of `fedbeam train`."""
 
 from edge_optimizer.service import serve
-from fedbeam.run.child import Tell, serve_parent
+from fedbeam.run.processes import Tell, serve_parent
 from fedbeam.settings.optimizer import OptimizerSettings
 
 

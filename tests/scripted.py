@@ -7,8 +7,7 @@ from fedbeam.data.reading import read_dataset
 from fedbeam.learning.work import Update
 from fedbeam.settings.address import Address
 from fedbeam.settings.splitting import SplitSettings
-from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.responder import Responder
 from fedbeam.wire.ue_host import UeHost
 

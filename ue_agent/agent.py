@@ -14,8 +14,7 @@ from fedbeam.ndarrays import FloatArray
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import AgentSettings
-from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler, require_loopback
+from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from fedbeam.wire.responder import Responder, ServesJobsError
 from fedbeam.wire.ue_host import UeHost
 from ue_agent.holdings import Holdings

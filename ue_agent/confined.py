@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import FedbeamError
-from fedbeam.run.child import Tell, serve_parent
+from fedbeam.run.processes import Tell, serve_parent
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.jobs.calls import Call
 from ue_agent.agent import introduce

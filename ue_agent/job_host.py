@@ -10,8 +10,7 @@ from fedbeam.learning.model import Model
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Answer, FinishOrder, ScoreOrder, TrainOrder
 from fedbeam.ndarrays import FloatArray
-from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.jobs.calls import Call
 from fedbeam.wire.responder import Responder
 from fedbeam.wire.ue_host import UeHost

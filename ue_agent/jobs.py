@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from fedbeam.errors import FedbeamError
-from fedbeam.run.children import Children
+from fedbeam.run.processes import Children
 from fedbeam.settings.commands import AgentSettings
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.grpc_client import Dialler
 from fedbeam.wire.jobs.attendance import Attendance
 from fedbeam.wire.jobs.calls import Attendee, Attendees, Call
 from ue_agent.holdings import Holdings

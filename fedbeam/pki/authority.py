@@ -19,9 +19,8 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from fedbeam.errors import InputError, suggest
 from fedbeam.files import write_whole
 from fedbeam.pki.certificates import SERVING_ROLES, Holder, PrivateKey, Signer, new_key
-from fedbeam.pki.credentials import AUTHORITY, CERTIFICATE, KEY, REVOKED, read_pem
-from fedbeam.pki.identity import Identity
-from fedbeam.pki.revocations import Revocations
+from fedbeam.pki.credentials import AUTHORITY, CERTIFICATE, KEY, REVOKED, Identity, read_pem
+from fedbeam.pki.revocation import Revocations
 from fedbeam.settings.certs import CA_FOLDER
 
 _CA_KEY = "ca.key"

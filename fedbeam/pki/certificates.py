@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedbeam.pki.identity import Identity
+from fedbeam.pki.credentials import Identity
 
 SERVING_ROLES = ("server", "edge")
 # A certificate is valid from a day before it is made, for devices whose clocks are behind.

@@ -1,4 +1,4 @@
-"""A device's --certs folder: who it says the device is, and taking up a renewed certificate."""
+"""A device's --certs folder."""
 
 import logging
 import ssl
@@ -11,9 +11,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedbeam.errors import InputError, require_path
-from fedbeam.pki.identity import Identity
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who a certificate says is at the other end of a link."""
+
+    name: str
+    role: str
+
 
 AUTHORITY, CERTIFICATE, KEY, REVOKED = "ca.pem", "cert.pem", "key.pem", "revoked.pem"
 # OpenSSL's X509_V_ERR numbers.

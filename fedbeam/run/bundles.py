@@ -14,7 +14,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.errors import FedbeamError, require_extra, require_path
 from fedbeam.files import write_whole
-from fedbeam.run.children import Children
+from fedbeam.run.processes import Children
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from fedbeam.bundle.manifest import ModelSpec
-from fedbeam.run.child import Tell, serve_parent
+from fedbeam.run.processes import Tell, serve_parent
 
 
 def compile_spec(tell: Tell, spec: ModelSpec, own: tuple[Path, str] | None, seed: int) -> bytes:

@@ -7,9 +7,9 @@ from typing import Any
 
 from fedbeam.errors import FedbeamError
 from fedbeam.report.runs.writing import preload
-from fedbeam.run.children import Children, Event
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
+from fedbeam.run.processes import Children, Event
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
 
@@ -27,7 +27,7 @@ def launch(
         }
         # All start at once, and load their code while the first ones bind their ports.
         children.spawn(_ROOT, "bs_server", keep_fds=[folder.lock])
-        children.spawn_brood(list(federation.ues), "ue_agent")
+        children.spawn_fork_pool(list(federation.ues), "ue_agent")
         for name in federation.edges:
             children.spawn(name, "bs_server")
         for name in optimizers.values():

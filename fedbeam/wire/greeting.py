@@ -4,7 +4,7 @@ from typing import cast, get_args
 
 from fedbeam.data.dataset import DataShape, Kind
 from fedbeam.errors import InputError
-from fedbeam.pki.identity import Identity
+from fedbeam.pki.credentials import Identity
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import NAME_PATTERN
 from fedbeam.wire.v1 import federation_pb2 as pb

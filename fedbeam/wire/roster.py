@@ -10,7 +10,7 @@ from fedbeam.data.fit import check_fit
 from fedbeam.errors import InputError
 from fedbeam.learning.cohort import Counts, Member
 from fedbeam.learning.versions import Held
-from fedbeam.pki.identity import Identity
+from fedbeam.pki.credentials import Identity
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.wire.greeting import check_greeting, read_shape
 from fedbeam.wire.transport import Transport

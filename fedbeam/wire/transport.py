@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fedbeam.errors import FedbeamError
-from fedbeam.pki.identity import Identity
+from fedbeam.pki.credentials import Identity
 
 
 class UesLostError(FedbeamError):

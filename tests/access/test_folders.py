@@ -6,7 +6,7 @@ import pytest
 
 from fedbeam.errors import InputError
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.pki.revocations import RevocationStore
+from fedbeam.pki.revocation import RevocationStore
 
 SPOILERS = {
     "is missing": lambda pki, other: (pki / "ue0/key.pem").unlink(),

@@ -9,14 +9,13 @@ import grpc
 import pytest
 from services import free_address, until
 
-from bs_server.gate import Gate
+from bs_server.auth import Gate
 from bs_server.health import check_health
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import FedbeamError, InputError
-from fedbeam.pki.credentials import CertsFolder, Pems
-from fedbeam.pki.identity import Identity
+from fedbeam.pki.credentials import CertsFolder, Identity, Pems
 from fedbeam.settings.address import Address
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.grpc_client import Dialler
 from fedbeam.wire.limits import MAX_STREAMS_PER_DEVICE
 from fedbeam.wire.messages import METHOD
 

@@ -27,8 +27,7 @@ from fedbeam.ndarrays import FloatArray
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.reading import ReadSettings
-from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.responder import Responder
 from fedbeam.wire.ue_host import UeHost
 

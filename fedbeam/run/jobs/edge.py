@@ -5,8 +5,7 @@ from typing import NoReturn
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
-from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler
+from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.jobs.attendance import Attendance
 from fedbeam.wire.jobs.calls import Call
 from fedbeam.wire.jobs.lobby import Lobby

@@ -3,9 +3,8 @@
 import os
 from typing import Protocol
 
-from fedbeam.run.child import Tell, serve_parent
-from fedbeam.run.children import Children
 from fedbeam.run.folder import Summary
+from fedbeam.run.processes import Children, Tell, serve_parent
 from fedbeam.settings.commands import TrainSettings
 
 

@@ -8,9 +8,8 @@ from dataclasses import replace
 from typing import NoReturn
 
 from fedbeam.errors import FedbeamError
-from fedbeam.wire.client import take_part
-from fedbeam.wire.dialling import Dialler
 from fedbeam.wire.greeting import PROTOCOL_VERSION
+from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.jobs.calls import Attendees, Call, JobOver, group_messages
 from fedbeam.wire.messages import Received
 from fedbeam.wire.responder import stopped

@@ -12,7 +12,7 @@ from fedbeam.errors import FedbeamError, InputError
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.jobs import OperatorSettings
-from fedbeam.wire.dialling import Dialler, require_loopback
+from fedbeam.wire.grpc_client import Dialler, require_loopback
 from fedbeam.wire.v1 import jobs_pb2 as pb
 
 logger = logging.getLogger(__name__)

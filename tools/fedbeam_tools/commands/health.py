@@ -31,7 +31,7 @@ def health(settings: HealthSettings) -> Result:
     require_extra("service", "`fedbeam health`")
     from bs_server.health import check_health
     from fedbeam.pki.credentials import CertsFolder
-    from fedbeam.wire.dialling import Dialler
+    from fedbeam.wire.grpc_client import Dialler
 
     roles = "operator", "server", "edge", "ue"
     certs = CertsFolder(settings.certs, roles) if settings.certs else None

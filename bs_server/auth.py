@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping
 import grpc
 from cryptography import x509
 
-from bs_server.link import Refusal
+from bs_server.transport import Refusal
 from fedbeam.pki.certificates import Holder
-from fedbeam.pki.credentials import REVOKED, CertsFolder, Credentials
-from fedbeam.pki.identity import Identity
-from fedbeam.pki.revocations import RevocationStore
+from fedbeam.pki.credentials import REVOKED, CertsFolder, Credentials, Identity
+from fedbeam.pki.revocation import RevocationStore
 from fedbeam.wire.limits import MAX_STREAMS_PER_DEVICE
 from fedbeam.wire.v1 import federation_pb2 as pb
 
