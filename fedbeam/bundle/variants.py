@@ -1,6 +1,9 @@
-"""Other forms of an exported model: with 8-bit weights, or a fixed batch size."""
+"""Forms of an exported model for handsets: with 8-bit weights, or a fixed batch size."""
 
+import io
 import json
+import logging
+import re
 import tempfile
 from pathlib import Path
 
@@ -8,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime.tools.mobile_helpers.usability_checker import analyze_model
 
 from fedbeam.ndarrays import Array, FloatArray
 
@@ -17,6 +21,7 @@ VARIANT_KEY = "variant"
 # Below this, a tensor's scales and two extra nodes would take about what 8 bits save.
 _MIN_VALUES = 256
 _LARGEST_CODE = 127
+_VERDICT = re.compile(r"Model should perform well with (.+) as is: (YES|MAYBE|NO)")
 
 
 def make_variant(path: Path, weights: str, batch_size: int | None) -> bytes:
@@ -32,6 +37,17 @@ def make_variant(path: Path, weights: str, batch_size: int | None) -> bytes:
     model.metadata_props.add(key=VARIANT_KEY, value=json.dumps(form))
     onnx.checker.check_model(model, full_check=True)
     return bytes(model.SerializeToString())
+
+
+def mobile_usability(path: Path) -> dict[str, str]:
+    """Return onnxruntime's estimate of whether a handset's accelerator would speed a model up.
+
+    It is YES, MAYBE or NO for NNAPI and each CoreML format, and is read from the checker's log.
+    """
+    log, logger = io.StringIO(), logging.Logger("usability", logging.INFO)
+    logger.addHandler(logging.StreamHandler(log))
+    analyze_model(path, logger=logger)
+    return dict(_VERDICT.findall(log.getvalue()))
 
 
 def round_to_8_bits(values: FloatArray) -> tuple[Array, FloatArray]:

@@ -6,8 +6,7 @@ import tempfile
 from pathlib import Path
 
 from fedbeam.bundle.predictor import BeamPredictor
-from fedbeam.bundle.usability import mobile_usability
-from fedbeam.bundle.variants import VARIANT_KEY, make_variant
+from fedbeam.bundle.variants import VARIANT_KEY, make_variant, mobile_usability
 from fedbeam.data.split import Part, rows_of
 from fedbeam.data.store import write_dataset
 from fedbeam.errors import InputError

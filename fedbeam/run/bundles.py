@@ -1,9 +1,14 @@
-"""Gets a model's bundle: from the cache, or else from the compiler."""
+"""Where a bundle comes from: a file, the cache, or the compiler.
+
+The compiler runs in a child process, whose main module this is, so that no server ever holds torch
+in memory.
+"""
 
 import fcntl
 import hashlib
 import logging
 import os
+import warnings
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -12,14 +17,28 @@ import platformdirs
 import fedbeam.models
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
-from fedbeam.errors import FedbeamError, require_extra, require_path
+from fedbeam.bundle.verify import check_bundle
+from fedbeam.errors import FedbeamError, InputError, require_extra, require_path
 from fedbeam.files import write_whole
-from fedbeam.run.processes import Children
+from fedbeam.run.processes import Children, Tell, serve_parent
 
 logger = logging.getLogger(__name__)
 
 
+def read_bundle(source: Path) -> Bundle:
+    """Read and verify a bundle file, or the one in a run folder."""
+    path = require_path(source / "model.bundle" if source.is_dir() else source)
+    try:
+        bundle = Bundle.from_bytes(path.read_bytes())
+        check_bundle(bundle.for_agents().to_bytes())
+        bundle.first_parameters(seed=0)
+    except FedbeamError as error:
+        raise InputError(f"{path}: {error}") from None
+    return bundle
+
+
 def obtain_bundle(spec: ModelSpec) -> Bundle:
+    """Return a built-in model from the cache, compiling it first if need be."""
     cached = cache_path(spec)
     with ExitStack() as turn:
         with suppress(OSError):  # Of a sweep's runs, one compiles and the others wait for it.
@@ -51,7 +70,7 @@ def compile_file(file: Path, name: str, spec: ModelSpec, seed: int) -> Bundle:
 
 def _compile(spec: ModelSpec, own: tuple[Path, str] | None = None, seed: int = 0) -> bytes:
     with Children() as children:
-        children.spawn("compiler", "fedbeam.run.compiler")
+        children.spawn("compiler", __name__)
         children.instruct("compiler", spec=spec, own=own, seed=seed)
         event = children.next_event()
     if event.kind != "done":
@@ -70,3 +89,23 @@ def cache_path(spec: ModelSpec) -> Path:
 
 def _cache_folder() -> Path:
     return Path(os.environ.get("FEDBEAM_CACHE") or platformdirs.user_cache_path("fedbeam"))
+
+
+def _compile_in_child(
+    tell: Tell, spec: ModelSpec, own: tuple[Path, str] | None, seed: int
+) -> bytes:
+    """`own` is a user's file, and the name in it that builds the model."""
+    # The exporter remarks on its own internals, which no user can act on.
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    from fedbeam.models.catalog import build_network
+    from fedbeam.models.compiler import compile_network
+    from fedbeam.models.own.compiler import compile_own, load_build
+
+    if own:
+        return compile_own(load_build(*own), spec, seed).to_bytes()
+    return compile_network(build_network(spec), spec).to_bytes()
+
+
+if __name__ == "__main__":
+    serve_parent(_compile_in_child)

@@ -1,24 +1,30 @@
 """From what was asked for and what the data is like, to the settings and bundle of a run."""
 
+import math
 from collections.abc import Callable
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.export import stored_tensors
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.data.dataset import DataShape
+from fedbeam.data.fit import check_fit, describe
+from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
-from fedbeam.run.bundles import compile_file, obtain_bundle
-from fedbeam.run.stored_models import (
-    begun_bundle,
-    check_fits,
-    continuing,
-    implied_settings,
-    read_bundle,
-)
+from fedbeam.files import write_whole
+from fedbeam.run.bundles import compile_file, obtain_bundle, read_bundle
+from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
-from fedbeam.settings.recipes import recipe_for
+from fedbeam.settings.compiling import CompileSettings
+from fedbeam.settings.models import recipe_for
 from fedbeam.settings.task import CUSTOM
-from fedbeam.tasks.choose import choose_model, task_defaults
+from fedbeam.tasks.checks import check_measurement, check_model
+from fedbeam.tasks.choose import choose_model, data_for, task_defaults
+from fedbeam.tasks.codebook import bundle_codebook, choose_codebook
 
 S = TypeVar("S", bound=RunSettings)
 CompileModule = Callable[[ModelSpec, int], Bundle]
@@ -27,7 +33,7 @@ CompileModule = Callable[[ModelSpec, int], Bundle]
 
 def resolve(settings: S, shape: DataShape) -> S:
     """Fill in the defaults that depend on the data, on the model and on each other."""
-    if source := begun_bundle(settings) or settings.bundle or settings.init:
+    if source := _resumed_bundle(settings) or settings.bundle or settings.init:
         settings = settings.with_defaults(implied_settings(read_bundle(source).manifest.spec))
     settings = settings.with_defaults(task_defaults(settings, shape))
     is_watched = settings.target or settings.active_tuner or settings.optimizer
@@ -43,13 +49,13 @@ def prepare_bundle(
     settings: RunSettings, shape: DataShape, module: CompileModule | None = None
 ) -> Bundle:
     """Return the model of resolved settings. With `bundle` among them, no user's Python runs."""
-    begun, has_code = begun_bundle(settings), module or settings.own_model
-    if source := begun or settings.bundle or (None if has_code else settings.init):
-        check_fits(bundle := read_bundle(source), settings, shape, source)
+    resumed, has_code = _resumed_bundle(settings), module or settings.own_model
+    if source := resumed or settings.bundle or (None if has_code else settings.init):
+        _check_fits(bundle := read_bundle(source), settings, shape, source)
     else:
         spec, arrays = choose_model(settings, shape)
         bundle = _compiled(settings, spec, module).with_arrays(**arrays)
-    return continuing(bundle, settings.init) if settings.init and not begun else bundle
+    return _initialised_from(bundle, settings.init) if settings.init and not resumed else bundle
 
 
 def _compiled(settings: RunSettings, spec: ModelSpec, module: CompileModule | None) -> Bundle:
@@ -60,3 +66,95 @@ def _compiled(settings: RunSettings, spec: ModelSpec, module: CompileModule | No
     if spec.model == CUSTOM:
         raise InputError("Give your own model as --model FILE.py:FUNCTION, or as a --bundle.")
     return obtain_bundle(spec)
+
+
+def _resumed_bundle(settings: RunSettings) -> Path | None:
+    """Return the bundle of the run that is resumed, which outlives whatever it was made from."""
+    path = settings.resume and settings.out and settings.out / "model.bundle"
+    return path if path and path.is_file() else None
+
+
+def implied_settings(spec: ModelSpec) -> dict[str, object]:
+    """Return the settings that a compiled model has fixed."""
+    implied: dict[str, object] = {"model": spec.model, "probe_kind": spec.probes}
+    implied["probes"] = spec.input_shape[0] if spec.probes else None
+    return implied | ({"codebook": spec.codebook} if spec.codebook in ("dft", "angle") else {})
+
+
+def _check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source: Path) -> None:
+    """Refuse, by name, data or a setting that contradicts a stored model."""
+    spec, user = bundle.manifest.spec, f"the model of {source}"
+    check_fit(shape, data_for(spec, settings.label), "The data", user)
+    asked = settings.given() | {"model": settings.model_name}
+    for key, value in implied_settings(spec).items():
+        if asked.get(key, value) != value:
+            has = f"{flag(key)} {value}" if value else f"no {flag(key)}"
+            raise InputError(f"{flag(key)} is {getattr(settings, key)}, but {user} has {has}.")
+    if settings.beams and math.prod(map(int, settings.beams.split("x"))) != spec.num_classes:
+        raise InputError(f"--beams is {settings.beams}, but {user} has {spec.num_classes}.")
+    # "dft" is the default, which run.toml holds even if the bundle has beams of its own.
+    if spec.array and settings.codebook not in ("dft", spec.codebook):
+        given = choose_codebook(settings, spec.array).vectors
+        if not np.array_equal(given, bundle_codebook(bundle).vectors):
+            raise InputError(f"--codebook {settings.codebook} is not the codebook of {user}.")
+    check_model(settings, shape)
+    check_measurement(settings, spec)
+
+
+def _initialised_from(bundle: Bundle, run: Path) -> Bundle:
+    """Return the bundle with the values that an earlier run has learned, frozen ones included."""
+    source = read_bundle(run)
+    earlier = source.manifest.spec.model_dump(exclude={"num_subcarriers"})
+    for key, value in bundle.manifest.spec.model_dump(include=set(earlier)).items():
+        if value != earlier[key]:
+            raise InputError(f"--init {run} has the {key} {earlier[key]}, but this run {value}.")
+    if not np.array_equal(source.arrays.get("codebook", ()), bundle.arrays.get("codebook", ())):
+        raise InputError(f"--init {run} has another --codebook than this run.")
+    if not (run / "model.onnx").is_file():
+        raise InputError(f"--init {run} should be the folder of a finished run, with model.onnx.")
+    learned = stored_tensors(run / "model.onnx")
+    layers = bundle.layers(bundle.first_parameters(seed=0))
+    for name, values in (layers | bundle.frozen).items():
+        if name not in learned or learned[name].shape != values.shape:
+            raise InputError(
+                f"--init {run} has no layer '{name.removeprefix('own.')}' shaped "
+                f"{list(values.shape)}, which this model needs."
+            )
+    parameters = np.concatenate([learned[name].ravel() for name in layers])
+    return bundle.with_frozen({name: learned[name] for name in bundle.frozen}).starting_from(
+        parameters
+    )
+
+
+def write_bundle(settings: CompileSettings) -> dict[str, Any]:
+    """Compile a bundle for a run that will take place elsewhere, and describe it."""
+    if settings.out.exists():
+        raise InputError(f"{settings.out} already exists. Choose another --out.")
+    shape = _data_shape(settings)
+    bundle = prepare_bundle(resolve(RunSettings.of(settings, out=None), shape), shape)
+    write_whole(settings.out, packed := bundle.to_bytes())
+    return {
+        "out": str(settings.out),
+        "model": bundle.manifest.spec.model,
+        "data": describe(shape),
+        "parameters": bundle.manifest.num_parameters,
+        "frozen_parameters": sum(values.size for values in bundle.frozen.values()),
+        "bundle_bytes": len(packed),
+    }
+
+
+def _data_shape(settings: CompileSettings) -> DataShape:
+    if settings.data:
+        return read_dataset(settings.data, settings).shape
+    size = settings.beams if settings.power_unit else settings.array
+    if size is None and (stored := settings.bundle or settings.init):
+        return data_for(read_bundle(stored).manifest.spec, settings.label)
+    if size is None:
+        raise InputError("Say what the UEs hold: --data, --array, or --beams with --power-unit.")
+    width = math.prod(map(int, size.split("x")))
+    return DataShape(
+        kind="power" if settings.power_unit else "channel",
+        row_shape=(width,) if settings.power_unit else (1, width),
+        conventions=ArraySettings.of(settings),
+        has_direction=settings.label == "direction",
+    )

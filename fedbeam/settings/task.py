@@ -1,16 +1,19 @@
 """What is learned."""
 
 from pathlib import Path
-from typing import Annotated, Final, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbeam.settings.base import CommaSeparated, Settings
 from fedbeam.settings.codebook import CodebookSettings
+from fedbeam.settings.models import CUSTOM as CUSTOM
+from fedbeam.settings.models import MODELS
 
-ModelName = Literal["beamspace", "probe", "flhb", "mlp", "cnn", "dense", "resnet18", "custom"]
-CUSTOM: Final = "custom"
-"""The name of every model that fedbeam does not ship."""
+if TYPE_CHECKING:
+    ModelName = str
+else:
+    ModelName = Literal[*MODELS, CUSTOM]
 ProbeKind = Literal["learned", "subset", "wide"]
 SnrDb = Annotated[float, Field(ge=-100, le=200)]
 MAX_PHASE_BITS = 16
@@ -25,8 +28,7 @@ def _file_and_name(model: Path) -> tuple[Path, str]:
 
 def _known_or_own(model: object) -> object:
     if model not in get_args(ModelName) and _file_and_name(Path(str(model)))[0].suffix != ".py":
-        names = ", ".join(name for name in get_args(ModelName) if name != CUSTOM)
-        raise ValueError(f"should be one of {names}, or your own as FILE.py:FUNCTION")
+        raise ValueError(f"should be one of {', '.join(MODELS)}, or your own as FILE.py:FUNCTION")
     return model
 
 

@@ -5,21 +5,16 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.errors import InputError
 from fedbeam.settings.base import flag
+from fedbeam.settings.models import models_for
 from fedbeam.settings.task import CUSTOM, MeasurementSettings, TaskSettings
-
-_MODELS = {
-    "channel": ("beamspace", "probe", "flhb", "mlp"),
-    "power": ("probe",),
-    "image": ("cnn", "dense", "resnet18"),
-}
 
 
 def check_model(settings: TaskSettings, shape: DataShape) -> None:
     is_own = settings.model_name == CUSTOM
-    if settings.model not in _MODELS[shape.kind] and not is_own:
+    if settings.model not in models_for(shape.kind) and not is_own:
         raise InputError(
             f"--model {settings.model} cannot learn from {describe(shape)}. "
-            f"Choose from: {', '.join(_MODELS[shape.kind])}."
+            f"Choose from: {', '.join(models_for(shape.kind))}."
         )
     takes_probes = settings.model == "probe" or (is_own and shape.kind != "image")
     if (settings.probes or settings.probe_kind) and not takes_probes:

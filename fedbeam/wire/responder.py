@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import asdict
 from typing import Protocol
 
-from fedbeam.bundle.check import check_bundle
+from fedbeam.bundle.verify import check_bundle
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.cohort import Census, Counts

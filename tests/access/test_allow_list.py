@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from fedbeam.bundle.check import check_bundle
 from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.bundle.verify import check_bundle
 from fedbeam.models.compiler import compile_network
 from fedbeam.models.network import Network, Port
 

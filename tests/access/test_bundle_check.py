@@ -11,10 +11,10 @@ import onnx
 import pytest
 from onnx import helper
 
-from fedbeam.bundle import check
+from fedbeam.bundle import verify
 from fedbeam.bundle.bundle import MAX_UNPACKED_BYTES, Bundle
-from fedbeam.bundle.check import OPERATORS, check_bundle
 from fedbeam.bundle.manifest import Layer, Manifest, ModelSpec
+from fedbeam.bundle.verify import OPERATORS, check_bundle
 from fedbeam.errors import FedbeamError
 from fedbeam.wire.messages import decode_order
 from fedbeam.wire.responder import Responder
@@ -83,7 +83,7 @@ def test_sizes_are_bounded():
     np.save(pickled, np.array([{}]))
     huge = Manifest(spec=SPEC, layers=(Layer(name="w", shape=(1 << 20, 1 << 20)),))
     cases = {
-        "limit of 64 MiB": bytes(check.MAX_PACKED_BYTES + 1),
+        "limit of 64 MiB": bytes(verify.MAX_PACKED_BYTES + 1),
         "unpacks to over": with_file("a", b"0", declared_bytes=MAX_UNPACKED_BYTES),
         "other than deflate": with_file("a", b"0", zipfile.ZIP_BZIP2),
         "its parameters would take": replace(SOUND, manifest=huge).to_bytes(),
@@ -116,7 +116,7 @@ def test_a_member_checks_a_bundle_before_its_host_sees_it():
 
 def test_an_agent_checks_without_the_heavy_libraries_and_can_load_onnx_afterwards():
     script = """
-import sys, ue_agent.agent, fedbeam.bundle.check as check
+import sys, ue_agent.agent, fedbeam.bundle.verify as check
 check.check_bundle(sys.stdin.buffer.read())
 print(sorted({"onnx", "cryptography", "zmq"} & set(sys.modules)))
 import onnx

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.bundle.check import check_bundle
 from fedbeam.bundle.runtime import Runtime
+from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import InputError
 from fedbeam.models.network import Network, Port
 from fedbeam.models.own.blame import blaming, describe_layer

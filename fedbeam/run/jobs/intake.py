@@ -8,13 +8,12 @@ from typing import Any, get_args
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.bundle.check import check_bundle
+from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.model import Model
 from fedbeam.run.bundles import obtain_bundle
 from fedbeam.run.jobs.store import Job
-from fedbeam.run.planning import resolve
-from fedbeam.run.stored_models import implied_settings
+from fedbeam.run.planning import implied_settings, resolve
 from fedbeam.settings.commands import JOB_KEYS, RunSettings
 from fedbeam.settings.config import MAX_CONFIG_BYTES
 from fedbeam.settings.jobs import RepeatSettings

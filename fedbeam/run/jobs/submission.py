@@ -10,9 +10,8 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
-from fedbeam.run.bundles import cache_path
+from fedbeam.run.bundles import cache_path, read_bundle
 from fedbeam.run.planning import prepare_bundle, resolve
-from fedbeam.run.stored_models import read_bundle
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.tasks.checks import check_model

@@ -16,6 +16,6 @@ def _show(result: Result) -> None:
 @command(CompileSettings, _show)
 def compile(settings: CompileSettings) -> Result:
     """Compile a model to a bundle, which --bundle then trains with no torch."""
-    from fedbeam.run.compiling import write_bundle
+    from fedbeam.run.planning import write_bundle
 
     return write_bundle(settings)

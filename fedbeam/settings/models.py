@@ -1,0 +1,107 @@
+"""The registry of built-in models: each one's network, its data and its training defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Final
+
+from fedbeam.settings.base import Settings
+
+CUSTOM: Final = "custom"
+"""The name of every model, and every loss, that fedbeam does not ship."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults with which a model learns well on one kind of data.
+
+    Attributes:
+        rates: the learning rate for each server optimizer. Under Adam, UEs use that of SGD.
+        compression: settings of the codec. All are dropped if the user gives `bits`, or `keep` 1.
+    """
+
+    rounds: int
+    batch_size: int
+    optimizer: str = "adam"
+    rates: Mapping[str, float]
+    local_steps: int = 1
+    compression: Mapping[str, object] = field(default_factory=dict)
+
+    def defaults(self, settings: Settings) -> dict[str, object]:
+        """Return the default settings that go with those which the user gave."""
+        given = settings.given()
+        optimizer = given.get("server_optimizer", self.optimizer)
+        # Adam's normalisation undoes the discount on stale updates, so its own steps must shrink.
+        caution = 3 if given.get("asynchronous") and optimizer == "adam" else 1
+        rate = given.get("rate", self.rates[optimizer] / caution)
+        exact = {"downlink_bits": 32} if given.get("bits") == 32 else {}
+        return {
+            **(exact if "bits" in given or given.get("keep") == 1 else self.compression),
+            "rounds": self.rounds,
+            "batch_size": self.batch_size,
+            "local_steps": self.local_steps,
+            "server_optimizer": optimizer,
+            "rate": rate,
+            # With equal rates, SGD at the server is exactly federated averaging.
+            "local_rate": self.rates["sgd"] if optimizer == "adam" else rate,
+            "rate_decay": "cosine" if optimizer == "adam" else "none",
+        }
+
+
+@dataclass(frozen=True)
+class BuiltInModel:
+    """A model that `--model` can name.
+
+    Attributes:
+        network: "MODULE:NAME" in `fedbeam.models`, of what builds it from a `ModelSpec`. It is
+            given as text, so that reading this registry needs no torch.
+        recipes: one for each kind of data that the model can learn from.
+    """
+
+    network: str
+    recipes: Mapping[str, Recipe]
+
+
+def _rates(momentum: float, sgd: float, adam: float) -> dict[str, float]:
+    return {"momentum": momentum, "sgd": sgd, "adam": adam}
+
+
+_BEAMSPACE = Recipe(
+    rounds=100, batch_size=16, optimizer="momentum", rates=_rates(0.001, 0.005, 0.02)
+)
+_PROBES = Recipe(
+    rounds=600,
+    batch_size=256,
+    rates=_rates(0.01, 0.05, 0.02),
+    compression={"bits": 1, "keep": 0.05},
+)
+# With no phases to keep stable, the probe model takes far longer steps of plain SGD.
+_MEASURED_PROBES = replace(_PROBES, rounds=400, compression={}, rates=_rates(0.1, 0.5, 0.02))
+_FLHB = Recipe(rounds=150, batch_size=16, rates=_rates(0.001, 0.02, 0.001))
+_MLP = Recipe(rounds=300, batch_size=32, rates=_rates(0.05, 0.2, 0.003))
+# Federated averaging with the batch of Khan, An and Dressler.
+_IMAGES = Recipe(
+    rounds=100, batch_size=10, optimizer="sgd", rates=_rates(0.01, 0.02, 0.003), local_steps=20
+)
+_OWN = Recipe(rounds=400, batch_size=64, rates=_rates(0.02, 0.1, 0.005))
+
+MODELS = {
+    "beamspace": BuiltInModel("beamspace:Beamspace", {"channel": _BEAMSPACE}),
+    "probe": BuiltInModel("probe:probe_network", {"channel": _PROBES, "power": _MEASURED_PROBES}),
+    "flhb": BuiltInModel("flhb:Flhb", {"channel": _FLHB}),
+    "mlp": BuiltInModel("mlp:Mlp", {"channel": _MLP}),
+    "cnn": BuiltInModel("images:small_cnn", {"image": _IMAGES}),
+    "dense": BuiltInModel("images:small_dense", {"image": _IMAGES}),
+    "resnet18": BuiltInModel("images:resnet18", {"image": _IMAGES}),
+}
+
+
+def models_for(data_kind: str) -> list[str]:
+    """Return the names of the built-in models that can learn from this kind of data."""
+    return [name for name, model in MODELS.items() if data_kind in model.recipes]
+
+
+def recipe_for(model: str, data_kind: str) -> Recipe:
+    """Return a built-in model's recipe for this kind of data, or else that of users' models."""
+    if model in models_for(data_kind):
+        return MODELS[model].recipes[data_kind]
+    return _IMAGES if data_kind == "image" else _OWN
