@@ -45,6 +45,8 @@ class Variable:
         shape: as the program that wrote it shows it.
         fill: copies the values into an array of that shape, of any strides and dtype.
         has_header: the file itself says that the first axis is the rows.
+        axes: the words of `--axes` for its first axes, as far as the file's structure tells them.
+        is_matlab: it comes from MATLAB, whose users often put the samples last.
     """
 
     path: Path
@@ -53,6 +55,8 @@ class Variable:
     dtype: np.dtype[Any]
     fill: Callable[[Array], None]
     has_header: bool = False
+    axes: tuple[str, ...] = ()
+    is_matlab: bool = False
 
     def __str__(self) -> str:
         return str(self.path) if self.name == self.path.stem else f"'{self.name}' in {self.path}"
