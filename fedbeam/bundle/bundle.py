@@ -18,6 +18,8 @@ MAX_UNPACKED_BYTES = 512 << 20
 _FIRST_PARAMETERS = "first_parameters"
 _GIVEN_PARAMETERS = "given_parameters"
 _FROZEN = "frozen."
+_BUFFER = "buffer."
+_ALIASES = "aliases"
 _DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError, RuntimeError
 
 
@@ -27,7 +29,7 @@ class Bundle:
 
     Attributes:
         gradient_graph: layers, tables and a batch in; `loss` and the flat `gradient` out.
-        inference_graph: layers, tables and the model's input in; `beam` and `scores` out.
+        inference_graph: layers, tables and the model's input in; the manifest's outputs out.
         arrays: what cannot be computed from the manifest, such as a user's own codebook.
     """
 
@@ -44,7 +46,7 @@ class Bundle:
 
     def starting_from(self, parameters: FloatArray) -> Self:
         """Return the bundle whose first parameters are exactly these, whatever the seed."""
-        return self.for_agents().with_arrays(**{_GIVEN_PARAMETERS: parameters})
+        return self._without(_FIRST_PARAMETERS).with_arrays(**{_GIVEN_PARAMETERS: parameters})
 
     def with_frozen(self, layers: Mapping[str, Array]) -> Self:
         return self.with_arrays(**{_FROZEN + name: values for name, values in layers.items()})
@@ -52,8 +54,23 @@ class Bundle:
     @property
     def frozen(self) -> dict[str, Array]:
         """The graph inputs that hold the parameters which are not trained."""
-        arrays = self.arrays.items()
-        return {name.removeprefix(_FROZEN): a for name, a in arrays if name.startswith(_FROZEN)}
+        return self._group(_FROZEN)
+
+    def with_module_state(self, buffers: Mapping[str, Array], aliases: Mapping[str, str]) -> Self:
+        """Keep what a torch module's state has besides its layers, for `module_state`.
+
+        Args:
+            buffers: tensors that training does not change.
+            aliases: for each further name of a shared tensor, its first.
+        """
+        pairs = {_ALIASES: np.array([*aliases.items()])} if aliases else {}
+        return self.with_arrays(**{_BUFFER + name: a for name, a in buffers.items()}, **pairs)
+
+    def module_state(self, learned: Mapping[str, Array]) -> dict[str, Array]:
+        """Return every tensor of the torch module, with the layers' values from `learned`."""
+        names = [*(layer.name for layer in self.manifest.layers), *self.frozen]
+        state = {name: learned[name] for name in names} | self._group(_BUFFER)
+        return state | {str(alias): state[name] for alias, name in self.arrays.get(_ALIASES, ())}
 
     def first_parameters(self, seed: int) -> FloatArray:
         """Return the untrained model for a seed.
@@ -71,9 +88,8 @@ class Bundle:
         return parameters
 
     def for_agents(self) -> Self:
-        """Leave out the first parameters: agents get the current ones with each round."""
-        first = (_FIRST_PARAMETERS, _GIVEN_PARAMETERS)
-        return replace(self, arrays={k: v for k, v in self.arrays.items() if k not in first})
+        """Leave out what agents do not need. They get the current parameters with each round."""
+        return self._without(_FIRST_PARAMETERS, _GIVEN_PARAMETERS, _BUFFER, _ALIASES)
 
     def layers(self, parameters: FloatArray) -> dict[str, FloatArray]:
         """Return views of the flat parameter vector, by layer."""
@@ -87,7 +103,7 @@ class Bundle:
     def to_bytes(self) -> bytes:
         """Pack the bundle. Equal bundles give equal bytes, so their hash names them."""
         graphs = {
-            "manifest.json": self.manifest.model_dump_json().encode(),
+            "manifest.json": self.manifest.to_json().encode(),
             "gradient.onnx": self.gradient_graph,
             "inference.onnx": self.inference_graph,
         }
@@ -116,6 +132,13 @@ class Bundle:
             )
         except _DAMAGE as error:
             raise InputError(f"The model bundle cannot be read: {error}") from None
+
+    def _group(self, prefix: str) -> dict[str, Array]:
+        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+
+    def _without(self, *prefixes: str) -> Self:
+        kept = {name: array for name, array in self.arrays.items() if not name.startswith(prefixes)}
+        return replace(self, arrays=kept)
 
 
 def _unpack(packed: bytes) -> dict[str, bytes]:

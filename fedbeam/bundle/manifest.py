@@ -1,13 +1,18 @@
-"""What a bundle says of itself."""
+"""The manifest of a bundle: its model, the graphs' inputs and outputs, and the parameters."""
 
 import math
 from typing import Literal
 
+import numpy as np
 from pydantic import PositiveInt
 
+from fedbeam.ndarrays import BoolArray
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.settings.base import Settings
 from fedbeam.settings.task import ProbeKind
+
+COLUMN_INPUTS = {"position": (2,)}
+"""The columns of the data that a graph can take as inputs, each with the shape of one row."""
 
 
 class ModelSpec(Settings):
@@ -35,35 +40,98 @@ class ModelSpec(Settings):
         return math.prod(self.output_grid)
 
 
-class Layer(Settings):
-    """One tensor of the flat parameter vector, and the graph input that takes it."""
+class NamedShape(Settings):
+    """An input or output of a graph. Unless it is a layer, a batch axis comes before `shape`."""
 
     name: str
     shape: tuple[PositiveInt, ...]
+
+
+class Layer(NamedShape):
+    """One tensor of the flat parameter vector, and the graph input that takes it.
+
+    Attributes:
+        scope: "shared" values are trained by their gradient. A "statistic", such as a running mean
+            of batch normalisation, is measured on each UE and averaged.
+    """
+
+    scope: Literal["shared", "statistic"] = "shared"
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
 
-class DropoutMask(Settings):
-    """An input of the gradient graph, [batch, *shape], that the UE draws: 0 or 1/(1 − rate)."""
+class DropoutMask(NamedShape):
+    """An input of the gradient graph that the UE draws: 0 or 1/(1 − rate)."""
 
-    name: str
-    shape: tuple[PositiveInt, ...]
     rate: float
 
 
 class Manifest(Settings):
-    format_version: Literal[1] = 1
+    """What a bundle says of itself.
+
+    Attributes:
+        extra_inputs: what the model takes besides the channel, the powers or the image.
+        extra_outputs: what it returns besides `beam` and `scores`.
+        objective: the loss that the gradient graph computes.
+        objective_inputs: what a custom loss takes from the batch besides `target`.
+    """
+
+    format_version: Literal[1, 2] = 1
     spec: ModelSpec
     layers: tuple[Layer, ...]
     masks: tuple[DropoutMask, ...] = ()
+    extra_inputs: tuple[NamedShape, ...] = ()
+    extra_outputs: tuple[NamedShape, ...] = ()
+    objective: Literal["cross-entropy", "custom"] = "cross-entropy"
+    objective_inputs: tuple[NamedShape, ...] = ()
+
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...]]:
+        """The inputs of prediction, each with the shape of one row."""
+        first = "power_db" if self.spec.probes else self.spec.kind
+        return {first: self.spec.input_shape} | {x.name: x.shape for x in self.extra_inputs}
+
+    @property
+    def outputs(self) -> dict[str, tuple[int, ...]]:
+        """The outputs of prediction, each with the shape of one row."""
+        usual = {"beam": (), "scores": (self.spec.num_classes,)}
+        return usual | {x.name: x.shape for x in self.extra_outputs}
+
+    @property
+    def columns(self) -> set[str]:
+        """The columns that the data must have to train this model."""
+        return {x.name for x in self.extra_inputs + self.objective_inputs} & set(COLUMN_INPUTS)
+
+    @property
+    def loss_at_chance(self) -> float:
+        """The loss of a model that knows nothing. A custom loss has no such bound."""
+        return math.inf if self.objective == "custom" else math.log(self.spec.num_classes)
 
     @property
     def layer_sizes(self) -> tuple[int, ...]:
         return tuple(layer.size for layer in self.layers)
 
     @property
+    def trained_layer_sizes(self) -> tuple[int, ...]:
+        return tuple(layer.size for layer in self.layers if layer.scope != "statistic")
+
+    @property
     def num_parameters(self) -> int:
         return sum(self.layer_sizes)
+
+    @property
+    def statistics(self) -> BoolArray | None:
+        """A mask of the running statistics in the flat parameter vector; None if it has none."""
+        marks = [layer.scope == "statistic" for layer in self.layers]
+        return np.repeat(marks, self.layer_sizes) if any(marks) else None
+
+    def to_json(self) -> str:
+        """Write the manifest in format 1 if that can hold it, so that older agents can read it."""
+        first_keys = {"format_version", "spec", "layers", "masks"}
+        keys_used = self.model_dump(exclude_defaults=True).keys()
+        if keys_used - first_keys or self.statistics is not None:
+            return self.model_copy(update={"format_version": 2}).model_dump_json()
+        layers = {"__all__": {"scope"}}
+        return self.model_dump_json(include=first_keys, exclude={"layers": layers})

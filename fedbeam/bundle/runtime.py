@@ -1,11 +1,13 @@
 """Runs a bundle's graphs on onnxruntime."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.manifest import COLUMN_INPUTS
 from fedbeam.ndarrays import Array, FloatArray
 
 
@@ -18,20 +20,43 @@ def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-class Runtime:
-    """A bundle ready to run, with its constant inputs (`tables`), such as the codebook."""
+def column_inputs(columns: Mapping[Any, Array]) -> dict[str, Array]:
+    """Return those of the data's columns that a graph can take. A position loses its height."""
+    return {
+        name: columns[name][:, : shape[0]].astype(np.float32)
+        for name, shape in COLUMN_INPUTS.items()
+        if name in columns
+    }
 
-    def __init__(self, bundle: Bundle, tables: Mapping[str, Array]) -> None:
+
+class Runtime:
+    """A bundle ready to run.
+
+    Args:
+        tables: the graphs' constant inputs, such as the codebook.
+        local_rate: the rate of the SGD steps that will be taken with `gradient`.
+    """
+
+    def __init__(
+        self, bundle: Bundle, tables: Mapping[str, Array], local_rate: float = 1.0
+    ) -> None:
         self.bundle, tables = bundle, {**bundle.frozen, **tables}
+        self._statistics, self._local_rate = bundle.manifest.statistics, local_rate
         self._gradient = _Graph(bundle.gradient_graph, tables)
         self._inference = _Graph(bundle.inference_graph, tables)
 
     def gradient(
         self, parameters: FloatArray, batch: Mapping[str, Array], rng: np.random.Generator
     ) -> tuple[float, FloatArray]:
-        """Return the mean cross-entropy with `batch["target"]`, and its flat gradient."""
+        """Return the loss on a batch, and its flat gradient.
+
+        In the places of running statistics it holds (old − new)/local_rate, so that a step of SGD
+        yields the new statistics.
+        """
         inputs = {**self.bundle.layers(parameters), **self.with_masks(batch, rng)}
         loss, gradient = self._gradient.run(["loss", "gradient"], inputs)
+        if self._statistics is not None:
+            gradient[self._statistics] /= self._local_rate
         return float(loss), gradient
 
     def with_masks(self, batch: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
@@ -44,10 +69,19 @@ class Runtime:
 
     def scores(self, parameters: FloatArray, inputs: Mapping[str, Array]) -> FloatArray:
         """Return [batch, num_classes]; the higher, the better the class."""
-        return self._inference.run(["scores"], {**self.bundle.layers(parameters), **inputs})[0]
+        return self.outputs(parameters, inputs, ["scores"])["scores"]
+
+    def outputs(
+        self, parameters: FloatArray, inputs: Mapping[str, Array], names: Sequence[str]
+    ) -> dict[str, Array]:
+        """Return any of the manifest's outputs, by name."""
+        values = self._inference.run([*names], {**self.bundle.layers(parameters), **inputs})
+        return dict(zip(names, values, strict=True))
 
 
 class _Graph:
+    """A loaded graph, which takes just the inputs that it needs from those on offer."""
+
     def __init__(self, graph: bytes, tables: Mapping[str, Array]) -> None:
         self._session = open_session(graph)
         self._input_names = [node.name for node in self._session.get_inputs()]

@@ -3,13 +3,12 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import Manifest
-from fedbeam.bundle.onnx_schema import onnx_schema
+from fedbeam.bundle.onnx_subset_pb2 import ModelProto, NodeProto, TensorProto
 from fedbeam.errors import FedbeamError
 
 MAX_PACKED_BYTES = 64 << 20
@@ -35,7 +34,6 @@ _OPERATORS_BY_KIND = {
 }
 OPERATORS = frozenset(" ".join(_OPERATORS_BY_KIND.values()).split())
 """No control flow, recurrence, randomness, text or images, and nothing of a vendor's."""
-_PLAIN_ATTRIBUTES = {"name", "doc_string", "type", "f", "i", "s", "t", "floats", "ints", "strings"}
 
 
 @functools.lru_cache(maxsize=1)  # The UEs of a simulation all ask about one bundle.
@@ -49,6 +47,8 @@ def _faults(packed: bytes) -> Iterator[str]:
     if len(packed) > MAX_PACKED_BYTES:
         yield f"it is over the limit of {MAX_PACKED_BYTES >> 20} MiB"
     bundle = Bundle.from_bytes(packed)
+    if not bundle.manifest.trained_layer_sizes:
+        yield "it has no layer to train"
     yield from _size_faults(bundle.manifest)
     graphs = {"gradient": bundle.gradient_graph, "inference": bundle.inference_graph}
     for name, graph in graphs.items():
@@ -56,7 +56,7 @@ def _faults(packed: bytes) -> Iterator[str]:
 
 
 def _size_faults(manifest: Manifest) -> Iterator[str]:
-    """A few bytes of manifest could otherwise ask for any amount of memory."""
+    """Bound what the manifest asks for: a few bytes of it could claim any amount of memory."""
     spec = manifest.spec
     sizes = {
         "parameters": manifest.num_parameters,
@@ -73,7 +73,7 @@ def _graph_faults(encoded: bytes) -> Iterator[str]:
     if encoded[4:8] == b"ORTM":
         yield "is not ONNX"
     try:
-        model = onnx_schema().ModelProto.FromString(encoded)
+        model = ModelProto.FromString(encoded)
     except DecodeError:
         yield "is not ONNX"
         return
@@ -90,16 +90,17 @@ def _graph_faults(encoded: bytes) -> Iterator[str]:
         yield from _node_faults(node)
 
 
-def _node_faults(node: Any) -> Iterator[str]:
+def _node_faults(node: NodeProto) -> Iterator[str]:
     if node.domain not in ("", "ai.onnx") or node.op_type not in OPERATORS:
         operator = f"{node.domain}.{node.op_type}".lstrip(".")
         yield f"uses the operator {operator!r:.80}, which is not on the allow-list"
     for attribute in node.attribute:
-        if {field.name for field, _ in attribute.ListFields()} - _PLAIN_ATTRIBUTES:
+        # Numbers, text and lists of them are undeclared in our schema, so they are not listed.
+        if {field.name for field, _ in attribute.ListFields()} - {"name", "t"}:
             yield f"gives {node.op_type} a subgraph, or another attribute that is no plain value"
         yield from _tensor_faults(attribute.t)
 
 
-def _tensor_faults(tensor: Any) -> Iterator[str]:
-    if tensor.data_location != tensor.DEFAULT or tensor.external_data:
+def _tensor_faults(tensor: TensorProto) -> Iterator[str]:
+    if tensor.data_location or tensor.external_data:
         yield "refers to external data"

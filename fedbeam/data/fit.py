@@ -1,5 +1,6 @@
 """Whether data fits a model, or other data."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from fedbeam.data.dataset import Dataset, DataShape
@@ -33,6 +34,15 @@ def check_fit(shape: DataShape, wanted: DataShape, holder: str, user: str) -> No
             raise InputError(f"{holder} has {flag(key)} {value}, but {user} has {in_use[key]}.")
     if wanted.has_direction and not shape.has_direction:
         raise InputError(f"{holder} has no 'direction' for its rows, which {user} needs.")
+
+
+def check_columns(dataset: Dataset, needed: Iterable[str]) -> None:
+    """Refuse data that lacks a column which the model or its loss takes."""
+    for name in needed:
+        if name not in dataset.columns:
+            raise InputError(
+                f"{dataset.source} has no '{name}' for its rows, which the model needs."
+            )
 
 
 def fitted(dataset: Dataset, wanted: DataShape, user: str) -> Dataset:

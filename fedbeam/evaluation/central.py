@@ -98,6 +98,8 @@ def sum_rates(
     has_one_snr = task.settings.noise_floor_db is None
     if not isinstance(task, WholeChannelTask) or not has_one_snr or users[0].shape[1] > 1:
         return {}
+    if predictor.extra_inputs:  # The users that are drawn here are channels alone.
+        return {}
     rates = mean_sum_rates(
         [channels[:, 0] for channels in users if len(channels)],
         predictor.predict,

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedbeam.bundle.metadata import unpack_beams
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset, DataShape
-from fedbeam.data.fit import describe, fitted
+from fedbeam.data.fit import check_columns, describe, fitted
 from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
 from fedbeam.settings.antennas import ArraySettings
@@ -28,6 +28,7 @@ def read_for(predictor: BeamPredictor, path: Path, settings: ReadSettings) -> Da
             continue
         if fitting := [shape for shape in shapes if describe(shape) == describe(rows.shape)]:
             _check_axes(rows, predictor, settings)
+            check_columns(rows, predictor.extra_inputs)
             return fitted(rows, fitting[0], str(predictor.path))
         raise InputError(
             f"{rows.source} holds {describe(rows.shape)}, but {predictor.path} needs "

@@ -65,5 +65,8 @@ class PooledTraining:
         for number in range(1, steps.rounds + 1):
             chosen = rows.take(rng.choice(len(rows), batch_size, replace=False, shuffle=False))
             _, gradient = model.runtime.gradient(parameters, model.task.batch(chosen, rng), rng)
+            plain_step = parameters - plan.local_rate * gradient
             parameters, slots = optimizers.step(steps, parameters, slots, gradient, number)
+            if model.statistics is not None:
+                parameters[model.statistics] = plain_step[model.statistics]
         return parameters

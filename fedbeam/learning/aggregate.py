@@ -11,7 +11,7 @@ import numpy as np
 from fedbeam.learning.cohort import Member, Request
 from fedbeam.learning.model import Model
 from fedbeam.learning.work import Update
-from fedbeam.ndarrays import FloatArray
+from fedbeam.ndarrays import BoolArray, FloatArray
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.tuning.costs import EdgeWork, UeWork
 
@@ -75,7 +75,10 @@ class Averager:
 
     def __init__(self, model: Model, settings: RoundSettings) -> None:
         self._model, self._settings = model, settings
-        self._usual_norm = 0.0
+        # Running statistics change on a scale of their own, so they have a bound of their own.
+        mask = model.statistics
+        self._parts: list[slice | BoolArray] = [slice(None)] if mask is None else [~mask, mask]
+        self._usual_norms = [0.0] * len(self._parts)
 
     @np.errstate(all="ignore")  # A diverging run overflows here, and is reported by the engine.
     def average(self, contributions: Sequence[Contribution], members: Sequence[Member]) -> Average:
@@ -85,25 +88,29 @@ class Averager:
         claimed_rows = np.array([c.update.num_rows for c in ordered], dtype=np.float64)
         rows = np.where(from_ue, np.minimum(claimed_rows, self._max_rows(members)), claimed_rows)
         weights = rows / rows.sum() * [c.update.step_length * c.discount for c in ordered]
-        change, norms = self._weighted_sum(ordered, weights)
-        median, max_norm = self._usual(norms[from_ue].tolist())
-        too_long = from_ue & (norms > max_norm)
-        if too_long.any():
-            # Not just to the bound: ten times an honest gradient would still outweigh the rest.
-            shortened = weights * np.divide(median, norms, where=too_long, out=np.ones_like(norms))
-            change, _ = self._weighted_sum(ordered, shortened)
-        num_bounded = int((too_long | (rows < claimed_rows)).sum())
+        change = np.empty(self._model.codec.num_values, dtype=np.float32)
+        was_clipped = np.zeros_like(from_ue)
+        for index, part in enumerate(self._parts):
+            change[part], norms = self._weighted_sum(ordered, weights, part)
+            median, max_norm = self._usual(norms[from_ue].tolist(), index)
+            too_long = from_ue & (norms > max_norm)
+            if too_long.any():
+                # Not just to the bound: ten times an honest gradient would still outweigh the rest.
+                factors = np.divide(median, norms, where=too_long, out=np.ones_like(norms))
+                change[part], _ = self._weighted_sum(ordered, weights * factors, part)
+            was_clipped |= too_long
+        num_bounded = int((was_clipped | (rows < claimed_rows)).sum())
         return Average(change, float(weights.sum()), int(rows.sum()), num_bounded, ordered)
 
     def _weighted_sum(
-        self, ordered: Sequence[Contribution], weights: FloatArray
+        self, ordered: Sequence[Contribution], weights: FloatArray, part: slice | BoolArray
     ) -> tuple[FloatArray, FloatArray]:
         """Return the sum and each gradient's norm, holding one decoded gradient at a time."""
-        total, norms = np.zeros(self._model.codec.num_values, dtype=np.float32), []
+        total, norms = np.zeros(self._model.codec.num_values, dtype=np.float32)[part], []
         for contribution, weight in zip(ordered, weights.astype(np.float32), strict=True):
             update = contribution.update
             codec = self._model.edge_codec if update.edge else self._model.codec
-            gradient = codec.decode(update.payload)
+            gradient = codec.decode(update.payload)[part]
             norms.append(math.sqrt(gradient @ gradient))
             total += weight * gradient
         return total, np.array(norms)
@@ -112,14 +119,14 @@ class Averager:
         rows = [member.census.num_rows for member in members if not member.is_edge]
         return self._settings.max_rows_ratio * statistics.median_low(rows) if rows else math.inf
 
-    def _usual(self, norms: list[float]) -> tuple[float, float]:
+    def _usual(self, norms: list[float], index: int) -> tuple[float, float]:
         """Return this round's median norm, and the most that an honest norm could be.
 
         One faulty UE cannot raise the lower median of two or more. A lone UE goes by the past.
         """
         median = statistics.median_low(norms or [0.0])
-        if len(norms) == 1 and self._usual_norm > 0:
-            median = min(median, _LONE_GROWTH * self._usual_norm)
+        if len(norms) == 1 and self._usual_norms[index] > 0:
+            median = min(median, _LONE_GROWTH * self._usual_norms[index])
         if math.isfinite(median):
-            self._usual_norm = max(median, _NORM_MEMORY * self._usual_norm)
-        return median, self._settings.max_norm_ratio * self._usual_norm or math.inf
+            self._usual_norms[index] = max(median, _NORM_MEMORY * self._usual_norms[index])
+        return median, self._settings.max_norm_ratio * self._usual_norms[index] or math.inf

@@ -13,7 +13,7 @@ from fedbeam.learning.cohort import Counts, census
 from fedbeam.learning.tier import Outcome, Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Scores, TrainOrder
-from fedbeam.ndarrays import FloatArray
+from fedbeam.ndarrays import BoolArray, FloatArray
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
@@ -90,7 +90,7 @@ def run_rounds(tier: Tier, settings: RunSettings, progress: Progress) -> Iterato
             (number,), _with_late_joiners(tuner_client.hyperparameters, tier, settings)
         )
         outcome = tier.train(progress.version, order, order.round_key)
-        goal, slots = _step(settings, progress, outcome, number)
+        goal, slots = _step(settings, progress, outcome, number, tier.model.statistics)
         version = tier.model.downlink.towards(progress.version, goal, at_edge=False)
         is_last = number == settings.rounds
         scores = tier.validate(version) if is_last or number % settings.eval_every == 0 else None
@@ -131,7 +131,11 @@ def _with_late_joiners(
 
 
 def _step(
-    settings: RunSettings, progress: Progress, outcome: Outcome, number: int
+    settings: RunSettings,
+    progress: Progress,
+    outcome: Outcome,
+    number: int,
+    statistics: BoolArray | None,
 ) -> tuple[FloatArray, optimizers.Slots]:
     """Over the local rate, the change is the mean gradient of one step, or the sum over several."""
     with np.errstate(all="ignore"):
@@ -139,14 +143,16 @@ def _step(
         parameters, slots = optimizers.step(
             settings, progress.goal, progress.slots, gradient, number
         )
+    if statistics is not None:  # They are averaged, whatever the optimizer.
+        parameters[statistics] = (progress.goal - outcome.average.change)[statistics]
     if not np.abs(parameters).max() < _LARGEST_PARAMETER:
         raise DivergedError.because(f"the model has overflowed in round {number}")
     return parameters, slots
 
 
 def _check_loss(loss: float, most: float, history: History, tier: Tier) -> None:
-    at_chance = max(history.first_loss, math.log(tier.model.bundle.manifest.spec.num_classes))
-    if loss > most * at_chance:
+    at_chance = max(history.first_loss, tier.model.bundle.manifest.loss_at_chance)
+    if loss >= most * at_chance:
         raise DivergedError.because(
             f"a loss of {history.first_loss:.3g} became {loss:.3g} in round {history.num_rounds}"
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.fit import check_columns
 from fedbeam.data.split import Part, rows_of
 from fedbeam.learning.model import Model
 from fedbeam.learning.remainder import Remainder
@@ -31,6 +32,7 @@ class Ue:
     def __init__(
         self, name: str, rows: Dataset, model: Model, remainder: Remainder | None = None
     ) -> None:
+        check_columns(rows, model.bundle.manifest.columns)
         self.remainder = remainder
         self._name, self._rows, self.model = name, rows, model
         self._training = rows_of(rows, Part.TRAIN)

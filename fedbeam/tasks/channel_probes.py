@@ -7,6 +7,7 @@ import numpy as np
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.metadata import pack_beams
 from fedbeam.bundle.predictor import as_pairs
+from fedbeam.bundle.runtime import column_inputs
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray
 from fedbeam.radio import probes as radio
@@ -62,7 +63,8 @@ class ChannelProbeTask(ChannelTask):
         channels, level_db = unit_power(rows.values)
         channels = channels * self._turns(len(rows), rng)[:, None]
         snr_db = self.training_snr_db(level_db, rng)
-        batch = {"target": soft_labels(self.band_gain(channels), _LABEL_SHARPNESS)}
+        gain, batch = self.band_gain(channels), column_inputs(rows.columns)
+        batch |= {"target": soft_labels(gain, _LABEL_SHARPNESS), "beam_power": gain}
         if self._fixed is not None:
             power = radio.received_power(channels, self._fixed, snr_db, rng)
             return batch | {"power_db": self._reported(power, level_db)}
@@ -80,7 +82,7 @@ class ChannelProbeTask(ChannelTask):
     def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
         swept = (self.codebook.vectors, self._wide) if with_baselines else ()
         probe_db, *swept_db = self._measure(trial, self.probes(trial.layers), *swept)
-        scores = {MODEL: predict({"power_db": probe_db})}
+        scores = {MODEL: predict({"power_db": probe_db} | column_inputs(trial.rows.columns))}
         return scores | self._sweeps.scores(*swept_db) if with_baselines else scores
 
     def metadata(self, layers: Layers) -> dict[str, str]:

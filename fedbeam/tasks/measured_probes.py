@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.bundle.runtime import column_inputs
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.radio.probes import in_steps, relative_power
@@ -37,9 +38,11 @@ class MeasuredProbeTask(BeamTask):
     def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
         probe_db = rows.values[:, self._sweeps.subset]
         jitter_db = _JITTER_DB * rng.standard_normal(probe_db.shape, dtype=np.float32)
-        return {
+        power = self.true_power(rows)
+        return column_inputs(rows.columns) | {
             "power_db": self._reported(probe_db + jitter_db),
-            "target": soft_labels(self.true_power(rows), _LABEL_SHARPNESS),
+            "target": soft_labels(power, _LABEL_SHARPNESS),
+            "beam_power": power,
         }
 
     def true_power(self, rows: Dataset) -> FloatArray:
@@ -51,7 +54,7 @@ class MeasuredProbeTask(BeamTask):
     def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
         beam_db = self._reported(trial.rows.values)
         probe_db = np.ascontiguousarray(beam_db[:, self._sweeps.subset])
-        scores = {MODEL: predict({"power_db": probe_db})}
+        scores = {MODEL: predict({"power_db": probe_db} | column_inputs(trial.rows.columns))}
         return scores | self._sweeps.scores(beam_db, probe_db) if with_baselines else scores
 
     def metadata(self, layers: Layers) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedbeam.bundle.predictor import as_pairs, band_scores
+from fedbeam.bundle.runtime import column_inputs
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
 from fedbeam.radio.channels import draw_noise, unit_power
@@ -31,10 +32,11 @@ class WholeChannelTask(ChannelTask):
         channels = _one_subcarrier(channels, rng)
         snr_db = self.training_snr_db(level_db, rng)
         estimates = channels + draw_noise(snr_db, channels.shape[1:], rng)
-        labels = self.labels(rows, self.band_gain(channels))
-        return {
+        power = self.band_gain(channels)
+        return column_inputs(rows.columns) | {
             "channel": as_pairs(estimates[:, 0]),
-            "target": one_hot(labels, len(self.codebook.vectors)),
+            "target": one_hot(self.labels(rows, power), len(self.codebook.vectors)),
+            "beam_power": power,
         }
 
     def observed_power(self, trial: Trial) -> FloatArray:
@@ -42,7 +44,7 @@ class WholeChannelTask(ChannelTask):
 
     def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
         estimates = self._estimates(trial)
-        scores = {MODEL: band_scores(estimates, lambda channel: predict({"channel": channel}))}
+        scores = {MODEL: band_scores(estimates, predict, column_inputs(trial.rows.columns))}
         if with_baselines:
             scores["matched_filter"] = self.band_gain(estimates)
             scores["best_beam"] = self.true_power(trial.rows)

@@ -36,7 +36,7 @@ def submit_job(settings: SubmitSettings) -> pb.Job:
     given = settings.model_dump(mode="json", include=JOB_KEYS, exclude_unset=True)
     job = operator.submit(bundle.to_bytes(), json.dumps(given))
     logger.info("Job %s is queued: the %s model, for %s.", job.id, job.model, describe(shape))
-    if job.is_custom and job.model != CUSTOM:
+    if job.is_custom and CUSTOM not in (job.model, bundle.manifest.objective):
         logger.warning(
             "The server has no equal copy of the %s model, so it counts as custom. To change that, "
             "install the same fedbeam there with [server], or copy %s into its own cache.",

@@ -28,4 +28,5 @@ def predict(settings: PredictSettings) -> Result:
 
     predictor = BeamPredictor(settings.model)
     rows = read_for(predictor, settings.data, settings)
-    return {"beams": predictor.predict(rows.values).tolist()}
+    columns = {str(k): v for k, v in rows.columns.items() if k in predictor.extra_inputs}
+    return {"beams": predictor.predict(rows.values, **columns).tolist()}
