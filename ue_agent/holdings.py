@@ -7,10 +7,9 @@ from pathlib import Path
 
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.images import read_images
-from fedbeam.data.prepare import split_rows
+from fedbeam.data.prepare import split_for_agent
 from fedbeam.data.reading.assembly import read_dataset, read_records
 from fedbeam.data.reading.records import Record, find_records
-from fedbeam.data.split import parts_by_hash
 from fedbeam.errors import InputError
 from fedbeam.plurals import counted
 from fedbeam.settings.commands import AgentSettings
@@ -51,8 +50,7 @@ class Holdings:
             dataset = read_images(path) or self._read_folder()
         else:
             dataset = read_dataset(path, settings)
-        # The plain hash, with no search for a salt: a drive that two UEs share must get one part.
-        self.rows = split_rows(dataset, settings, parts_by_hash)
+        self.rows = split_for_agent(dataset, settings)
         self.counts = {"rows": len(self.rows), "blocked_rows": int(dataset.blocked().sum())}
         held, blocked = map(counted, self.counts.values(), ("row", "blocked row"))
         logger.info("%s holds %s; %s left out.", self._name, held, blocked)

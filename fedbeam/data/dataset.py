@@ -9,7 +9,7 @@ from fedbeam.ndarrays import Array, BoolArray, IntArray
 from fedbeam.settings.antennas import ArraySettings
 
 Kind = Literal["channel", "power", "image"]
-Column = Literal["position", "group", "ue", "direction", "label", "split"]
+Column = Literal["position", "group", "ue", "direction", "label", "split", "rule_1_split"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,8 @@ class Dataset:
             ue: int64 or str, the UE that holds the row;
             direction: float64, the user's azimuth in radians;
             label: int64, an image's class;
-            split: int64, a `Part` that was decided beforehand.
+            split: int64, a `Part` that was decided beforehand;
+            rule_1_split: int64, an agent's parts if its server's run has `split_rule` 1.
         conventions: of the antenna array, as far as the file or the user states them.
         source: where the rows came from, for messages.
     """

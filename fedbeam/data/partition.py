@@ -1,14 +1,17 @@
-"""Deals the rows of one file to UEs."""
+"""Shares out the rows of one file among UEs."""
 
+import logging
 import re
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.data.split import Part, ground_metres, row_keys
+from fedbeam.data.split import Part, ground_metres, has_position, hash_rows, row_keys
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, BoolArray, IntArray
 from fedbeam.plurals import counted
+
+logger = logging.getLogger(__name__)
 
 
 def count_ues(dataset: Dataset) -> int | None:
@@ -16,6 +19,17 @@ def count_ues(dataset: Dataset) -> int | None:
     if "ue" not in dataset.columns:
         return None
     return len(np.unique(dataset.columns["ue"][dataset.columns["split"] == Part.TRAIN]))
+
+
+def describe_regrouping(dataset: Dataset, num_ues: int) -> str | None:
+    """Say so if the UEs of a run are not those that its data names."""
+    num_named = count_ues(dataset)
+    if num_named is None or num_named == num_ues:
+        return None
+    return (
+        f"The data's 'ue' column names {counted(num_named, 'UE')} with training rows, but --ues "
+        f"{num_ues} has regrouped their rows. Leave out --ues to keep the data's own UEs."
+    )
 
 
 def deal(dataset: Dataset, num_ues: int) -> dict[str, Dataset]:
@@ -31,6 +45,8 @@ def deal(dataset: Dataset, num_ues: int) -> dict[str, Dataset]:
     if count_ues(dataset) == num_ues:
         shares = _by_id(dataset.columns["ue"], is_training)
     else:
+        if regrouping := describe_regrouping(dataset, num_ues):
+            logger.warning("%s", regrouping)
         parts = _cut(np.arange(len(dataset)), _places(dataset), is_training, num_ues)
         shares = {f"ue{index}": rows for index, rows in enumerate(parts)}
     return {name: dataset.take(np.sort(rows)) for name, rows in shares.items()}
@@ -51,9 +67,14 @@ def _places(dataset: Dataset) -> Array:
     """Return coordinates [num_rows, num_axes] along which neighbours should share a UE."""
     if "ue" in dataset.columns:
         return np.unique(dataset.columns["ue"], return_inverse=True)[1][:, None]
-    if "position" in dataset.columns:
-        return ground_metres(dataset.columns["position"])
-    return row_keys(dataset)[:, None]
+    has_fix = has_position(dataset)
+    if not has_fix.any():
+        return row_keys(dataset)[:, None]
+    known = ground_metres(dataset.columns["position"][has_fix])
+    # A row with no fix goes wherever some other row goes.
+    places = known[hash_rows(dataset.values) % np.uint64(len(known))]
+    places[has_fix] = known
+    return np.asarray(places)
 
 
 def _cut(rows: IntArray, places: Array, is_training: BoolArray, num_ues: int) -> list[IntArray]:

@@ -1,20 +1,25 @@
 """From a file to rows that are ready for training: none blocked, each in its part."""
 
-from collections.abc import Callable
+import logging
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fedbeam.data import split
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.fit import fitted
 from fedbeam.data.reading import read_dataset
-from fedbeam.data.split import Keys, Part, balanced_parts, hash_rows, row_keys
+from fedbeam.data.seen_rows import SeenRows
+from fedbeam.data.split import Part, hash_rows
 from fedbeam.errors import InputError
-from fedbeam.ndarrays import IntArray
+from fedbeam.plurals import counted
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.settings.splitting import SplitSettings
 
+logger = logging.getLogger(__name__)
+
+_NOTHING_SEEN = SeenRows()
 _FOR_DEALING = ("ue", "group", "position")
 
 
@@ -32,6 +37,17 @@ def without_copies(rows: Dataset, held_back: Dataset) -> Dataset:
     return rows.take(~is_copy) if is_copy.any() else rows
 
 
+def without_seen(rows: Dataset, seen: SeenRows) -> Dataset:
+    """Leave out of a validation or test file the rows that an earlier run has made unfit for it."""
+    is_seen = seen.parts(rows) < rows.columns["split"]
+    if is_seen.all():
+        raise InputError(f"The model of --init has already seen every row of {rows.source}.")
+    if is_seen.any():
+        count = counted(is_seen.sum(), "row")
+        logger.info("%s: leaving out %s that the model of --init has seen.", rows.source, count)
+    return rows.take(~is_seen) if is_seen.any() else rows
+
+
 def read_part(path: Path, settings: ReadSettings, like: DataShape, part: Part) -> Dataset:
     """Read a file that is all validation or all test, in the training data's conventions."""
     # Files of positions and the like belong to the main file's rows.
@@ -47,23 +63,86 @@ def read_part(path: Path, settings: ReadSettings, like: DataShape, part: Part) -
 def split_rows(
     dataset: Dataset,
     settings: SplitSettings,
-    assign: Callable[[Keys], IntArray] = balanced_parts,
+    seen: SeenRows = _NOTHING_SEEN,
+    is_agent: bool = False,
 ) -> Dataset:
-    """Leave out blocked rows, add the `split` column unless it is there, and join `--test`."""
+    """Leave out blocked rows, add the `split` column unless it is there, and join `--test`.
+
+    `seen` holds the rows that an earlier run has used. They keep the part that they had in it.
+    """
     rows = without_blocked(dataset)
-    if "split" not in rows.columns or settings.test_area_m:
-        rows = rows.with_column("split", assign(row_keys(rows, settings.test_area_m)))
+    if settings.test_area_m:
+        rows = _with_positions(rows)
+    is_stated = "split" in rows.columns and not settings.test_area_m
+    parts = rows.columns["split"] if is_stated else split.assign_parts(rows, settings, is_agent)
+    rows = rows.with_column("split", seen.carry_over(rows, parts))
     if settings.test is None:
         return rows
-    return _with_test_file(rows, read_part(settings.test, settings, rows.shape, Part.TEST))
+    test = read_part(settings.test, settings, rows.shape, Part.TEST)
+    return _with_test_file(rows, without_seen(test, seen))
+
+
+def split_for_agent(dataset: Dataset, settings: SplitSettings) -> Dataset:
+    """Split under both rules, since the server has yet to say which one its run has."""
+    heard = without_blocked(dataset)
+    rows = split_rows(heard, settings, is_agent=True)
+    earlier = split_rows(heard, SplitSettings.of(settings, split_rule=1), is_agent=True)
+    return rows.with_column("rule_1_split", earlier.columns["split"])
+
+
+def require_parts(
+    dataset: Dataset,
+    rows: Dataset,
+    needed: set[Part],
+    settings: SplitSettings,
+    seen: SeenRows = _NOTHING_SEEN,
+) -> None:
+    """Refuse `rows`, the split of `dataset`, if a part is empty. Name a setting that fills it."""
+    empty = [part for part in sorted(needed) if not (rows.columns["split"] == part).any()]
+    if not empty:
+        return
+    names = " or ".join("training" if part == Part.TRAIN else part.name.lower() for part in empty)
+    fault = f"{rows.source} gets no {names} rows"
+    if "split" in dataset.columns and not settings.test_area_m:
+        raise InputError(f"{fault}: its 'split' column has none that can be used.")
+    rows = without_blocked(dataset)
+    rows = _with_positions(rows) if settings.test_area_m else rows
+    keys = split.row_keys(rows, settings.test_area_m)
+    units = [name for name in ("group", "position") if name in rows.columns]
+    unit = "area" if settings.test_area_m else [*units, "row"][0]
+    fault += f" from its {counted(len(np.unique(keys)), f'distinct {unit}')}"
+    fault += ", some of which the model of --init has seen." if seen else "."
+    fullness = [
+        min(0.5, split.fullness(seen.carry_over(rows, split.parts_by_hash(keys, seed))))
+        for seed in range(split.MAX_SEEDS)
+    ]
+    remedies = [f"add --split-seed {np.argmax(fullness)}"] if max(fullness) else []
+    if unit == "position":
+        remedies.append("add --position-from none, if these are fixed devices, to split by row")
+    remedies.append(
+        "give more data" if Part.TRAIN in empty else "give --validation and --test files"
+    )
+    raise InputError(f"{fault} To fill every part, {'; or '.join(remedies)}.")
+
+
+def _with_positions(rows: Dataset) -> Dataset:
+    """A row with no fix could lie in any square of the map, so no part can take it."""
+    is_known = split.has_position(rows)
+    if not is_known.any():
+        raise InputError(f"--test-area-m needs positions, and {rows.source} has none.")
+    if is_known.all():
+        return rows
+    count = counted((~is_known).sum(), "row")
+    logger.info("%s: --test-area-m leaves out %s with no position.", rows.source, count)
+    return rows.take(is_known)
 
 
 def _with_test_file(rows: Dataset, test: Dataset) -> Dataset:
     """The rows' own test part goes to training, and any copy of a test row is left out."""
     if test.values.shape[1:] != rows.values.shape[1:]:
         raise InputError(f"{test.source} and {rows.source} differ in their number of subcarriers.")
-    split = rows.columns["split"]
-    rows = rows.with_column("split", np.where(split == Part.TEST, Part.TRAIN, split))
+    parts = rows.columns["split"]
+    rows = rows.with_column("split", np.where(parts == Part.TEST, Part.TRAIN, parts))
     rows = without_copies(rows, test)
     # Some UE has to score each test row, so they borrow the ids and places of other rows.
     borrowed = rows.take(np.arange(len(test)) % len(rows)).columns

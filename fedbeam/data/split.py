@@ -1,27 +1,33 @@
-"""Assigns rows to training, validation and test by hash.
+"""Assigns rows to training, validation and test.
 
-A row's part depends on nothing but its own key, so copies stay together and new rows move no old
-ones. It does not depend on the seed, so runs on one file are scored on the same rows.
+A row's part follows from a hash of the row, or of its group, and from the settings. No other row
+or file plays a part, so a row that one run has trained on is no test row of another.
 """
 
 import hashlib
 import math
+import re
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbeam.data.dataset import Dataset
+from fedbeam.data.dataset import Column, Dataset
 from fedbeam.errors import InputError
-from fedbeam.ndarrays import Array, FloatArray, IntArray
+from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
+from fedbeam.settings.splitting import SplitSettings
 
 Keys = NDArray[np.uint64]
 
-# With fewer distinct positions than this, they name fixed devices rather than measuring points.
-_MIN_POSITIONS = 100
-_MAX_SALTS = 200
+MAX_SEEDS = 200
+"""How many values of `split_seed` are tried in search of one that fills every part."""
+_MIN_POSITIONS_OF_RULE_1 = 100
 _ROWS_PER_CHUNK = 512  # Few enough for their 64-bit copy to stay in the cache.
 _METRES_PER_DEGREE = 111_320.0
+# The reader names drive 3 "scenario1:3" in a folder of DeepSense scenarios, and a table may write
+# it as "003" or "3.0". All of these are group 3.
+_NUMBERED_GROUP = re.compile(r"(?:scenario\d+:)?0*(\d+)(?:\.0*)?", re.ASCII)
+_FINGERPRINTED: tuple[Column, ...] = ("direction", "group", "label", "position", "split", "ue")
 
 
 class Part(IntEnum):
@@ -37,64 +43,84 @@ def rows_of(dataset: Dataset, part: Part) -> IntArray:
     return np.flatnonzero(dataset.columns["split"] == part)
 
 
+def assign_parts(dataset: Dataset, settings: SplitSettings, is_agent: bool = False) -> IntArray:
+    """Return a `Part` for each row, under the rule that the settings name."""
+    if settings.split_rule == 1:
+        keys = _keys_of_rule_1(dataset, settings.test_area_m)
+        return parts_by_hash(keys, 0 if is_agent else _seed_of_rule_1(keys))
+    return parts_by_hash(row_keys(dataset, settings.test_area_m), settings.split_seed)
+
+
+def rows_under_rule(rows: Dataset, rule: int) -> Dataset:
+    """Return a UE's rows with the parts that they have in a run of this `split_rule`."""
+    if rule == 1 and "rule_1_split" in rows.columns:
+        rows = rows.with_column("split", rows.columns["rule_1_split"])
+    if not len(rows_of(rows, Part.TRAIN)):
+        raise InputError(
+            f"{rows.source} has no training rows: all {len(rows)} are held back. Rows of one group "
+            "or position stay together; to split them, add --group-from none --position-from none."
+        )
+    return rows
+
+
 def row_keys(dataset: Dataset, area_m: float | None = None) -> Keys:
     """Hash what rows must share to stay together: area, group, position, or else their values."""
     columns = dataset.columns
     if area_m is not None:
-        if "position" not in columns:
-            raise InputError(f"--test-area-m needs positions, and {dataset.source} has none.")
-        return hash_rows(np.floor(ground_metres(columns["position"]) / area_m) + 0.0)
+        position = columns["position"]
+        return _square_keys(ground_metres(position, position[:, 0]), area_m)
     if "group" in columns:
         names, group_of_row = np.unique(columns["group"], return_inverse=True)
-        digests = b"".join(hashlib.blake2b(str(n).encode(), digest_size=8).digest() for n in names)
-        return np.frombuffer(digests, dtype="<u8")[group_of_row]
-    if "position" in columns:
-        keys = hash_rows(columns["position"] + 0.0)
-        if len(np.unique(keys)) >= _MIN_POSITIONS:
-            return keys
-    return hash_rows(dataset.values)
+        plain = [m[1] if (m := _NUMBERED_GROUP.fullmatch(n)) else n for n in map(str, names)]
+        return _hash_names(plain)[group_of_row]
+    if "position" not in columns:
+        return hash_rows(dataset.values)
+    keys, has_fix = hash_rows(np.nan_to_num(columns["position"]) + 0.0), has_position(dataset)
+    return keys if has_fix.all() else np.where(has_fix, keys, hash_rows(dataset.values))
 
 
-def parts_by_hash(keys: Keys, salt: int = 0) -> IntArray:
+def parts_by_hash(keys: Keys, seed: int = 0) -> IntArray:
     """Return a `Part` for each key: 80% training, 10% validation, 10% test."""
-    return np.asarray(_PART_OF_TENTH[_mix(keys + np.uint64(salt)) % np.uint64(10)])
+    return np.asarray(_PART_OF_TENTH[_mix(keys + np.uint64(seed)) % np.uint64(10)])
 
 
-def balanced_parts(keys: Keys) -> IntArray:
-    """Return `parts_by_hash`, with the first salt that leaves each part half its share or more.
+def fullness(parts: IntArray, num_rows: IntArray | None = None) -> float:
+    """Return the size of the emptiest part, over the size that it should have."""
+    sizes = np.bincount(parts, num_rows, minlength=len(Part))
+    return float((sizes / (np.bincount(_PART_OF_TENTH) / 10 * sizes.sum())).min())
 
-    A dozen drives can easily hash to no test drive at all. With many keys the salt is 0.
+
+def has_position(dataset: Dataset) -> BoolArray:
+    """Mark the rows whose place is known."""
+    if "position" not in dataset.columns:
+        return np.zeros(len(dataset), dtype=np.bool_)
+    return np.asarray(np.isfinite(dataset.columns["position"][:, :2]).all(axis=1))
+
+
+def are_degrees(position: FloatArray) -> bool:
+    """Tell latitude and longitude from metres: no site is under a metre across."""
+    return bool(np.ptp(position[:, :2], axis=0).max() < 1 and np.abs(position[:, 0]).max() <= 90)
+
+
+def ground_metres(position: FloatArray, latitude_deg: FloatArray | None = None) -> FloatArray:
+    """Return finite positions as [num_rows, 2] in metres.
+
+    Longitudes are scaled for the whole degree nearest to `latitude_deg`: by default, the first
+    row's latitude.
     """
-    distinct, num_rows = np.unique(keys, return_counts=True)
-    shares = np.bincount(_PART_OF_TENTH) / 10
-
-    def fill(salt: int) -> float:
-        rows = np.bincount(parts_by_hash(distinct, salt), num_rows, minlength=len(Part))
-        return float((rows / (shares * len(keys))).min())
-
-    salts = range(_MAX_SALTS)
-    first_good = next((salt for salt in salts if fill(salt) >= 0.5), None)
-    return parts_by_hash(keys, max(salts, key=fill) if first_good is None else first_good)
-
-
-def ground_metres(position: FloatArray) -> FloatArray:
-    """Return [num_rows, 2] in metres.
-
-    Pairs that could be latitude and longitude, and all lie within one degree, are taken as such:
-    no site is under a metre across.
-    """
-    ground = position[:, :2]
-    if np.ptp(ground, axis=0).max() >= 1 or np.abs(ground[:, 0]).max() > 90:
-        return ground
-    latitude_rad = math.radians(round(float(ground[0, 0])))
-    return np.asarray(ground * _METRES_PER_DEGREE * np.array([1, math.cos(latitude_rad)]))
+    if not are_degrees(position):
+        return position[:, :2]
+    whole = np.round(position[:1, 0] if latitude_deg is None else latitude_deg)
+    scale = np.column_stack([np.ones(len(whole)), np.cos(whole * (math.pi / 180))])
+    return np.asarray(position[:, :2] * _METRES_PER_DEGREE * scale)
 
 
 def fingerprint(*datasets: Dataset | None) -> str:
-    """Return a hash that changes with any value or column of the rows."""
+    """Return a hash that changes with any value or column that training uses."""
     digest = hashlib.sha256()
     for dataset in filter(None, datasets):
-        for array in (dataset.values, *(dataset.columns[name] for name in sorted(dataset.columns))):
+        columns = [dataset.columns[name] for name in _FINGERPRINTED if name in dataset.columns]
+        for array in (dataset.values, *columns):
             digest.update(np.ascontiguousarray(array).view(np.uint8).data)
     return digest.hexdigest()
 
@@ -106,6 +132,42 @@ def hash_rows(rows: Array) -> Keys:
     weights = _mix(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
     starts = range(0, len(words), _ROWS_PER_CHUNK)
     return _mix(np.concatenate([words[at : at + _ROWS_PER_CHUNK] @ weights for at in starts]))
+
+
+def _keys_of_rule_1(dataset: Dataset, area_m: float | None) -> Keys:
+    """Stored runs were split by these keys, which depend on the file's other rows."""
+    columns = dataset.columns
+    if area_m is not None:
+        return _square_keys(ground_metres(columns["position"]), area_m)
+    if "group" in columns:
+        names, group_of_row = np.unique(columns["group"], return_inverse=True)
+        texts = list(map(str, names))
+        is_one_scenario = len({text.rpartition(":")[0] for text in texts}) == 1
+        if not (is_one_scenario and all(map(_NUMBERED_GROUP.fullmatch, texts))):
+            return _hash_names(texts)[group_of_row]
+    keys = row_keys(dataset)
+    is_kept = "group" in columns or len(np.unique(keys)) >= _MIN_POSITIONS_OF_RULE_1
+    return keys if is_kept else hash_rows(dataset.values)
+
+
+def _seed_of_rule_1(keys: Keys) -> int:
+    """Return the first seed that gives each part half its share, or else the best."""
+    distinct, num_rows = np.unique(keys, return_counts=True)
+    tried = []
+    for seed in range(MAX_SEEDS):
+        tried.append(fullness(parts_by_hash(distinct, seed), num_rows))
+        if tried[-1] >= 0.5:
+            break
+    return int(np.argmax(tried))
+
+
+def _square_keys(metres: FloatArray, side_m: float) -> Keys:
+    return hash_rows(np.floor(metres / side_m) + 0.0)  # Adding 0 turns -0 into 0.
+
+
+def _hash_names(names: list[str]) -> Keys:
+    digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
+    return np.frombuffer(digests, dtype="<u8")
 
 
 def _mix(keys: Keys) -> Keys:

@@ -9,11 +9,12 @@ import numpy as np
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.partition import describe_regrouping
+from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.data.split import Part, hash_rows, rows_of
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.evaluation.loss_map import record_loss_map
 from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
-from fedbeam.evaluation.seen_rows import record_seen_rows
 from fedbeam.learning.model import Model
 from fedbeam.learning.ue import Ue
 from fedbeam.ndarrays import ComplexArray
@@ -45,12 +46,12 @@ def central_results(
     rows = federation.rows
     training, test = (rows.take(rows_of(rows, part)) for part in (Part.TRAIN, Part.TEST))
     central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
+    federation.seen_rows(settings).save(folder.path / SEEN_FILE, summary["parameters_sha256"])
     if rows.kind == "image":
         task = open_task(bundle, settings)
         tallies = comparisons(task, training, test, central, settings.seed)
     else:
         predictor = BeamPredictor(folder.model)
-        record_seen_rows(predictor, rows, federation.validation)
         task = exported_task(predictor, rows, MeasurementSettings.parse({}))
         rng = stream(settings.seed, "loss map")
         record_loss_map(folder.path, task, predictor.run, training, test, rng)
@@ -65,6 +66,7 @@ def central_results(
         _score_each_ue(federation, Model(bundle, settings), folder)
     return with_baselines(summary, task, tallies) | {
         "split": _describe_split(settings, rows),
+        "regrouping": describe_regrouping(rows, len(federation.ues)),
         "test_sha256": hashlib.sha256(np.sort(hash_rows(test.values)).tobytes()).hexdigest(),
     }
 
@@ -114,6 +116,8 @@ def sum_rates(
 def _describe_split(settings: TrainSettings, rows: Dataset) -> str:
     if settings.test:
         return f"those of {settings.test.name}"
+    if settings.init:
+        return "rows that neither this run nor the one that it continues has trained on"
     if settings.test_area_m:
         return f"squares of {settings.test_area_m:g} m held back from training"
     return f"{'whole groups' if 'group' in rows.columns else 'single rows'} held back from training"

@@ -13,9 +13,7 @@ from fedbeam.errors import InputError
 from fedbeam.evaluation.evaluate import score_model
 from fedbeam.evaluation.seen_rows import run_folder
 from fedbeam.files import write_whole
-from fedbeam.run.federation import gather_federation
-from fedbeam.settings.commands import TrainSettings
-from fedbeam.settings.config import load_settings
+from fedbeam.run.federation import stored_federation
 from fedbeam.settings.evaluation import ScoringSettings
 from fedbeam.settings.export import ExportSettings
 from fedbeam.settings.task import MeasurementSettings
@@ -79,9 +77,7 @@ def _accuracy(
 
 
 def _write_test_rows(folder: Path, path: Path) -> None:
-    if not (folder / "seen_rows.npz").is_file():
-        raise InputError(f"{folder} holds no finished run of `fedbeam train`.")
-    _, federation = gather_federation(load_settings(TrainSettings, folder / "run.toml", {}))
+    _, federation = stored_federation(folder)
     write_dataset(federation.rows.take(rows_of(federation.rows, Part.TEST)), path)
 
 

@@ -1,6 +1,5 @@
-"""Which rows a model has seen, so that it is scored on others."""
+"""Chooses the rows of a file on which a trained model is scored."""
 
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +8,13 @@ import numpy as np
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.prepare import split_rows, without_blocked
-from fedbeam.data.split import Part, hash_rows
+from fedbeam.data.seen_rows import SEEN_FILE, lineage, read_seen_rows
+from fedbeam.data.split import Part
 from fedbeam.errors import InputError, require_path
-from fedbeam.files import replacing
 from fedbeam.ndarrays import IntArray
+from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.evaluation import ScoringSettings
 from fedbeam.settings.splitting import SplitSettings
-
-# Beside the model and not in it: the hashes would tell anyone whether a row was trained on.
-_FILE = "seen_rows.npz"
-_SEEN = (Part.VALIDATION, Part.TRAIN)
 
 
 @dataclass(frozen=True)
@@ -30,32 +26,29 @@ class Selection:
     split: str
 
 
-def record_seen_rows(predictor: BeamPredictor, *datasets: Dataset | None) -> None:
-    """Write the hashes of the training and validation rows into the model's folder."""
-    keys = np.concatenate([hash_rows(rows.values) for rows in datasets if rows])
-    parts = np.concatenate([rows.columns["split"] for rows in datasets if rows])
-    train, validation = keys[parts == Part.TRAIN], keys[parts == Part.VALIDATION]
-    with replacing(predictor.path.with_name(_FILE)) as file:
-        np.savez(file, model=_identity(predictor), train=train, validation=validation)
-
-
 def run_folder(predictor: BeamPredictor, settings: ScoringSettings) -> Path:
     return require_path(settings.run) if settings.run else predictor.path.parent
 
 
 def select_rows(predictor: BeamPredictor, dataset: Dataset, settings: ScoringSettings) -> Selection:
-    rows, record = without_blocked(dataset), run_folder(predictor, settings) / _FILE
-    parts = _recorded_parts(predictor, rows, record)
+    rows, run = without_blocked(dataset), run_folder(predictor, settings)
+    seen = read_seen_rows(run / SEEN_FILE, predictor.metadata.get("parameters_sha256", ""))
+    has_record = bool(seen)
+    for ancestor in list(lineage(run))[1:]:
+        seen |= read_seen_rows(ancestor / SEEN_FILE)
+    parts = seen.parts(rows) if has_record else None
     if parts is None and (settings.run or settings.rows == "unseen"):
         raise InputError(
-            f"{record} is absent or belongs to another model. `fedbeam train` writes it: give "
-            "that run's folder as --run, or choose --rows test or --rows all."
+            f"{run / SEEN_FILE} is absent or belongs to another model. `fedbeam train` writes it: "
+            "give that run's folder as --run, or choose --rows test or --rows all."
         )
     if settings.rows == "all":
         return Selection(rows, rows.take(slice(0)), _describe_all(parts))
     if parts is not None and settings.rows != "test":
         return _held_back(rows, parts, _describe_unseen(parts))
-    by_hash = split_rows(rows, SplitSettings.parse({})).columns["split"]
+    by_hash = split_rows(
+        rows, SplitSettings.parse({"split_rule": stored_split_rule(run)}), seen
+    ).columns["split"]
     if parts is not None:
         by_hash = np.where(parts == Part.TEST, by_hash, parts)
         return _held_back(rows, by_hash, "the file's test tenth, less any that the run has seen")
@@ -74,28 +67,6 @@ def _held_back(rows: Dataset, parts: IntArray, split: str) -> Selection:
             "Give a file of other rows, or add --rows all to score these anyway."
         )
     return Selection(rows.take(parts == Part.TEST), rows.take(parts == Part.TRAIN), split)
-
-
-def _recorded_parts(predictor: BeamPredictor, rows: Dataset, record: Path) -> IntArray | None:
-    """Return the part that each row had in the model's run; rows that it never saw are test."""
-    if not record.is_file():
-        return None
-    keys, parts = hash_rows(rows.values), np.full(len(rows), Part.TEST)
-    try:
-        with np.load(record) as recorded:
-            if recorded["model"] != _identity(predictor):
-                return None
-            for part in _SEEN:
-                parts[np.isin(keys, recorded[part.name.lower()])] = part
-    except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
-        raise InputError(
-            f"{record} is damaged. Delete it to score the default test rows."
-        ) from None
-    return parts
-
-
-def _identity(predictor: BeamPredictor) -> str:
-    return predictor.metadata.get("parameters_sha256", "")
 
 
 def _describe_unseen(parts: IntArray) -> str:

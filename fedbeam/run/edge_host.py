@@ -25,6 +25,9 @@ class EdgeHost:
         self.name, self._station, self._cohort = station.name, station, station.cohort
         self.shape = station.await_hellos(num_ues)
 
+    def use_split_rule(self, rule: int) -> None:
+        self._station.split_rule = rule
+
     def set_up(self, bundle: bytes, settings_json: str) -> Model:
         shared = SharedSettings.parse(json.loads(settings_json))
         tier = self._station.open_tier(Bundle.from_bytes(bundle), shared, is_edge=True)

@@ -1,21 +1,26 @@
 """Who holds which rows in a run that is trained on one machine."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.partition import count_ues, deal
-from fedbeam.data.prepare import read_part, split_rows, without_copies
+from fedbeam.data.prepare import read_part, require_parts, split_rows, without_copies, without_seen
 from fedbeam.data.reading import read_dataset
-from fedbeam.data.split import Part, fingerprint, rows_of
+from fedbeam.data.seen_rows import INHERITED_FILE, SEEN_FILE, SeenRows, lineage, read_seen_rows
+from fedbeam.data.split import Part, fingerprint, hash_rows, rows_of
 from fedbeam.data.synthetic import generate
 from fedbeam.data.warnings import warn_if_drowned, warn_if_planar
 from fedbeam.errors import InputError
 from fedbeam.plurals import counted
+from fedbeam.run.planning import resumed_bundle, with_parents_split_rule
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.config import load_settings
 
 logger = logging.getLogger(__name__)
 
@@ -25,16 +30,33 @@ _PAPER_SNR_DB = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class Federation:
-    """`edges` lists the UEs of each edge. `validation` is held by the servers, if by anyone."""
+    """The rows of a run, split into parts and shared out among its UEs.
+
+    Attributes:
+        edges: the names of each edge's UEs.
+        validation: the rows that the servers validate on, if they hold any.
+        inherited: the rows that the run's first model has seen already.
+    """
 
     rows: Dataset
     ues: dict[str, Dataset]
     edges: dict[str, list[str]]
     validation: Dataset | None
     num_blocked: int
+    inherited: SeenRows
 
     def fingerprint(self) -> str:
         return fingerprint(self.rows, self.validation)
+
+    def seen_rows(self, settings: TrainSettings) -> SeenRows:
+        """Return the rows that the model will have seen when this run is over."""
+        keys, parts = hash_rows(self.rows.values), self.rows.columns["split"]
+        train, validation, test = (keys[parts == part] for part in Part)
+        on_server = hash_rows(self.validation.values) if self.validation else validation
+        own_test = test[:0] if settings.test else test
+        return self.inherited | SeenRows(
+            train, np.union1d(validation, on_server), validation, own_test
+        )
 
     def row_counts(self) -> dict[str, int]:
         counts = np.bincount(self.rows.columns["split"], minlength=len(Part))
@@ -45,38 +67,88 @@ class Federation:
 
 
 def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
-    """Read or draw the rows and deal them. Also return the settings, with the data's defaults."""
+    """Read or draw the rows and share them out. Also return the settings, with their defaults."""
+    settings = with_parents_split_rule(settings)
+    settings, federation = _gather(settings, _inherited_rows(settings))
+    counts = federation.row_counts()
+    logger.info(
+        "%s: %s training, %s validation and %s on %s; %s left out.",
+        federation.rows.source,
+        f"{counts['train_rows']:,}",
+        f"{counts['validation_rows']:,}",
+        counted(counts["test_rows"], "test row"),
+        counted(len(federation.ues), "UE"),
+        counted(counts["blocked_rows"], "blocked row"),
+    )
+    if not (settings.bundle or settings.init):  # Those bring their own array.
+        warn_if_planar(federation.rows)
+    warn_if_drowned(federation.rows, settings.noise_floor_db)
+    return settings, federation
+
+
+def stored_federation(run: Path) -> tuple[TrainSettings, Federation]:
+    """Read the data of a run of `train` again, and split it as that run did."""
+    if not (run / SEEN_FILE).is_file():
+        raise InputError(f"{run} holds no finished run of `fedbeam train`.")
+    settings = load_settings(TrainSettings, run / "run.toml", {})
+    return _gather(settings, read_seen_rows(run / INHERITED_FILE))
+
+
+def _gather(settings: TrainSettings, inherited: SeenRows) -> tuple[TrainSettings, Federation]:
     if settings.data is None:
         dataset = generate(settings, settings, settings.ues, settings.seed)
         settings = settings.with_defaults(_paper_defaults(settings, dataset))
     else:
         dataset = read_dataset(settings.data, settings)
-    rows, validation = _hold_back(dataset, settings)
+    rows, validation = _hold_back(dataset, settings, inherited)
+    needed = {Part.TRAIN, Part.TEST} if settings.validation else set(Part)
+    require_parts(dataset, rows, needed, settings, inherited)
     settings = settings.with_defaults({"ues": count_ues(rows) or settings.ues})
     _check_counts(settings)
     ues = deal(rows, settings.ues)
-    federation = Federation(
+    return settings, Federation(
         rows=rows,
         ues=ues,
         edges=_group(list(ues), settings.edges, settings.seed),
         validation=validation,
         num_blocked=int(dataset.blocked().sum()),
+        inherited=inherited,
     )
-    _check_parts(federation)
-    if not (settings.bundle or settings.init):  # Those bring their own array.
-        warn_if_planar(rows)
-    warn_if_drowned(rows, settings.noise_floor_db)
-    return settings, federation
 
 
-def _hold_back(dataset: Dataset, settings: TrainSettings) -> tuple[Dataset, Dataset | None]:
+def _inherited_rows(settings: TrainSettings) -> SeenRows:
+    """Return the rows that the run's first model has seen, in all the runs that it comes from."""
+    if resumed := resumed_bundle(settings):
+        return read_seen_rows(resumed.with_name(INHERITED_FILE))
+    if not settings.init:  # The bundle of a run with --init holds what its parent has learned.
+        source = settings.bundle and (
+            settings.bundle if settings.bundle.is_dir() else settings.bundle.parent
+        )
+        return read_seen_rows(source / INHERITED_FILE) if source else SeenRows()
+    seen = SeenRows()
+    for run in lineage(settings.init):
+        if run != settings.init and not run.is_dir():
+            logger.warning("%s is gone, so the rows that it trained on may be tested on.", run)
+        record = read_seen_rows(run / SEEN_FILE)
+        seen |= record | read_seen_rows(run / INHERITED_FILE)
+        if record and not (len(record.split_validation) or len(record.split_test)):
+            with suppress(InputError):  # A record of format 1 lacks the test rows.
+                stored, federation = stored_federation(run)
+                seen |= federation.seen_rows(stored)
+    return seen
+
+
+def _hold_back(
+    dataset: Dataset, settings: TrainSettings, seen: SeenRows
+) -> tuple[Dataset, Dataset | None]:
     """Return the UEs' rows, and those that the servers validate on. No row is in two parts."""
     if settings.validation is None:
-        rows = split_rows(dataset, settings)
+        rows = split_rows(dataset, settings, seen)
         # Cloud and edges judge their image models on one common set.
         return rows, rows.take(rows_of(rows, Part.VALIDATION)) if rows.kind == "image" else None
     validation = read_part(settings.validation, settings, dataset.shape, Part.VALIDATION)
-    rows = split_rows(without_copies(dataset, validation), settings)
+    validation = without_seen(validation, seen)
+    rows = split_rows(without_copies(dataset, validation), settings, seen)
     if settings.test:
         test = replace(rows.take(rows_of(rows, Part.TEST)), source=str(settings.test))
         validation = without_copies(validation, test)
@@ -101,25 +173,7 @@ def _check_counts(settings: TrainSettings) -> None:
         raise InputError("--edge-rounds and --tune-mode need --edges.")
 
 
-def _check_parts(federation: Federation) -> None:
-    counts = federation.row_counts()
-    if not counts["test_rows"] or not counts["validation_rows"]:
-        raise InputError(
-            f"{federation.rows.source} has too few distinct rows, groups or areas to hold some "
-            "back for both validation and test."
-        )
-    logger.info(
-        "%s: %s training, %s validation and %s on %s; %s left out.",
-        federation.rows.source,
-        f"{counts['train_rows']:,}",
-        f"{counts['validation_rows']:,}",
-        counted(counts["test_rows"], "test row"),
-        counted(len(federation.ues), "UE"),
-        counted(counts["blocked_rows"], "blocked row"),
-    )
-
-
 def _group(names: list[str], num_edges: int, seed: int) -> dict[str, list[str]]:
-    """Deal the UEs at random into equal groups."""
+    """Sort the UEs at random into equal groups."""
     order = stream(seed, "edges").permutation(len(names))
     return {f"edge{n}": [names[i] for i in order[n::num_edges]] for n in range(num_edges)}

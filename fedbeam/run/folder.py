@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, NotInstalledError
 from fedbeam.files import replacing, write_whole
 from fedbeam.ndarrays import Array
@@ -120,6 +121,7 @@ def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
         except (InputError, NotInstalledError):
             if is_new and not folder.log.exists():  # Let the corrected command use the folder.
                 folder.bundle.unlink(missing_ok=True)
+                (path / INHERITED_FILE).unlink(missing_ok=True)
                 (path / "run.toml").unlink()
             raise
 

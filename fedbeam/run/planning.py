@@ -13,6 +13,7 @@ from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit, describe
 from fedbeam.data.reading import read_dataset
+from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.run.bundles import compile_file, obtain_bundle, read_bundle
@@ -20,6 +21,7 @@ from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.compiling import CompileSettings
+from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.models import recipe_for
 from fedbeam.settings.task import CUSTOM
 from fedbeam.tasks.checks import check_measurement, check_model
@@ -33,8 +35,9 @@ CompileModule = Callable[[ModelSpec, int], Bundle]
 
 def resolve(settings: S, shape: DataShape) -> S:
     """Fill in the defaults that depend on the data, on the model and on each other."""
-    if source := _resumed_bundle(settings) or settings.bundle or settings.init:
+    if source := resumed_bundle(settings) or settings.bundle or settings.init:
         settings = settings.with_defaults(implied_settings(read_bundle(source).manifest.spec))
+    settings = with_parents_split_rule(settings)
     settings = settings.with_defaults(task_defaults(settings, shape))
     is_watched = settings.target or settings.active_tuner or settings.optimizer
     defaults = recipe_for(settings.model_name, shape.kind).defaults(settings) | (
@@ -45,11 +48,18 @@ def resolve(settings: S, shape: DataShape) -> S:
     return settings.with_defaults(defaults)
 
 
+def with_parents_split_rule(settings: S) -> S:
+    """Continue a server's run under its own split rule, since only its UEs know their rows."""
+    if settings.init is None or (settings.init / SEEN_FILE).is_file():
+        return settings
+    return settings.with_defaults({"split_rule": stored_split_rule(settings.init)})
+
+
 def prepare_bundle(
     settings: RunSettings, shape: DataShape, module: CompileModule | None = None
 ) -> Bundle:
     """Return the model of resolved settings. With `bundle` among them, no user's Python runs."""
-    resumed, has_code = _resumed_bundle(settings), module or settings.own_model
+    resumed, has_code = resumed_bundle(settings), module or settings.own_model
     if source := resumed or settings.bundle or (None if has_code else settings.init):
         _check_fits(bundle := read_bundle(source), settings, shape, source)
     else:
@@ -68,7 +78,7 @@ def _compiled(settings: RunSettings, spec: ModelSpec, module: CompileModule | No
     return obtain_bundle(spec)
 
 
-def _resumed_bundle(settings: RunSettings) -> Path | None:
+def resumed_bundle(settings: RunSettings) -> Path | None:
     """Return the bundle of the run that is resumed, which outlives whatever it was made from."""
     path = settings.resume and settings.out and settings.out / "model.bundle"
     return path if path and path.is_file() else None

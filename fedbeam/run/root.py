@@ -31,6 +31,7 @@ from fedbeam.run.members import MemberLog, add_test_scores
 from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
+from fedbeam.settings.config import stored_split_rule
 from fedbeam.tasks.results import score_tables
 from fedbeam.tuning.hyperparameters import RoundReport
 
@@ -54,6 +55,7 @@ def conduct(
     bundle = Bundle.from_bytes(folder.bundle.read_bytes())
     start = _start(folder, bundle, settings.seed, data_sha256)
     earlier = start.progress.history
+    station.split_rule = stored_split_rule(folder.path)
     tier = station.open_tier(bundle, settings, is_edge=False)
     _await_start(station, settings, earlier)
     on_start()

@@ -62,6 +62,7 @@ class Station:
         self.cohort = WireCohort(transport, settings, self._note_connected)
         self.optimizer = settings.optimizer
         """A launcher points this at the optimizer that it has started, which is no setting."""
+        self.split_rule = settings.split_rule
         self._tier: Tier | None = None
         self._metrics: RunMetrics | None = None
         self._num_expected = 0
@@ -132,7 +133,12 @@ class Station:
             self._metrics.measured_costs = shared.costs == "measured"
         local_only = {"optimizer", "optimizer_timeout_s"}
         for_edges = SharedSettings.of(shared).model_dump_json(exclude=local_only)
-        offer = Offer(bundle.for_agents().to_bytes(), ue_settings.model_dump_json(), for_edges)
+        offer = Offer(
+            bundle.for_agents().to_bytes(),
+            ue_settings.model_dump_json(),
+            for_edges,
+            self.split_rule,
+        )
         self.cohort.roster.offer(offer, shape)
         return self._tier
 

@@ -5,6 +5,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, require_extra
 from fedbeam.evaluation.central import central_results
 from fedbeam.report.runs.writing import add_report
@@ -64,6 +65,8 @@ def carry_out(
 ) -> Summary:
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
     if not folder.is_laid_out:
+        if settings.init or federation.inherited:
+            federation.inherited.save(folder.path / INHERITED_FILE)
         folder.lay_out(settings, bundle)
     summary = (simulate if settings.in_process else launch)(settings, federation, folder, on_round)
     return central_results(summary | federation.row_counts(), settings, federation, bundle, folder)

@@ -13,7 +13,7 @@ from fedbeam.settings.evaluation import ComparisonSettings
 from fedbeam.settings.jobs import ConsentSettings, OperatorSettings, RepeatSettings
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.settings.rounds import RoundSettings
-from fedbeam.settings.splitting import SplitSettings
+from fedbeam.settings.splitting import SplitRuleSettings, SplitSettings
 from fedbeam.settings.synthetic import SyntheticSettings
 from fedbeam.settings.task import TaskSettings
 from fedbeam.settings.training import FederationSettings, StepSettings, UeSettings
@@ -27,7 +27,9 @@ class SharedSettings(TuningSettings, CostSettings, UeSettings, FederationSetting
     """What the root decides for every tier, and sends to its edges."""
 
 
-class RunSettings(SharedSettings, RoundSettings, StepSettings, TaskSettings, ReadSettings):
+class RunSettings(
+    SharedSettings, RoundSettings, StepSettings, TaskSettings, SplitRuleSettings, ReadSettings
+):
     """The run"""
 
     out: Path | None = Field(None, description="The run folder. Default: a new one under runs/.")

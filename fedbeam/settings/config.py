@@ -26,6 +26,18 @@ def stored_keys(config: Path) -> set[str]:
     return set(_parse_toml(config))
 
 
+def stored_split_rule(run: Path) -> int:
+    """Return the rule by which the rows of the run in this folder were split."""
+    stored = _parse_toml(run / "run.toml") if (run / "run.toml").is_file() else {}
+    return 1 if stored.get("split_rule") == 1 or _predates_split_rule(stored) else 2
+
+
+def _predates_split_rule(values: Mapping[str, Any]) -> bool:
+    """Tell a run's own file, which names every setting, that lacks this one."""
+    of_a_run = {"format_version", "label", "quorum", "report_snr_db"} <= values.keys()
+    return of_a_run and "split_rule" not in values
+
+
 def dump_settings(settings: Settings, keys: set[str]) -> str:
     """Return some of the settings as TOML, which `load_settings` reads back."""
     values = settings.model_dump(mode="json", exclude_none=True, include=keys)
@@ -44,6 +56,8 @@ def _read(config: Path, kind: type[Settings]) -> dict[str, Any]:
         if isinstance(value, dict):
             raise InputError(f"{config} has a table [{written}]. Put every key at the top level.")
         values[key] = _interpret(key, value, kind, config)
+    if "split_rule" in kind.model_fields and _predates_split_rule(values):
+        values["split_rule"] = 1
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(f"{config} has format {version!r}; this release reads {FORMAT_VERSION}.")
     return values

@@ -33,6 +33,9 @@ class Host(Protocol):
     @property
     def shape(self) -> DataShape: ...
 
+    def use_split_rule(self, rule: int) -> None:
+        """Take note of the run's `split_rule`. It comes before `set_up`."""
+
     def set_up(self, bundle: bytes, settings_json: str) -> Model:
         """Get ready for a run. It comes before any `work` or `keep`."""
 
@@ -106,15 +109,18 @@ class Responder:
 
     def _set_up(self, setup: pb.Setup) -> bytes:
         held = self._setup
-        if (setup.bundle_sha256, setup.settings_json) != (held.bundle_sha256, held.settings_json):
+        if any(
+            getattr(setup, key) != getattr(held, key)
+            for key in ("bundle_sha256", "settings_json", "split_rule")
+        ):
             bundle = setup.bundle or held.bundle
             if hashlib.sha256(bundle).digest() != setup.bundle_sha256:
                 raise FedbeamError("The model bundle does not match its hash.")
             check_bundle(bundle)
+            self.host.use_split_rule(setup.split_rule or 1)
             self._model = self.host.set_up(bundle, setup.settings_json)
-            self._setup = pb.Setup(
-                bundle=bundle, bundle_sha256=setup.bundle_sha256, settings_json=setup.settings_json
-            )
+            self._setup.CopyFrom(setup)
+            self._setup.bundle = bundle
         self._is_ready, self._version = True, None
         self._told = self.host.census(), self._told[1]
         return self._encode(

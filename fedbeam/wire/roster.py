@@ -28,6 +28,7 @@ class Offer:
     bundle: bytes
     ue_settings_json: str
     edge_settings_json: str
+    split_rule: int
     bundle_sha256: bytes = field(init=False)
 
     def __post_init__(self) -> None:
@@ -148,6 +149,7 @@ class Roster:
             setup = pb.Setup(
                 bundle=b"" if peer.hello.bundle_sha256 == offer.bundle_sha256 else offer.bundle,
                 bundle_sha256=offer.bundle_sha256,
+                split_rule=offer.split_rule,
                 settings_json=offer.edge_settings_json
                 if peer.hello.is_edge
                 else offer.ue_settings_json,

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.data.split import Part, rows_of
-from fedbeam.errors import FedbeamError, InputError
+from fedbeam.data.split import Part, rows_of, rows_under_rule
+from fedbeam.errors import FedbeamError
 from fedbeam.learning.cohort import Census, Counts
 from fedbeam.learning.model import Model
 from fedbeam.learning.remainder import Remainder
@@ -34,11 +34,13 @@ class UeHost:
         state: Path | None = None,
         on_finish: Callable[[Model, FloatArray], None] | None = None,
     ) -> None:
-        num_rows = len(rows_of(rows, Part.TRAIN))
-        if num_rows == 0:
-            raise InputError(f"{rows.source} has no training rows: all {len(rows)} are held back.")
         self.name, self.shape = name, rows.shape
-        self._rows, self._state, self._on_finish = rows, state, on_finish
+        self._held, self._state, self._on_finish = rows, state, on_finish
+        self.use_split_rule(2 if len(rows_of(rows, Part.TRAIN)) else 1)  # Until the server says.
+
+    def use_split_rule(self, rule: int) -> None:
+        self._rows = rows = rows_under_rule(self._held, rule)
+        num_rows = len(rows_of(rows, Part.TRAIN))
         self._census = Census(1, num_rows, num_rows * rows.values[0].nbytes)
 
     def set_up(self, bundle: bytes, settings_json: str) -> Model:

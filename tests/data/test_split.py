@@ -1,13 +1,16 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import shared
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.partition import deal
-from fedbeam.data.prepare import split_rows
+from fedbeam.data.prepare import split_for_agent, split_rows
 from fedbeam.data.reading import read_dataset
-from fedbeam.data.split import Part, parts_by_hash, rows_of
+from fedbeam.data.split import Part, rows_of
 from fedbeam.data.store import write_dataset
 from fedbeam.errors import InputError
 from fedbeam.radio.channels import complex_normal
@@ -23,8 +26,8 @@ def channels(num_rows, seed=0, **columns):
     return Dataset(kind="channel", values=values, source="rows", columns=columns)
 
 
-def parts(dataset, settings=PLAIN, **options):
-    return split_rows(dataset, settings, **options).columns["split"]
+def parts(dataset, settings=PLAIN):
+    return split_rows(dataset, settings).columns["split"]
 
 
 def test_shares_are_80_10_10_and_blocked_rows_are_left_out():
@@ -55,18 +58,74 @@ def test_noisy_copies_stay_together_by_group_or_position(column):
     assert set(by_copy[0]) == set(Part)
 
 
-@pytest.mark.parametrize("num_groups", [3, 5, 12])
-def test_a_few_groups_still_fill_every_part(num_groups):
-    assert set(parts(channels(600, group=np.arange(600) % num_groups))) == set(Part)
+@given(st.sampled_from(["group", "position", None]), st.integers(1, 300), st.integers(0, 99))
+def test_a_rows_part_depends_on_no_other_row(column, num_kept, seed):
+    rng = np.random.default_rng(seed)
+    tags = {"group": rng.integers(12, size=300), "position": rng.uniform(0, 99, (300, 2))}
+    tags["position"][::7] = np.nan
+    dataset = channels(300, seed, **({column: tags[column]} if column else {}))
+    kept = rng.choice(300, num_kept)
+
+    np.testing.assert_array_equal(parts(dataset.take(kept)), parts(dataset)[kept])
+    np.testing.assert_array_equal(
+        split_for_agent(dataset.take(kept), PLAIN).columns["split"], parts(dataset)[kept]
+    )
 
 
-def test_agents_that_share_a_group_agree_on_its_part():
-    groups = np.arange(40)
-    one, other = (channels(20, seed, group=groups[seed : seed + 20]) for seed in (0, 10))
+def test_rows_with_no_fix_are_split_by_their_values():
+    position = np.full((500, 2), np.nan)
+
+    np.testing.assert_array_equal(parts(channels(500, position=position)), parts(channels(500)))
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{:03}", "{}.0", "scenario4:{}"])
+def test_a_numbered_group_has_one_part_however_it_is_written(spelling):
+    written = np.array([spelling.format(number) for number in range(60)])
 
     np.testing.assert_array_equal(
-        parts(one, assign=parts_by_hash)[10:], parts(other, assign=parts_by_hash)[:10]
+        parts(channels(60, group=written)), parts(channels(60, group=np.arange(60)))
     )
+
+
+def test_a_deepsense_scenario_splits_alone_as_in_its_folder():
+    folder = shared("data/deepsense6g")
+    alone = read_dataset(next(folder.glob("scenario1_unit1_pwr*")), PLAIN)
+
+    np.testing.assert_array_equal(parts(read_dataset(folder, PLAIN))[: len(alone)], parts(alone))
+
+
+def test_a_square_does_not_depend_on_the_latitude_of_the_first_row():
+    position = np.random.default_rng(1).uniform((33.499, -112), (33.501, -111.99), (400, 2))
+    position[[0, -1], 0] = 33.499, 33.501
+    dataset, by_area = channels(400, position=position), SplitSettings(test_area_m=20)
+
+    backwards = parts(dataset.take(np.arange(400)[::-1]), by_area)
+
+    np.testing.assert_array_equal(backwards[::-1], parts(dataset, by_area))
+
+
+@pytest.mark.parametrize("column", ["group", "position"])
+def test_an_empty_part_is_refused_with_a_seed_that_fills_it(tmp_path, column):
+    number = np.arange(600) % 3
+    tag = number if column == "group" else np.column_stack([number, 200 * number]).astype(float)
+    write_dataset(channels(600, **{column: tag}), tmp_path / "few.npz")
+    flags = {"data": tmp_path / "few.npz"}
+
+    with pytest.raises(InputError, match=f"3 distinct {column}s.*--split-seed") as refusal:
+        gather_federation(TrainSettings.parse(flags))
+    seed = re.search(r"--split-seed (\d+)", str(refusal.value))[1]
+    _, federation = gather_federation(TrainSettings.parse(flags | {"split_seed": seed}))
+
+    assert set(federation.rows.columns["split"]) == set(Part)
+
+
+def test_ues_that_override_the_ue_column_say_so(caplog):
+    rows = split_rows(channels(300, ue=np.arange(300) % 3), PLAIN)
+
+    deal(rows, 3)
+    assert not caplog.text
+    deal(rows, 2)
+    assert "names 3 UEs with training rows, but --ues 2 has regrouped" in caplog.text
 
 
 @pytest.mark.parametrize("in_degrees", [False, True])
@@ -131,6 +190,7 @@ def test_dealing_gives_every_row_to_one_ue_and_each_an_equal_share(num_ues, colu
         "ue": np.arange(300),
         "group": np.arange(300) // 3,
     }
+    tags["position"][::9] = np.nan
     rows = split_rows(channels(300, **({column: tags[column]} if column else {})), PLAIN)
 
     shares = deal(rows.with_column("label", np.arange(300)), num_ues).values()

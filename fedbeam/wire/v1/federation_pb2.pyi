@@ -110,14 +110,16 @@ class Shape(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("bundle", "bundle_sha256", "settings_json")
+    __slots__ = ("bundle", "bundle_sha256", "settings_json", "split_rule")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_RULE_FIELD_NUMBER: _ClassVar[int]
     bundle: bytes
     bundle_sha256: bytes
     settings_json: str
-    def __init__(self, bundle: _Optional[bytes] = ..., bundle_sha256: _Optional[bytes] = ..., settings_json: _Optional[str] = ...) -> None: ...
+    split_rule: int
+    def __init__(self, bundle: _Optional[bytes] = ..., bundle_sha256: _Optional[bytes] = ..., settings_json: _Optional[str] = ..., split_rule: _Optional[int] = ...) -> None: ...
 
 class Census(_message.Message):
     __slots__ = ("num_ues", "num_rows", "data_bytes")

@@ -58,13 +58,14 @@ def generate(settings: GenerateSettings) -> Result:
 @command(DealSettings, _show_split, positional=("data",))
 def split(settings: DealSettings) -> Result:
     """Deal a file's rows to UEs as `train` does, one file for each agent."""
-    from fedbeam.data import partition as deal
-    from fedbeam.data import prepare, reading, store
+    from fedbeam.data import partition, prepare, reading, store
+    from fedbeam.data.split import Part
 
     require_empty(settings.out)
     dataset = reading.read_dataset(settings.data, settings)
     rows = prepare.split_rows(dataset, settings)
-    shares = deal.deal(rows, settings.ues or deal.count_ues(rows) or 8)
+    prepare.require_parts(dataset, rows, set(Part), settings)
+    shares = partition.deal(rows, settings.ues or partition.count_ues(rows) or 8)
     for name, share in shares.items():
         store.write_dataset(share, settings.out / f"{name}.npz")
     files = {str(settings.out / f"{name}.npz"): len(share) for name, share in shares.items()}
