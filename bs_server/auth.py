@@ -1,112 +1,155 @@
-"""A server's side of mutual TLS: its own certificate, and which holders it lets in."""
+"""Decides who may join a server and who may use its jobs.
+
+With --certs, that goes by the role in a certificate. Without, only the server's own user may.
+"""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import grpc
-from cryptography import x509
 
-from bs_server.transport import Refusal
-from fedbeam.pki.certificates import Holder
-from fedbeam.pki.credentials import REVOKED, CertsFolder, Credentials, Identity
-from fedbeam.pki.revocation import RevocationStore
+from fedbeam.pki.credentials import CertificateInfo, CertsFolder, Credentials, Identity
+from fedbeam.settings.address import Address
+from fedbeam.settings.jobs import LOCAL_SUBMITTER
+from fedbeam.wire import loopback
+from fedbeam.wire.grpc_client import require_loopback
 from fedbeam.wire.limits import MAX_STREAMS_PER_DEVICE
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
 
+Context = grpc.aio.ServicerContext[Any, Any]
 _MEMBER_ROLES = ("ue", "edge")
 
 
-class Gate:
-    """TLS has checked the CA's signature. This checks the rest, for as long as a stream is open."""
+class Refusal(NamedTuple):
+    """The status that ends a call. A client gives up on PERMISSION_DENIED, and else dials again."""
+
+    code: grpc.StatusCode
+    reason: str
+
+
+class OwnerAuth:
+    """Admits the processes of the user who runs the server, on loopback."""
+
+    def bind(self, server: grpc.aio.Server, address: Address) -> int:
+        require_loopback(address, "server", "cloud", listen=address)
+        loopback.require_known_users()
+        port = server.add_insecure_port(str(address))
+        self._addresses = Address(address.host, port).numeric_loopbacks
+        return port
+
+    def member(self, link: int, context: Context) -> Refusal | None:
+        peer = Address.parse(unquote(context.peer()).partition(":")[2])  # After ipv4: or ipv6:
+        own = self._addresses[-1 if ":" in peer.host else 0]
+        if (caller := loopback.other_end(own, peer)) is None:
+            return Refusal(grpc.StatusCode.UNAVAILABLE, "the caller has closed its socket")
+        if not caller.is_ours:
+            reason = f"without --certs a server admits only its own user, not user {caller.uid}"
+            return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)
+        return None
+
+    def operator(self, context: Context) -> Identity | Refusal:
+        return self.member(0, context) or Identity(LOCAL_SUBMITTER, "operator")
+
+
+class TlsAuth:
+    """Admits by certificate. TLS checks the CA's signature, and this the role and revocation."""
 
     def __init__(self, certs: CertsFolder) -> None:
-        self.certs = certs
-        authority = certs.current.pems.authority
-        self.revocations = RevocationStore(certs.path / REVOKED, authority)
-        self._authority = Holder.of(x509.load_pem_x509_certificate(authority))
-        self._served = certs.current
-        self._holders: dict[int, Holder] = {}
-        self._num_streams: Counter[Identity] = Counter()
-        self._list_told: dict[int, int] = {}
+        from fedbeam.pki.revocation import RevocationStore  # It loads cryptography.
 
-    def server_credentials(self) -> grpc.ServerCredentials:
-        return grpc.dynamic_ssl_server_credentials(
+        self.certs, self._served = certs, certs.current
+        self.revocations = RevocationStore(certs.path, certs.current.pems.authority)
+        self._authority = CertificateInfo.from_pem(certs.current.pems.authority)
+        self._members: dict[int, CertificateInfo] = {}
+        self._num_streams: Counter[Identity] = Counter()
+        self._num_serials_sent: dict[int, int] = {}
+        """For each edge's link. The revoked serials only grow, so their number is a version."""
+
+    def bind(self, server: grpc.aio.Server, address: Address) -> int:
+        credentials = grpc.dynamic_ssl_server_credentials(
             _configuration(self._served),
             self._renewed,  # type: ignore[arg-type]  # The stubs forget that None means unchanged.
             require_client_authentication=True,
         )
+        return server.add_secure_port(str(address), credentials)
 
-    def admit(self, link: int, auth_context: Mapping[str, Iterable[bytes]]) -> Identity | Refusal:
-        holder = self._holder(auth_context)
-        who = holder.identity
+    def member(self, link: int, context: Context) -> Identity | Refusal:
+        """Check a stream that wants to join, and keep track of it until `release`."""
+        certificate = self._certificate(context)
+        who = certificate.identity
         if who.role not in _MEMBER_ROLES:
             reason = f"only UEs and edges may join, and '{who.name}' has the role {who.role}"
             return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)
-        if refusal := self._objection(holder):
+        if refusal := self._check_valid(certificate):
             return refusal
         if self._num_streams[who] >= MAX_STREAMS_PER_DEVICE:
             reason = f"'{who.name}' has {MAX_STREAMS_PER_DEVICE} streams open already"
             return _refuse(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
-        self._holders[link] = holder
+        self._members[link] = certificate
         self._num_streams[who] += 1
         if who.role == "edge":
-            self._list_told[link] = 0
+            self._num_serials_sent[link] = 0
         return who
 
-    def operator(self, auth_context: Mapping[str, Iterable[bytes]]) -> Identity | Refusal:
-        holder = self._holder(auth_context)
-        if (who := holder.identity).role != "operator":
+    def operator(self, context: Context) -> Identity | Refusal:
+        certificate = self._certificate(context)
+        if (who := certificate.identity).role != "operator":
             reason = f"only operators may use jobs, and '{who.name}' has the role {who.role}"
             return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)
-        return self._objection(holder) or who
+        return self._check_valid(certificate) or who
 
     def release(self, link: int) -> None:
-        self._list_told.pop(link, None)
-        if holder := self._holders.pop(link, None):
-            self._num_streams[holder.identity] -= 1
+        self._num_serials_sent.pop(link, None)
+        if certificate := self._members.pop(link, None):
+            self._num_streams[certificate.identity] -= 1
 
-    def review(self) -> dict[int, Refusal]:
-        """Look at the folder and the clock again. Return the links that must now be closed."""
+    def lapsed_links(self) -> dict[int, Refusal]:
+        """Read the folder again, and return the links whose certificates are no longer valid."""
         self.certs.refresh()
         self.revocations.refresh()
-        return {n: no for n, holder in self._holders.items() if (no := self._objection(holder))}
+        verdicts = {link: self._check_valid(each) for link, each in self._members.items()}
+        return {link: refusal for link, refusal in verdicts.items() if refusal}
 
-    def news(self) -> list[tuple[int, bytes]]:
-        """Return the revocation list for each edge that has not been sent it."""
-        current = self.revocations.current
-        behind = [link for link, number in self._list_told.items() if number < current.number]
-        self._list_told |= dict.fromkeys(behind, current.number)
+    def revocations_to_send(self) -> list[tuple[int, bytes]]:
+        """Return a message with the revocation lists for each edge that lacks any."""
+        current, sent = self.revocations.current, self._num_serials_sent
+        behind = [link for link, number in sent.items() if number < len(current.serials)]
+        sent |= dict.fromkeys(behind, len(current.serials))
         message = pb.JoinResponse(revocations=current.pem).SerializeToString() if behind else b""
         return [(link, message) for link in behind]
 
     def expiries(self) -> dict[str, float]:
         """Return when certificates expire: this server's, the CA's, and the first member's."""
         own = {"own": self.certs.current.expires_at, "ca": self._authority.expires_at}
-        members = [holder.expires_at for holder in list(self._holders.values())]
+        members = [certificate.expires_at for certificate in list(self._members.values())]
         return own | ({"member": min(members)} if members else {})
 
-    def _holder(self, auth_context: Mapping[str, Iterable[bytes]]) -> Holder:
+    def _certificate(self, context: Context) -> CertificateInfo:
         self.revocations.refresh()
-        (pem,) = auth_context["x509_pem_cert"]
-        return Holder.of(x509.load_pem_x509_certificate(pem))
+        (pem,) = context.auth_context()["x509_pem_cert"]
+        return CertificateInfo.from_pem(pem)
 
-    def _objection(self, holder: Holder) -> Refusal | None:
-        if holder.serial in self.revocations.current.serials:
+    def _check_valid(self, certificate: CertificateInfo) -> Refusal | None:
+        if certificate in self.revocations.current:
             code, state = grpc.StatusCode.PERMISSION_DENIED, "is revoked"
-        elif holder.expires_at < time.time():
+        elif certificate.expires_at < time.time():
             code, state = grpc.StatusCode.UNAUTHENTICATED, "has expired"
         else:
             return None
-        return _refuse(code, f"the certificate of '{holder.identity.name}' {state}")
+        return _refuse(code, f"the certificate of '{certificate.identity.name}' {state}")
 
     def _renewed(self) -> grpc.ServerCertificateConfiguration | None:
-        """gRPC asks before each handshake."""
+        """Return this server's certificate if it has changed. gRPC asks before each handshake."""
         before, self._served = self._served, self.certs.refresh()
         return None if self._served is before else _configuration(self._served)
+
+
+Auth = OwnerAuth | TlsAuth
 
 
 def _refuse(code: grpc.StatusCode, reason: str) -> Refusal:

@@ -6,7 +6,7 @@ import time
 import grpc
 
 from fedbeam.errors import FedbeamError
-from fedbeam.wire.grpc_client import Dialler, why_unreached
+from fedbeam.wire.grpc_client import Dialler
 from fedbeam.wire.messages import METHOD
 
 _RETRY_S = 0.25
@@ -31,17 +31,17 @@ def check_health(dialler: Dialler, timeout_s: float) -> None:
         try:
             return _ask(dialler, give_up_at - time.monotonic())
         except grpc.RpcError as error:
+            fault = dialler.diagnose(error)
             # The last attempt needs time enough to find the cause, and not only a deadline.
-            if not why_unreached(error) or give_up_at - time.monotonic() < 2 * _RETRY_S:
-                reason = dialler.explain(error)
-                raise FedbeamError(f"No answer from {dialler.address}: {reason}.") from None
+            if fault.was_reached or give_up_at - time.monotonic() < 2 * _RETRY_S:
+                raise FedbeamError(f"No answer from {dialler.address}: {fault.reason}.") from None
         time.sleep(_RETRY_S)
 
 
 def _ask(dialler: Dialler, timeout_s: float) -> None:
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-    with dialler.open_channel() as channel:
+    with dialler.connect(to_any_user=True) as channel:
         request = health_pb2.HealthCheckRequest()
         answer = health_pb2_grpc.HealthStub(channel).Check(request, max(timeout_s, _RETRY_S))
     if answer.status != health_pb2.HealthCheckResponse.SERVING:

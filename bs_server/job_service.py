@@ -5,25 +5,21 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import grpc
 from grpc_reflection.v1alpha import reflection
 
-from bs_server.transport import Refusal
+from bs_server.auth import Auth, Refusal
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.plurals import counted
 from fedbeam.run.jobs.intake import admit
 from fedbeam.run.jobs.store import Job, JobStore
 from fedbeam.run.jobs.transfer import pieces_of
-from fedbeam.settings.jobs import LOCAL_SUBMITTER
 from fedbeam.wire.greeting import shape_message
 from fedbeam.wire.jobs.lobby import Lobby
 from fedbeam.wire.v1 import jobs_pb2 as pb
-
-if TYPE_CHECKING:
-    from bs_server.auth import Gate
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _SERVICE = pb.DESCRIPTOR.services_by_name["JobService"]
@@ -37,8 +33,8 @@ class _DeniedError(FedbeamError):
 class JobService:
     """Each method is given the caller's name. The slow ones run off the loop that moves rounds."""
 
-    def __init__(self, store: JobStore, lobby: Lobby, gate: "Gate | None") -> None:
-        self._store, self._lobby, self._gate = store, lobby, gate
+    def __init__(self, store: JobStore, lobby: Lobby, auth: Auth) -> None:
+        self._store, self._lobby, self._auth = store, lobby, auth
 
     def add_to(self, server: grpc.aio.Server) -> None:
         handlers = {
@@ -116,9 +112,7 @@ class JobService:
         return grpc.unary_stream_rpc_method_handler(handle, request_type.FromString, _encode)
 
     async def _caller(self, context: Context) -> str:
-        if self._gate is None:
-            return LOCAL_SUBMITTER
-        verdict = self._gate.operator(context.auth_context())
+        verdict = self._auth.operator(context)
         if isinstance(verdict, Refusal):
             await context.abort(*verdict)
         return verdict.name

@@ -4,10 +4,9 @@ import logging
 import socket
 from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
+from bs_server.auth import TlsAuth
 from bs_server.transport import GrpcTransport
-from fedbeam.errors import require_extra
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.report.runs.writing import add_report
 from fedbeam.run.edge_host import EdgeHost
@@ -23,9 +22,6 @@ from fedbeam.settings.training import StepSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from fedbeam.wire.responder import Responder, ServesJobsError
 
-if TYPE_CHECKING:
-    from bs_server.auth import Gate
-
 logger = logging.getLogger(__name__)
 
 _AN_EDGES_OWN = {"ues", "optimizer", "optimizer_timeout_s"}
@@ -33,14 +29,14 @@ _AN_EDGES_OWN = {"ues", "optimizer", "optimizer_timeout_s"}
 
 def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     settings = with_stored_settings(settings)
-    gate = open_gate(settings)
+    tls = open_tls(settings)
     with (
-        GrpcTransport(Address.parse(settings.listen), gate) as transport,
+        GrpcTransport(Address.parse(settings.listen), tls) as transport,
         claim_folder(settings) as folder,
     ):
         if not (summary := folder.finished_summary()):
             logger.info("Listening on %s", transport.address)
-            with open_station(settings, transport, gate, folder.name) as station:
+            with open_station(settings, transport, tls, folder.name) as station:
                 summary = conduct(station, folder, "", on_round)
                 folder.write_summary(summary)
         add_report(folder, settings)
@@ -58,12 +54,14 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
         *StepSettings.model_fields,
     }
     warn_of_ignored(settings, parents_own - _AN_EDGES_OWN, "The parent")
-    gate = open_gate(settings)
-    with GrpcTransport(Address.parse(settings.listen), gate) as transport:
-        dialler = Dialler(parent, gate.certs if gate else None, transport.adopt_revocations)
+    tls = open_tls(settings)
+    with GrpcTransport(Address.parse(settings.listen), tls) as transport:
+        dialler = Dialler(
+            parent, tls.certs if tls else None, transport.adopt_revocations, settings.proxy
+        )
         logger.info("Listening on %s", transport.address)
         default_name = f"{socket.gethostname()[:50]}-{transport.address.port}"
-        with open_station(settings, transport, gate, default_name) as station:
+        with open_station(settings, transport, tls, default_name) as station:
             with suppress(ServesJobsError):
                 if not settings.jobs:
                     return relay(station, dialler, settings.given().get("ues", 1))
@@ -85,8 +83,8 @@ def warn_of_ignored(settings: ServerSettings, keys: set[str], decider: str) -> N
         logger.warning("%s decides %s; this server ignores them.", decider, misplaced)
 
 
-def open_gate(settings: ServerSettings) -> "Gate | None":
-    """Check that every link has the keys that it needs, before any socket is opened."""
+def open_tls(settings: ServerSettings) -> TlsAuth | None:
+    """Load --certs, if given. A link that lacks its keys is refused before any socket is opened."""
     role, listen = "edge" if settings.parent else "server", Address.parse(settings.listen)
     if settings.certs is None:
         name = settings.name or ("edge-1" if settings.parent else "cloud")
@@ -95,15 +93,13 @@ def open_gate(settings: ServerSettings) -> "Gate | None":
     check_optimizer(settings, settings.certs)
     if settings.certs is None:
         return None
-    require_extra("service", "A server with --certs")
-    from bs_server.auth import Gate
 
-    return Gate(CertsFolder(settings.certs, [role], settings.name))
+    return TlsAuth(CertsFolder(settings.certs, [role], settings.name))
 
 
 def open_station(
-    settings: ServerSettings, transport: GrpcTransport, gate: "Gate | None", default_name: str
+    settings: ServerSettings, transport: GrpcTransport, tls: TlsAuth | None, default_name: str
 ) -> Station:
-    if gate is None:
+    if tls is None:
         return Station(settings.name or default_name, settings, transport)
-    return Station(gate.certs.name, settings, transport, None, settings.certs, gate.expiries)
+    return Station(tls.certs.name, settings, transport, None, settings.certs, tls.expiries)

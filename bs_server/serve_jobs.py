@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NoReturn
 
-from bs_server.serve import open_gate, open_station, warn_of_ignored
+from bs_server.serve import open_station, open_tls, warn_of_ignored
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import InputError, require_extra
 from fedbeam.run.folder import lock_folder
@@ -27,15 +27,15 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
     from bs_server.job_service import JobService
 
     warn_of_ignored(settings, {*JOB_KEYS, *TaskSettings.model_fields}, "Each job")
-    gate, out = open_gate(settings), settings.out or _DEFAULT_OUT
+    tls, out = open_tls(settings), settings.out or _DEFAULT_OUT
     if (out / "run.toml").exists():
         raise InputError(f"{out} holds a single run. Give the jobs another --out.")
     lock = lock_folder(out)
     try:
-        transport = GrpcTransport(Address.parse(settings.listen), gate)
+        transport = GrpcTransport(Address.parse(settings.listen), tls)
         store, lobby = JobStore(out), Lobby(transport)
-        transport.add_services.append(JobService(store, lobby, gate).add_to)
-        with transport, open_station(settings, transport, gate, out.resolve().name) as station:
+        transport.add_services.append(JobService(store, lobby, transport.auth).add_to)
+        with transport, open_station(settings, transport, tls, out.resolve().name) as station:
             logger.info("Listening on %s", transport.address)
             logger.info("Jobs are kept in %s", out)
             Scheduler(store, lobby, station).run_forever()

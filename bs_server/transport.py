@@ -1,4 +1,4 @@
-"""The gRPC side of a server. It only moves bytes; an event loop in its own thread does that."""
+"""The gRPC side of a server. It only moves bytes, on an event loop in a thread of its own."""
 
 import asyncio
 import itertools
@@ -7,37 +7,26 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import grpc
 
+from bs_server.auth import Context, OwnerAuth, Refusal, TlsAuth
 from bs_server.health import add_health_service
 from fedbeam.errors import FedbeamError
 from fedbeam.pki.credentials import Identity
 from fedbeam.settings.address import Address
-from fedbeam.wire.grpc_client import require_loopback
-from fedbeam.wire.limits import (
-    HELLO_TIMEOUT_S,
-    MAX_STREAMS,
-    MAX_UNREAD_BYTES,
-    MAX_UNREAD_MESSAGES,
-    SERVER_OPTIONS,
-)
+from fedbeam.wire import limits
 from fedbeam.wire.messages import METHOD
 from fedbeam.wire.transport import Event
 
-Context = grpc.aio.ServicerContext[bytes, bytes]
-
-
-class Refusal(NamedTuple):
-    """A member gives up on PERMISSION_DENIED, and dials again after any other code."""
-
-    code: grpc.StatusCode
-    reason: str
+T = TypeVar("T")
+_FLUSH_S = 2.0
+_REVIEW_EVERY_S = 1.0
 
 
 class Link:
-    """Only `note_read` may be called from outside the event loop."""
+    """One member's open stream. Only `note_read` may be called from outside the event loop."""
 
     def __init__(self, number: int, identity: Identity | None, context: Context) -> None:
         self.outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -77,7 +66,7 @@ class Link:
     async def _read(self, on_event: Callable[[Event], None]) -> None:
         """gRPC hands over whole messages only, so an upload that is cut short never arrives."""
         with suppress(TimeoutError, grpc.aio.BaseError):
-            message = await asyncio.wait_for(self._context.read(), HELLO_TIMEOUT_S)
+            message = await asyncio.wait_for(self._context.read(), limits.HELLO_TIMEOUT_S)
             while isinstance(message, bytes) and not self._is_flooding():
                 self._num_received += 1
                 self._received_bytes += len(message)
@@ -87,32 +76,24 @@ class Link:
 
     def _is_flooding(self) -> bool:
         return (
-            self._num_received - self._num_read >= MAX_UNREAD_MESSAGES
-            or self._received_bytes - self._read_bytes > MAX_UNREAD_BYTES
+            self._num_received - self._num_read >= limits.MAX_UNREAD_MESSAGES
+            or self._received_bytes - self._read_bytes > limits.MAX_UNREAD_BYTES
         )
 
 
-if TYPE_CHECKING:
-    from bs_server.auth import Gate
-
-T = TypeVar("T")
-_FLUSH_S = 2.0
-_REVIEW_EVERY_S = 1.0
-
-
 class GrpcTransport:
-    """Listens from `__enter__` to `__exit__`. `address` then has the port that was bound."""
+    """The `Transport` over gRPC. It listens inside a `with` block, and `address` has its port."""
 
-    def __init__(self, address: Address, gate: "Gate | None" = None) -> None:
-        if gate is None:
-            require_loopback(address, "server", "cloud", listen=address)
-        self.address, self._gate = address, gate
+    def __init__(self, address: Address, tls: TlsAuth | None = None) -> None:
+        self.address, self._tls = address, tls
+        self.auth = tls or OwnerAuth()
         self.add_services: list[Callable[[grpc.aio.Server], None]] = []
-        """Those that are listed before `__enter__` share the port."""
+        """Further services for the same port. Each must check its callers with `auth`."""
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._links: dict[int, Link] = {}
         self._link_ids = itertools.count()
         self._loop = asyncio.new_event_loop()
+        self._stopping: asyncio.Future[None] = self._loop.create_future()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -121,6 +102,7 @@ class GrpcTransport:
 
     def __exit__(self, *_: object) -> None:
         self.hang_up()
+        self._loop.call_soon_threadsafe(self._stopping.set_result, None)
         self._call(self._server.stop(_FLUSH_S))
         self._loop.call_soon_threadsafe(self._loop.stop)
 
@@ -143,9 +125,9 @@ class GrpcTransport:
 
     def adopt_revocations(self, pem: bytes) -> None:
         """Act on the parent's revocation list, and pass it on."""
-        if self._gate:
-            self._gate.revocations.adopt(pem)
-            self._loop.call_soon_threadsafe(self._review, self._gate)
+        if self._tls:
+            self._tls.revocations.adopt(pem)
+            self._loop.call_soon_threadsafe(self._review, self._tls)
 
     def _call(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -156,50 +138,71 @@ class GrpcTransport:
                 link.outbox.put_nowait(message)
 
     async def _start(self) -> grpc.aio.Server:
-        server = grpc.aio.server(options=SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_STREAMS)
-        _, service, method = METHOD.split("/")
-        # With no serializers, a broadcast is encoded once and bytes are counted as they are.
-        handlers: dict[str, Any] = {method: grpc.stream_stream_rpc_method_handler(self._join)}
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+        # Each stream comes with one for its heartbeats.
+        server = grpc.aio.server(
+            options=limits.SERVER_OPTIONS, maximum_concurrent_rpcs=2 * limits.MAX_STREAMS
+        )
+        for path, handle in ((METHOD, self._join), (limits.HEARTBEAT_METHOD, self._beat)):
+            _, service, method = path.split("/")
+            # With no serializers, a broadcast is encoded once and bytes are counted as they are.
+            methods: dict[str, Any] = {method: grpc.stream_stream_rpc_method_handler(handle)}
+            server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(service, methods)]
+            )
         await add_health_service(server)
         for add_service in self.add_services:
             add_service(server)
-        self.address = Address(self.address.host, self._bind(server))
-        await server.start()
-        if self._gate:
-            self._keep_reviewing(self._gate)
-        return server
-
-    def _bind(self, server: grpc.aio.Server) -> int:
         try:
-            if self._gate:
-                return server.add_secure_port(str(self.address), self._gate.server_credentials())
-            return server.add_insecure_port(str(self.address))
+            self.address = Address(self.address.host, self.auth.bind(server, self.address))
         except RuntimeError:
             raise FedbeamError(
                 f"Cannot listen on {self.address}: is the port in use, or the host another machine?"
             ) from None
+        await server.start()
+        if self._tls:
+            self._keep_reviewing(self._tls)
+        return server
 
     async def _join(self, _: object, context: Context) -> None:
-        number, gate = next(self._link_ids), self._gate
-        verdict = gate.admit(number, context.auth_context()) if gate else None
+        number = next(self._link_ids)
+        verdict = self.auth.member(number, context)
         if not isinstance(verdict, Refusal):
             link = self._links[number] = Link(number, verdict, context)
             try:
-                self._enqueue(gate.news() if gate else ())
+                self._enqueue(self._tls.revocations_to_send() if self._tls else ())
                 verdict = await link.run(self._events.put)
             finally:
                 del self._links[number]
-                if gate:
-                    gate.release(number)
+                if self._tls:
+                    self._tls.release(number)
         if verdict:
             await context.abort(*verdict)
 
-    def _review(self, gate: "Gate") -> None:
-        for number, refusal in gate.review().items():
+    def _review(self, tls: TlsAuth) -> None:
+        for number, refusal in tls.lapsed_links().items():
             self._links[number].end(refusal)
-        self._enqueue(gate.news())
+        self._enqueue(tls.revocations_to_send())
 
-    def _keep_reviewing(self, gate: "Gate") -> None:
-        self._loop.call_later(_REVIEW_EVERY_S, self._keep_reviewing, gate)
-        self._review(gate)
+    def _keep_reviewing(self, tls: TlsAuth) -> None:
+        self._loop.call_later(_REVIEW_EVERY_S, self._keep_reviewing, tls)
+        self._review(tls)
+
+    async def _beat(self, _: object, context: Context) -> None:
+        """Send heartbeats, and discard the client's, until it leaves or this server stops."""
+
+        async def discard() -> None:
+            with suppress(grpc.aio.BaseError):
+                while isinstance(await context.read(), bytes):
+                    pass
+
+        async def send() -> None:
+            with suppress(grpc.aio.BaseError):
+                while not (await asyncio.wait([self._stopping], timeout=limits.HEARTBEAT_S))[0]:
+                    await context.write(b"")
+
+        tasks = asyncio.create_task(discard()), asyncio.create_task(send())
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()

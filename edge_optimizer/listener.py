@@ -13,6 +13,7 @@ from fedbeam.errors import FedbeamError, InputError, require_path
 from fedbeam.pki import curve
 from fedbeam.settings.address import Address
 from fedbeam.settings.optimizer import tcp_address
+from fedbeam.wire import loopback
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ _MAX_QUEUED_REQUESTS = 8
 
 
 class _AllowList:
-    """Reads its folder at each handshake, so keys can be added and removed without a restart."""
+    """The clients' public keys. They are read at each handshake, so no change needs a restart."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = require_path(folder)
@@ -36,7 +37,7 @@ class _AllowList:
             with contextlib.suppress(InputError, OSError):
                 if curve.public_key(path) == key:
                     return True
-        # A refused client dials again and again: name a few, once each.
+        # A refused client dials again and again, so each key is logged once.
         if key not in self._refused and len(self._refused) < 100:
             self._refused.add(key)
             logger.warning("Refused the key %s, which is not in %s.", key.decode(), self._folder)
@@ -60,11 +61,18 @@ def listening(endpoint: str, certs: Path | None) -> Iterator[zmq.Socket[bytes]]:
         socket.tcp_keepalive = 1
         if certs is not None:
             _require_listed_keys(socket, certs, stack)
+        else:
+            loopback.require_known_users()
         try:
             _bind(socket, endpoint)
         except (zmq.ZMQError, OSError, UnicodeError) as error:
             raise FedbeamError(f"Cannot listen at {endpoint}: {error}") from None
         yield socket
+
+
+def is_from_owner(frame: zmq.Frame) -> bool:
+    """Return whether a frame came on a connection of this user's that is still open."""
+    return loopback.is_own_connection(int(frame.get(zmq.SRCFD)))
 
 
 def _require_listed_keys(

@@ -8,15 +8,22 @@ from collections.abc import Callable, Iterator
 
 import zmq
 
-from edge_optimizer.listener import listening
+from edge_optimizer.listener import is_from_owner, listening
 from edge_optimizer.requests import Responder
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import Exporter
 from fedbeam.settings.address import Address
 from fedbeam.settings.optimizer import OptimizerSettings
+from fedbeam.wire.v1 import tuning_pb2 as pb
 
 # How often a quiet optimizer looks for idle runs and for a signal.
 _TICK_MS = 200
+_NOT_YOURS = pb.OptimizerReply(
+    error=pb.OptimizerError(
+        code=pb.OptimizerError.CODE_INVALID,
+        message="Without --certs an optimizer serves only its own user.",
+    )
+).SerializeToString()
 
 
 def serve(settings: OptimizerSettings, on_ready: Callable[[dict[str, str]], None]) -> None:
@@ -48,6 +55,9 @@ def _answer_one(socket: zmq.Socket[bytes], responder: Responder, has_keys: bool)
     delimiter = [frames.pop(0)] if len(frames) > 1 and not len(frames[0]) else []
     # Unlike the routing id, which a peer may choose, this is the key that it proved to have.
     client_key = str(frames[-1].get("User-Id")) if has_keys else ""
+    if not (has_keys or is_from_owner(frames[-1])):
+        socket.send_multipart([sender, *delimiter, _NOT_YOURS])
+        return
     reply = responder.answer([frame.buffer for frame in frames], client_key, time.monotonic())
     # A ROUTER never blocks: it drops replies to a peer that is gone or does not read.
     socket.send_multipart([sender, *delimiter, reply])

@@ -1,21 +1,48 @@
-"""Writes files so that a crash or a full disk never leaves half of one."""
+"""Writes files so that only their owner can read them, and no crash leaves half of one.
+
+Most of what fedbeam stores holds rows, positions or keys, so private is the default.
+"""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from fedbeam.errors import FedbeamError
 
 
+def make_private_folder(path: Path) -> None:
+    """Make a folder that only its owner can enter. One that exists keeps its mode."""
+    if not path.parent.exists() and path.parent != path:
+        make_private_folder(path.parent)
+    path.mkdir(0o700, exist_ok=True)
+
+
+def restrict_folder(path: Path) -> None:
+    """Shut other users out of a folder that holds nothing but fedbeam's files, if it is ours."""
+    with suppress(OSError):  # Some file systems have no modes.
+        status = path.stat()
+        # The sticky bit marks a folder that all users share, such as an empty /tmp.
+        if status.st_uid == os.geteuid() and not status.st_mode & stat.S_ISVTX:
+            path.chmod(stat.S_IMODE(status.st_mode) & ~0o077)
+
+
 @contextmanager
-def replacing(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` once it is whole and, with `sync`, on disk."""
+def replacing(path: Path, sync: bool = True, private: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` once it is whole and, with `sync`, on disk.
+
+    Without `private`, as for a file that is made to be passed on, the umask decides who reads it.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    mode = 0o600 if private else 0o666
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        if private:
+            make_private_folder(path.parent)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             if sync:
                 file.flush()
@@ -30,8 +57,8 @@ def replacing(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
+def write_whole(path: Path, content: bytes, private: bool = True) -> None:
+    with replacing(path, private=private) as file:
         file.write(content)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
-from fedbeam.files import write_whole
+from fedbeam.files import make_private_folder, write_whole
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
 from fedbeam.pki.credentials import CertsFolder
@@ -54,10 +54,10 @@ def introduce(settings: AgentSettings) -> tuple[str, Dialler]:
     server = Address.parse(settings.server)
     if settings.certs:
         certs = CertsFolder(settings.certs, ["ue"], settings.name)
-        return certs.name, Dialler(server, certs)
+        return certs.name, Dialler(server, certs, proxy=settings.proxy)
     name = settings.name or re.sub(r"[^\w.-]|^\W", "_", settings.data.resolve().stem)[:64]
     require_loopback(server, "ue", name)
-    return name, Dialler(server)
+    return name, Dialler(server, proxy=settings.proxy)
 
 
 def _check_out(out: Path) -> None:
@@ -65,6 +65,6 @@ def _check_out(out: Path) -> None:
     if (out / "run.toml").exists():
         raise InputError(f"{out} is a run's folder. Choose another --out.")
     try:
-        out.mkdir(parents=True, exist_ok=True)
+        make_private_folder(out)
     except OSError as error:
         raise InputError(f"{out} cannot hold the model: {error.strerror}.") from None

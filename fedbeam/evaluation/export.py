@@ -35,7 +35,7 @@ def export(settings: ExportSettings) -> Results:
         variant.path = original.path  # So that both find the same record of the rows seen.
         accuracy = _accuracy(original, variant, settings, Path(scratch))
         usability = mobile_usability(trial)
-    write_whole(out, content)
+    write_whole(out, content, private=False)
     return {
         "model": str(original.path),
         "out": str(out),

@@ -1,1 +1,1 @@
-"""Mutual TLS. A device needs only `credentials` and `handshake`: the standard library."""
+"""Keys and certificates: mutual TLS for gRPC links, and CURVE for the optimizer's."""

@@ -1,36 +1,81 @@
-"""A device's --certs folder."""
+"""A device's --certs folder: the identity that it proves, and the renewal of its certificate.
 
+`cryptography` is imported where it is used, so that a command without --certs never loads it.
+"""
+
+import hashlib
 import logging
-import ssl
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from fedbeam.errors import InputError, require_path
 
+if TYPE_CHECKING:
+    from cryptography import x509
+
 logger = logging.getLogger(__name__)
+
+AUTHORITY, CERTIFICATE, KEY, REVOKED = "ca.pem", "cert.pem", "key.pem", "revoked.pem"
+SERVING_ROLES = ("server", "edge")
+_MAX_PEM_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Who a certificate says is at the other end of a link."""
+    """A device's name and role: the common name and the unit in its certificate's subject."""
 
     name: str
     role: str
 
 
-AUTHORITY, CERTIFICATE, KEY, REVOKED = "ca.pem", "cert.pem", "key.pem", "revoked.pem"
-# OpenSSL's X509_V_ERR numbers.
-NOT_YET_VALID, EXPIRED = 9, 10
-_MAX_PEM_BYTES = 64 << 10
+@dataclass(frozen=True)
+class CertificateInfo:
+    """What a certificate says of its holder.
+
+    `key_id` is a hash of the public key, which a renewal keeps. It is short enough to be listed
+    among revoked serial numbers, where it bans the certificates that a restored CA has forgotten
+    or goes on to sign for that key.
+    """
+
+    identity: Identity
+    hosts: tuple[str, ...]
+    serial: int
+    key_id: int
+    expires_at: float
+
+    @classmethod
+    def of(cls, certificate: "x509.Certificate") -> Self:
+        from cryptography import x509
+
+        subject = {part.rfc4514_attribute_name: str(part.value) for part in certificate.subject}
+        hosts = [
+            str(host.value)
+            for extension in certificate.extensions
+            if isinstance(extension.value, x509.SubjectAlternativeName)
+            for host in extension.value
+        ]
+        key_hash = x509.SubjectKeyIdentifier.from_public_key(certificate.public_key()).digest
+        return cls(
+            Identity(subject.get("CN", ""), subject.get("OU", "")),
+            tuple(hosts),
+            certificate.serial_number,
+            int.from_bytes(hashlib.sha256(key_hash).digest()[:19]),
+            certificate.not_valid_after_utc.timestamp(),
+        )
+
+    @classmethod
+    def from_pem(cls, pem: bytes) -> Self:
+        from cryptography import x509
+
+        return cls.of(x509.load_pem_x509_certificate(pem))
 
 
 class Pems(NamedTuple):
-    """In the order that `grpc.ssl_channel_credentials` takes them."""
+    """The files of a folder, in the order that `grpc.ssl_channel_credentials` takes them."""
 
     authority: bytes
     key: bytes
@@ -39,18 +84,20 @@ class Pems(NamedTuple):
 
 @dataclass(frozen=True)
 class Credentials:
+    """A key and a certificate that belong together, with the CA that signed it."""
+
     pems: Pems = field(repr=False)
     identity: Identity
     expires_at: float
 
 
 class CertsFolder:
-    """`current` is the last sound content of the folder. Any thread may `refresh` it."""
+    """Reads and checks a device's folder. `current` is the last valid content that it had."""
 
     def __init__(self, path: Path, roles: Sequence[str], name: str | None = None) -> None:
         self.path = require_path(path)
         self.current = self._verified(self._read())
-        self._lock, self._complaint = threading.Lock(), ""
+        self._lock, self._last_warning = threading.Lock(), ""
         own = self.current.identity
         if own.role not in roles:
             raise InputError(
@@ -67,26 +114,18 @@ class CertsFolder:
         return self.current.identity.name
 
     def refresh(self) -> Credentials:
-        """Take up a renewed certificate. A faulty one, perhaps half copied, is passed over."""
+        """Load a renewed certificate, from any thread. A faulty one is ignored with a warning."""
         with self._lock:
             try:
                 if (pems := self._read()) != self.current.pems:
                     self._renew(self._verified(pems))
-                if self.current.expires_at < time.time():
-                    raise InputError(self._expired())
-                self._complaint = ""
+                self._check_expiry(self.current.expires_at)
+                self._last_warning = ""
             except InputError as error:
-                if str(error) != self._complaint:
+                if str(error) != self._last_warning:
                     logger.warning("%s", error)
-                self._complaint = str(error)
+                self._last_warning = str(error)
             return self.current
-
-    def context(self, protocol: int) -> ssl.SSLContext:
-        context = ssl.SSLContext(protocol)
-        context.load_verify_locations(self.path / AUTHORITY)
-        # With no password given, OpenSSL would ask the terminal for one.
-        context.load_cert_chain(self.path / CERTIFICATE, self.path / KEY, password="")
-        return context
 
     def _renew(self, new: Credentials) -> None:
         old = self.current
@@ -99,33 +138,37 @@ class CertsFolder:
         return Pems(*(read_pem(self.path / name) for name in (AUTHORITY, KEY, CERTIFICATE)))
 
     def _verified(self, pems: Pems) -> Credentials:
+        from cryptography import x509
+        from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
         try:
-            facts = _shake_own_hand(*map(self.context, _BOTH_SIDES))
-        except ssl.SSLCertVerificationError as error:
-            raise InputError(self._why_invalid(error)) from None
-        except OSError:
+            authority = x509.load_pem_x509_certificate(pems.authority)
+            certificate = x509.load_pem_x509_certificate(pems.certificate)
+            info = CertificateInfo.of(certificate)
+            if load_pem_private_key(pems.key, None).public_key() != certificate.public_key():
+                raise ValueError("the key is another certificate's")
+        except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion):
             raise InputError(
                 f"{self.path} is damaged: {AUTHORITY} and {CERTIFICATE} must be PEM certificates, "
                 f"and {KEY} the unencrypted key of {CERTIFICATE}."
             ) from None
-        subject = dict(pair for part in facts["subject"] for pair in part)
-        identity = Identity(
-            subject.get("commonName", ""), subject.get("organizationalUnitName", "")
-        )
-        return Credentials(pems, identity, ssl.cert_time_to_seconds(facts["notAfter"]))
+        file = self.path / CERTIFICATE
+        try:
+            certificate.verify_directly_issued_by(authority)
+        except (ValueError, TypeError, InvalidSignature):
+            raise InputError(f"{file} is not from the CA beside it.") from None
+        if time.time() < certificate.not_valid_before_utc.timestamp():
+            raise InputError(f"{file} is not valid yet: is this machine's clock right?")
+        self._check_expiry(info.expires_at)
+        return Credentials(pems, info.identity, info.expires_at)
 
-    def _why_invalid(self, error: ssl.SSLCertVerificationError) -> str:
-        if error.verify_code == EXPIRED:
-            return self._expired()
-        if error.verify_code == NOT_YET_VALID:
-            return f"{self.path / CERTIFICATE} is not valid yet: is this machine's clock right?"
-        return f"{self.path / CERTIFICATE} is not from the CA beside it ({error.verify_message})."
-
-    def _expired(self) -> str:
-        return (
-            f"{self.path / CERTIFICATE} has expired, if this machine's clock is right. Where the "
-            f"CA is, run `fedbeam certs renew NAME`, and copy the new {CERTIFICATE} here."
-        )
+    def _check_expiry(self, expires_at: float) -> None:
+        if expires_at < time.time():
+            raise InputError(
+                f"{self.path / CERTIFICATE} has expired, if this machine's clock is right. Where "
+                f"the CA is, run `fedbeam certs renew NAME`, and copy the new {CERTIFICATE} here."
+            )
 
 
 def read_pem(path: Path, max_bytes: int = _MAX_PEM_BYTES) -> bytes:
@@ -142,22 +185,3 @@ def read_pem(path: Path, max_bytes: int = _MAX_PEM_BYTES) -> bytes:
 
 def as_utc(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(timestamp))
-
-
-_BOTH_SIDES = (ssl.PROTOCOL_TLS_CLIENT, ssl.PROTOCOL_TLS_SERVER)
-
-
-def _shake_own_hand(client: ssl.SSLContext, server: ssl.SSLContext) -> dict[str, Any]:
-    """Return what a server reads from the client's certificate, after a handshake in memory.
-
-    That is the standard library's only public way to check and parse a certificate, and
-    `cryptography` would add a tenth to an agent's memory.
-    """
-    client.check_hostname = False
-    client.verify_mode, server.verify_mode = ssl.CERT_NONE, ssl.CERT_REQUIRED
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    ends = client.wrap_bio(down, up), server.wrap_bio(up, down, server_side=True)
-    for end in 3 * ends:
-        with suppress(ssl.SSLWantReadError):
-            end.do_handshake()
-    return dict(ends[1].getpeercert() or {})

@@ -1,7 +1,9 @@
-"""CURVE keys, and the rule that nothing beyond loopback goes without them."""
+"""CURVE keys, which protect the ZeroMQ link between an optimizer and its servers."""
 
 import struct
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import zmq
 import zmq.auth
@@ -9,7 +11,11 @@ from zmq.utils import z85
 
 from fedbeam.errors import InputError, require_path
 from fedbeam.files import write_whole
+from fedbeam.pki.credentials import SERVING_ROLES
 from fedbeam.settings.optimizer import tcp_address
+
+if TYPE_CHECKING:
+    from fedbeam.pki.authority import Authority
 
 OWN_KEYS = "curve.key_secret"
 OPTIMIZER_KEY = "optimizer.key"
@@ -36,7 +42,34 @@ def set_own_keys(socket: zmq.Socket[bytes], certs: Path) -> None:
     socket.curve_publickey, socket.curve_secretkey = public, secret
 
 
-def obtain_keys(certs: Path) -> bytes:
+def add_clients(authority: "Authority", name: str, clients: Sequence[str]) -> None:
+    """Give an optimizer and its clients each other's public keys. Keys that exist are kept."""
+    folder = authority.root / name
+    if name in authority.holders or (folder.exists() and not (folder / CLIENT_KEYS).is_dir()):
+        raise InputError(f"{folder} is not an optimizer's folder. Choose another name.")
+    for client in clients:
+        if authority.find(client).identity.role not in SERVING_ROLES:
+            raise InputError(f"--clients takes servers and edges, and '{client}' is neither.")
+        if authority.is_revoked(client):
+            raise InputError(f"--clients: '{client}' is revoked.")
+    optimizer_key = _obtain_keys(folder)
+    for client in clients:
+        client_key = _obtain_keys(authority.root / client)
+        write_keys(folder / CLIENT_KEYS / f"{client}.key", client_key)
+        write_keys(authority.root / client / OPTIMIZER_KEY, optimizer_key)
+
+
+def remove_client(authority: "Authority", client: str) -> list[Path]:
+    """Delete a client's keys, so that none is used again. Return the optimizers' copies."""
+    for name in (OWN_KEYS, OPTIMIZER_KEY):
+        (authority.root / client / name).unlink(missing_ok=True)
+    listed = [folder / CLIENT_KEYS / f"{client}.key" for folder in authority.root.iterdir()]
+    for path in (listed := [path for path in listed if path.is_file()]):
+        path.unlink()
+    return listed
+
+
+def _obtain_keys(certs: Path) -> bytes:
     """Return the public key of a folder's own pair, which is made if there is none."""
     if not (certs / OWN_KEYS).exists():
         write_keys(certs / OWN_KEYS, *zmq.curve_keypair())

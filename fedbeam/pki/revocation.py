@@ -1,114 +1,133 @@
-"""The list of revoked certificates: an X.509 CRL, which only the CA can write."""
+"""Revoked certificates. They are listed in X.509 CRLs, which only the CA can sign.
+
+A revocation is never taken back, so lists are merged and not replaced. Their numbers decide
+nothing: a CA that is restored from a backup signs a number for the second time.
+"""
 
 import logging
+import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.files import write_whole
-from fedbeam.pki.certificates import Signer
-from fedbeam.pki.credentials import read_pem
+from fedbeam.pki.credentials import REVOKED, CertificateInfo, read_pem
 
 logger = logging.getLogger(__name__)
 
-MAX_LIST_BYTES = 16 << 20
+SEEN = "revoked-seen.pem"
+"""A server's own record of the lists that it has seen. Nobody copies another file over it."""
+_MAX_LIST_BYTES = 16 << 20
+_PEM_BLOCK = re.compile(rb"-----BEGIN X509 CRL-----[^-]*-----END X509 CRL-----")
 
 
 @dataclass(frozen=True)
 class Revocations:
-    """Each list that the CA signs has a higher `number`, and holds all of the one before."""
+    """One or more signed lists, each under the serial numbers that it revokes."""
 
+    lists: Mapping[frozenset[int], bytes]
     number: int
-    serials: frozenset[int]
-    pem: bytes
+    """The highest CRL number among them."""
 
     @classmethod
-    def sign(cls, signer: Signer, number: int, serials: Iterable[int]) -> Self:
-        now, revoked = datetime.now(UTC), frozenset(serials)
-        entries = [x509.RevokedCertificateBuilder(serial, now).build() for serial in revoked]
-        crl = (
-            x509.CertificateRevocationListBuilder(revoked_certificates=entries)
-            .issuer_name(signer.certificate.subject)
-            .last_update(now)
-            .next_update(signer.certificate.not_valid_after_utc)
-            .add_extension(x509.CRLNumber(number), critical=False)
-            .sign(signer.key, hashes.SHA256())
-        )
-        return cls(number, revoked, crl.public_bytes(Encoding.PEM))
-
-    @classmethod
-    def verify(cls, pem: bytes, authority: x509.Certificate, source: object) -> Self:
-        key = authority.public_key()
+    def parse(cls, pem: bytes, authority: x509.Certificate, source: object) -> "Revocations":
+        key, found = authority.public_key(), cls({}, 0)
         with suppress(ValueError, x509.ExtensionNotFound, x509.InvalidVersion):
-            crl = x509.load_pem_x509_crl(pem)
-            if isinstance(key, ec.EllipticCurvePublicKey) and crl.is_signature_valid(key):
+            for block in _PEM_BLOCK.findall(pem):
+                crl = x509.load_pem_x509_crl(block)
+                if not (isinstance(key, ec.EllipticCurvePublicKey) and crl.is_signature_valid(key)):
+                    raise ValueError("another CA's")
                 number = crl.extensions.get_extension_for_class(x509.CRLNumber).value.crl_number
-                return cls(number, frozenset(entry.serial_number for entry in crl), pem)
+                found |= cls({frozenset(e.serial_number for e in crl): block + b"\n"}, number)
+            if found.lists:
+                return found
         raise InputError(f"{source} is not a revocation list signed by this CA.")
 
     @classmethod
-    def read(cls, path: Path, authority: x509.Certificate) -> Self:
-        return cls.verify(read_pem(path, MAX_LIST_BYTES), authority, path)
+    def read(cls, path: Path, authority: x509.Certificate) -> "Revocations":
+        return cls.parse(read_pem(path, _MAX_LIST_BYTES), authority, path)
+
+    @cached_property
+    def serials(self) -> frozenset[int]:
+        return frozenset().union(*self.lists)
+
+    @cached_property
+    def pem(self) -> bytes:
+        return b"".join(self.lists.values())
+
+    def __contains__(self, certificate: CertificateInfo) -> bool:
+        return certificate.serial in self.serials or certificate.key_id in self.serials
+
+    def __or__(self, other: "Revocations") -> "Revocations":
+        """Return the lists of both, less those that a longer one covers."""
+        both = {**self.lists, **other.lists}
+        needed = {own: pem for own, pem in both.items() if not any(own < more for more in both)}
+        return Revocations(needed, max(self.number, other.number))
 
 
 class RevocationStore:
-    """A server's newest list, from its folder or its parent. It never goes back to an older one."""
+    """All that a server has ever seen revoked, in its folder or by word of its parent."""
 
-    def __init__(self, path: Path, authority_pem: bytes) -> None:
-        self._path, self._authority = path, x509.load_pem_x509_certificate(authority_pem)
-        self._lock = threading.Lock()
-        self._stamp = self._stamp_now()
-        self.current = Revocations.read(path, self._authority)
+    def __init__(self, folder: Path, authority_pem: bytes) -> None:
+        self._inbox, self._record = folder / REVOKED, folder / SEEN
+        self._authority = x509.load_pem_x509_certificate(authority_pem)
+        self._lock, self._stamp = threading.Lock(), self._stamp_now()
+        self.current = Revocations({}, 0)
+        if self._record.exists():
+            self.current = Revocations.read(self._record, self._authority)
+        self._merge(Revocations.read(self._inbox, self._authority), self._inbox)
 
     def refresh(self) -> None:
-        """Take up a list that was copied into the folder."""
+        """Add a list that was copied into the folder."""
         if (stamp := self._stamp_now()) == self._stamp:
             return
         self._stamp = stamp
         try:
-            found = Revocations.read(self._path, self._authority)
-        except InputError as error:  # Perhaps half copied, so it is not written over.
-            logger.warning("%s Keeping list %d.", error, self.current.number)
-            return
-        if found.number < self.current.number:
-            logger.warning("%s is older than the list in use, which is put back.", self._path)
-            self._store()
-        self._take(found)
+            self._merge(Revocations.read(self._inbox, self._authority), self._inbox)
+        except InputError as error:
+            logger.warning("%s It is passed over; earlier revocations stay in force.", error)
 
     def adopt(self, pem: bytes) -> None:
-        """Take up and store the parent's list, if it is newer."""
+        """Add the lists that an edge's parent has sent."""
+        source = "The parent's list"
         try:
-            if self._take(Revocations.verify(pem, self._authority, "What the parent sent")):
-                self._store()
+            if self._merge(Revocations.parse(pem, self._authority, source), source):
+                self._save(self._inbox)  # Or it would be reported as outdated at every start.
         except InputError as error:
-            logger.warning("%s", error)
+            logger.warning("%s It is passed over.", error)
 
-    def _take(self, offered: Revocations) -> bool:
+    def _merge(self, offered: Revocations, source: object) -> bool:
+        """Return whether anything new is revoked."""
         with self._lock:
-            if is_newer := offered.number > self.current.number:
-                self.current = offered
+            known = self.current.serials
+            if known - offered.serials:
+                logger.warning(
+                    "%s lacks earlier revocations, which stay in force. It is outdated, or the CA "
+                    "was restored from a backup: then copy %s into the CA's own folder.",
+                    source,
+                    self._record,
+                )
+            if is_news := bool(offered.serials - known):
+                self.current |= offered
                 logger.info("Using revocation list %d.", offered.number)
-            return is_newer
+                self._save(self._record)
+            return is_news
 
-    def _store(self) -> None:
+    def _save(self, path: Path) -> None:
         try:
-            with self._lock:
-                write_whole(self._path, self.current.pem)
+            write_whole(path, self.current.pem)
         except FedbeamError as error:
-            logger.warning("%s The newest revocations hold only until this server stops.", error)
+            logger.warning("%s A restart may forget the newest revocations.", error)
 
     def _stamp_now(self) -> tuple[int, ...]:
         with suppress(OSError):
-            status = self._path.stat()
+            status = self._inbox.stat()
             return status.st_ino, status.st_size, status.st_ctime_ns
         return ()

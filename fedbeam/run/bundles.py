@@ -4,7 +4,6 @@ The compiler runs in a child process, whose main module this is, so that no serv
 in memory.
 """
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -19,7 +18,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import FedbeamError, InputError, require_extra, require_path
-from fedbeam.files import write_whole
+from fedbeam.files import make_private_folder, write_whole
 from fedbeam.run.processes import Children, Tell, serve_parent
 
 logger = logging.getLogger(__name__)
@@ -40,18 +39,28 @@ def read_bundle(source: Path) -> Bundle:
 def obtain_bundle(spec: ModelSpec) -> Bundle:
     """Return a built-in model from the cache, compiling it first if need be."""
     cached = cache_path(spec)
+    if bundle := _read_cached(cached):
+        return bundle
+    require_extra("server", f"With no --bundle, compiling the {spec.model} model")
+    from filelock import FileLock
+
     with ExitStack() as turn:
         with suppress(OSError):  # Of a sweep's runs, one compiles and the others wait for it.
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(turn.enter_context(cached.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
-        with suppress(OSError, FedbeamError):  # Absent or damaged: compile it again.
-            return Bundle.from_bytes(cached.read_bytes())
-        require_extra("server", f"With no --bundle, compiling the {spec.model} model")
+            make_private_folder(cached.parent)
+            turn.enter_context(FileLock(cached.with_suffix(".lock")))
+        if bundle := _read_cached(cached):
+            return bundle
         logger.info("Compiling the %s model; later runs will find it cached.", spec.model)
         packed = _compile(spec)
         with suppress(FedbeamError):  # A cache that cannot be written only costs time.
             write_whole(cached, packed)
     return Bundle.from_bytes(packed)
+
+
+def _read_cached(path: Path) -> Bundle | None:
+    with suppress(OSError, FedbeamError):  # Absent or damaged: it will be compiled again.
+        return Bundle.from_bytes(path.read_bytes())
+    return None
 
 
 def check_can_obtain() -> None:

@@ -1,4 +1,4 @@
-"""The run folder: who may write to it, and what it holds."""
+"""The run folder: the files that it holds, and the lock that keeps a second run out of it."""
 
 import fcntl
 import itertools
@@ -17,7 +17,7 @@ import numpy as np
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, NotInstalledError
-from fedbeam.files import replacing, write_whole
+from fedbeam.files import make_private_folder, replacing, restrict_folder, write_whole
 from fedbeam.ndarrays import Array
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import dump_settings
@@ -37,7 +37,7 @@ _LOCK_WAIT_S = 2.0
 
 @dataclass(frozen=True)
 class RunFolder:
-    """`lock` is a descriptor; the folder is in use while any process keeps it open."""
+    """The files of one run. The folder is in use while any process has the descriptor `lock`."""
 
     path: Path
     lock: int
@@ -113,7 +113,8 @@ def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
     with given_or_fresh(settings.out) as path, ExitStack() as held:
         folder = RunFolder(path, lock_folder(path))
         held.callback(os.close, folder.lock)
-        is_new = _check_is_ours(path, settings.resume)
+        is_new = _check_usable(path, settings.resume)
+        restrict_folder(path)
         if is_new:
             folder.write_settings(settings, only_given=True)
         try:
@@ -139,9 +140,13 @@ def given_or_fresh(out: Path | None) -> Iterator[Path]:
 
 
 def lock_folder(path: Path) -> int:
-    """Make the folder if need be, and return a descriptor that holds it until it is closed."""
+    """Make the folder if need be, and return a descriptor that holds it until it is closed.
+
+    This is a bare `flock`, since a child must inherit it: a server keeps the folder for as long as
+    it writes there, even if its launcher is killed. Lock libraries unlock for both when one leaves.
+    """
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        make_private_folder(path)
         lock = os.open(path, os.O_RDONLY)
     except OSError as error:
         raise InputError(f"{path} cannot be a run folder: {error.strerror}.") from None
@@ -155,8 +160,8 @@ def lock_folder(path: Path) -> int:
     raise InputError(f"{path} is in use by a run that is still going.")
 
 
-def _check_is_ours(path: Path, resume: bool) -> bool:
-    """Return whether the folder holds no run yet."""
+def _check_usable(path: Path, resume: bool) -> bool:
+    """Refuse a folder that holds anything but a run to resume. Return whether it is empty."""
     if (path / "run.toml").exists():
         if not resume:
             raise InputError(f"{path} already holds a run. Choose another --out, or add --resume.")
@@ -170,8 +175,9 @@ def _check_is_ours(path: Path, resume: bool) -> bool:
 
 def fresh_path(parent: str = "runs") -> Path:
     stem = time.strftime("%Y%m%d-%H%M%S")
+    make_private_folder(Path(parent))
     for number in itertools.count(1):
         with suppress(FileExistsError):
-            (path := Path(parent, stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)
+            (path := Path(parent, stem if number == 1 else f"{stem}-{number}")).mkdir(0o700)
             break
     return path

@@ -142,7 +142,7 @@ def write_bundle(settings: CompileSettings) -> dict[str, Any]:
         raise InputError(f"{settings.out} already exists. Choose another --out.")
     shape = _data_shape(settings)
     bundle = prepare_bundle(resolve(RunSettings.of(settings, out=None), shape), shape)
-    write_whole(settings.out, packed := bundle.to_bytes())
+    write_whole(settings.out, packed := bundle.to_bytes(), private=False)
     return {
         "out": str(settings.out),
         "model": bundle.manifest.spec.model,

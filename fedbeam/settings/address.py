@@ -2,7 +2,9 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from typing import Annotated, NamedTuple, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
@@ -29,5 +31,23 @@ class Address(NamedTuple):
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def numeric_loopbacks(self) -> list["Address"]:
+        """The IP addresses that a loopback address stands for."""
+        hosts = ("127.0.0.1", "::1") if self.host == "localhost" else (self.host,)
+        return [Address(host, self.port) for host in hosts]
 
+
+def _check_proxy(text: str) -> str:
+    """Return the URL in full. Its scheme is http even for HTTPS, which it only tunnels."""
+    url = urlsplit(text if "://" in text else f"http://{text}")
+    login, at, place = url.netloc.rpartition("@")
+    with suppress(ValueError):
+        if url.scheme == "http" and url.path in ("", "/"):
+            return f"http://{login}{at}{Address.parse(place)}"
+    raise ValueError("should be http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
+
+
+ProxyUrl = Annotated[str, AfterValidator(_check_proxy)]
+PROXY_HELP = "Dial through the HTTPS (CONNECT) proxy at http://HOST:PORT. It takes --certs."
 HostPort = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedbeam.settings.address import HostPort
+from fedbeam.settings.address import PROXY_HELP, HostPort, ProxyUrl
 from fedbeam.settings.base import Settings, flag
 from fedbeam.settings.costs import CostSettings
 from fedbeam.settings.evaluation import ComparisonSettings
@@ -100,7 +100,7 @@ class SubmitSettings(TrainSettings, RepeatSettings, OperatorSettings):
 
 
 class LinkSettings(Settings):
-    """Identity"""
+    """Identity and link"""
 
     name: str | None = Field(
         None,
@@ -112,6 +112,7 @@ class LinkSettings(Settings):
         description="This device's folder from `fedbeam certs`, which also gives its name. "
         "Needed beyond loopback.",
     )
+    proxy: ProxyUrl | None = Field(None, description=PROXY_HELP)
 
 
 class ServerSettings(RunSettings, LinkSettings):
@@ -131,6 +132,12 @@ class ServerSettings(RunSettings, LinkSettings):
     def _runs_no_submitted_graph(self) -> Self:
         if self.jobs and self.validation:
             raise ValueError("--validation does not go with --jobs, whose models only UEs run.")
+        return self
+
+    @model_validator(mode="after")
+    def _only_edges_dial(self) -> Self:
+        if self.proxy and not self.parent:
+            raise ValueError("--proxy is for an edge's link to its --parent; a root dials nobody.")
         return self
 
 

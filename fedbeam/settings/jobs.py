@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedbeam.settings.address import HostPort
+from fedbeam.settings.address import PROXY_HELP, HostPort, ProxyUrl
 from fedbeam.settings.base import CommaSeparated, Settings
 
 JOB_ID_PATTERN = r"^[0-9a-f]{8}$"
@@ -49,6 +49,7 @@ class OperatorSettings(Settings):
     certs: Path | None = Field(
         None, description="Your folder from `fedbeam certs operator`. Needed beyond loopback."
     )
+    proxy: ProxyUrl | None = Field(None, description=PROXY_HELP)
 
 
 class OneJobSettings(OperatorSettings):

@@ -1,4 +1,7 @@
-"""The client's side of a gRPC link."""
+"""The client's side of a gRPC link: dialling a server, and keeping a member's stream open.
+
+Beyond loopback a link takes mutual TLS. On loopback, one user's processes may go without.
+"""
 
 import logging
 import queue
@@ -8,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 import grpc
@@ -17,26 +20,37 @@ from google.protobuf.message import DecodeError
 from fedbeam.errors import DivergedError, FedbeamError, InputError
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
-from fedbeam.wire.diagnosis import Fault, diagnose
-from fedbeam.wire.limits import CLIENT_OPTIONS, LONGEST_WAIT_S
+from fedbeam.wire import limits, loopback
+from fedbeam.wire.diagnosis import NOBODY_LISTENS, Fault, diagnose
 from fedbeam.wire.messages import METHOD, Received, decode_order
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
 
-# gRPC's words for an attempt that reached nobody, so that no handshake can have failed.
-_UNREACHED = {
-    "Connection refused": "nothing listens there",
-    "No route to host": "there is no route to that host",
-    "Network is unreachable": "the network is unreachable",
-    "errors resolving": "the host name cannot be resolved",
-}
+_FIRST_WAIT_S = 0.1
+_TEND_EVERY_S = 0.2
+_FLUSH_S = 5.0
+_BROKEN_LINK = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN, grpc.StatusCode.CANCELLED
 
 
-def why_unreached(failure: grpc.RpcError) -> str | None:
-    """Say why an attempt reached nobody, if that is what happened."""
-    details = failure.details() or ""
-    return next((words for sign, words in _UNREACHED.items() if sign in details), None)
+_ANOTHER_USERS = Fault(
+    "it is another user's, and without --certs only your own is trusted. Choose another port, or "
+    "give both ends --certs",
+    may_pass=False,
+)
+
+
+class NotDialledError(grpc.RpcError):
+    """A loopback port was left alone, since no server of this user's listens there."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+    def code(self) -> grpc.StatusCode:
+        return grpc.StatusCode.UNAVAILABLE
+
+    def details(self) -> str:
+        return self.fault.reason
 
 
 def require_loopback(address: Address, role: str, name: str, listen: Address | None = None) -> None:
@@ -57,59 +71,116 @@ def require_loopback(address: Address, role: str, name: str, listen: Address | N
 
 
 class Dialler:
-    """`on_revocations` is given each revocation list that the server passes down."""
+    """Opens channels to one server, and explains their failures.
+
+    Args:
+        on_revocations: Is given the revocation lists that the server passes down to an edge.
+        proxy: The URL of a proxy to tunnel through. The environment's proxies are never used.
+    """
 
     def __init__(
         self,
         address: Address,
         certs: CertsFolder | None = None,
         on_revocations: Callable[[bytes], None] = lambda _: None,
+        proxy: str | None = None,
     ) -> None:
         if certs is None:
+            if proxy:
+                raise InputError("--proxy needs --certs, or the proxy could read the link.")
             require_loopback(address, "ue", "NAME")
+            loopback.require_known_users()
         self.address, self.on_revocations, self._certs = address, on_revocations, certs
-        self._dialled_with = certs.current if certs else None
+        self._proxy, self._dialled_with = proxy, certs.current if certs else None
         self._has_got_through = False
+        self._checked: tuple[Address, loopback.TcpSocket] | None = None
 
-    def open_channel(self) -> grpc.Channel:
+    @contextmanager
+    def open_channel(self) -> Iterator[grpc.Channel]:
+        """Yield a channel that stays open for as long as bytes move on it, however slowly."""
+        with self.connect() as channel, _heartbeats(channel):
+            yield channel
+
+    def connect(self, to_any_user: bool = False) -> grpc.Channel:
+        """Return a bare channel. Without TLS the server must be this user's, or `to_any_user`."""
+        proxy = ("grpc.http_proxy", self._proxy) if self._proxy else ("grpc.enable_http_proxy", 0)
+        options = [*limits.CLIENT_OPTIONS, proxy]
         if self._certs is None:
-            return grpc.insecure_channel(str(self.address), CLIENT_OPTIONS)
+            target = self.address if to_any_user else self._own_server()
+            return grpc.insecure_channel(str(target), options)
         self._dialled_with = self._certs.refresh()
         credentials = grpc.ssl_channel_credentials(*self._dialled_with.pems)
-        return grpc.secure_channel(str(self.address), credentials, CLIENT_OPTIONS)
+        return grpc.secure_channel(str(self.address), credentials, options)
+
+    def is_same_server(self) -> bool:
+        """Return whether the port has not changed hands since it was checked and dialled."""
+        return self._checked is None or loopback.listener(self._checked[0]) == self._checked[1]
 
     def is_renewed(self) -> bool:
         """Return whether there is a newer certificate than the last channel's."""
         return self._certs is not None and self._certs.refresh() is not self._dialled_with
 
     def explain(self, failure: grpc.RpcError | None, was_answered: bool = False) -> str:
-        """Say why a stream ended, or raise if trying again cannot help."""
+        """Say why a call ended, or raise if trying again cannot help."""
         self._has_got_through |= was_answered
         if failure is None:
             return "dialling with the new certificate" if self.is_renewed() else "the stream ended"
+        if was_answered and failure.code() in _BROKEN_LINK:
+            return "the connection was lost"
+        return self.diagnose(failure).reason
+
+    def diagnose(self, failure: grpc.RpcError) -> Fault:
+        """Find the cause of a failed call, or raise if trying again cannot help."""
         details = failure.details() or failure.code().name
         if failure.code() == grpc.StatusCode.PERMISSION_DENIED:
             raise InputError(f"The server at {self.address} refused this device: {details}.")
-        if plainly := why_unreached(failure):
-            return plainly
-        if was_answered and details.startswith("Stream removed"):
-            return "the connection was lost"
-        if was_answered or failure.code() != grpc.StatusCode.UNAVAILABLE:
-            return details
-        fault = diagnose(self.address, self._certs) or Fault(details, may_pass=True)
+        if failure.code() != grpc.StatusCode.UNAVAILABLE:
+            return Fault(details)
+        fault = failure.fault if isinstance(failure, NotDialledError) else None
+        fault = fault or diagnose(self.address, self._certs, self._proxy)
         # Once the set-up has worked, a stranger at the address (a captive portal) may go again.
-        if not (fault.may_pass or self._has_got_through):
+        if fault and not (fault.may_pass or self._has_got_through):
             raise InputError(f"Cannot reach the server at {self.address}: {fault.reason}.")
-        return fault.reason
+        return fault or Fault("the connection failed", was_reached=False)  # It may be up by now.
+
+    def _own_server(self) -> Address:
+        """Return where this user's server listens. `localhost` may be another user's on IPv6."""
+        fault = NOBODY_LISTENS
+        for address in self.address.numeric_loopbacks:
+            if found := loopback.listener(address):
+                if found.is_ours:
+                    self._checked = address, found
+                    return address
+                fault = _ANOTHER_USERS
+        raise NotDialledError(fault)
 
 
-_FIRST_WAIT_S = 0.1
-_TEND_EVERY_S = 0.2
-_FLUSH_S = 5.0
+@contextmanager
+def _heartbeats(channel: grpc.Channel) -> Iterator[None]:
+    """Exchange heartbeats in the background. A server that knows none ends only their call."""
+    is_over = threading.Event()
+
+    def beats() -> Iterator[bytes]:
+        while not is_over.wait(limits.HEARTBEAT_S):
+            yield b""
+
+    def discard() -> None:
+        with suppress(grpc.RpcError):
+            for _ in replies:
+                pass
+
+    call: grpc.StreamStreamMultiCallable[bytes, bytes]
+    call = channel.stream_stream(limits.HEARTBEAT_METHOD)
+    replies = call(beats())
+    threading.Thread(target=discard, daemon=True).start()
+    try:
+        yield
+    finally:
+        is_over.set()
 
 
 class Speaker(Protocol):
-    """A member's side of a stream."""
+    """What a UE or an edge says on its stream."""
 
     is_finished: bool
 
@@ -131,9 +202,8 @@ def take_part(dialler: Dialler, responder: Speaker) -> None:
     """Answer the server's orders until its run is finished, reconnecting as often as it takes."""
     wait_s, last_reason = _FIRST_WAIT_S, ""
     while True:
-        with dialler.open_channel() as channel:
-            stream = _Stream(channel, dialler)
-            stream.converse(responder)
+        stream = _Stream(dialler)
+        stream.converse(responder)
         if responder.is_finished:
             return
         if stream.was_answered:
@@ -145,28 +215,37 @@ def take_part(dialler: Dialler, responder: Speaker) -> None:
         while (left_s := resume_at - time.monotonic()) > 0:
             responder.idle()
             time.sleep(min(left_s, _TEND_EVERY_S))
-        wait_s = min(2 * wait_s, LONGEST_WAIT_S)
+        wait_s = min(2 * wait_s, limits.LONGEST_WAIT_S)
 
 
 class _Stream:
-    """A thread reads, so that pings are answered while the member computes."""
+    """One attempt to join. A thread reads, so that pings are answered while the member computes."""
 
-    def __init__(self, channel: grpc.Channel, dialler: Dialler) -> None:
+    def __init__(self, dialler: Dialler) -> None:
         self._dialler = dialler
         self.was_answered = False
         self.failure: grpc.RpcError | None = None
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[Received | None] = queue.SimpleQueue()
-        join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(METHOD)
-        replies = join(iter(self._outbox.get, None))
-        self._reader = threading.Thread(target=self._read, args=(replies,), daemon=True)
-        self._reader.start()
 
     def converse(self, responder: Speaker) -> None:
         """Return when the stream breaks, the run is finished or the certificate is renewed."""
+        try:
+            with self._dialler.open_channel() as channel:
+                self._answer_orders(channel, responder)
+        except NotDialledError as error:
+            self.failure = error
+
+    def _answer_orders(self, channel: grpc.Channel, responder: Speaker) -> None:
+        join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(METHOD)
+        replies = join(iter(self._outbox.get, None))
+        reader = threading.Thread(target=self._read, args=(replies,), daemon=True)
+        reader.start()
         self._outbox.put(responder.hello())
         try:
             while not responder.is_finished and (received := self._next(responder)):
+                if not (self.was_answered or self._is_from_checked_server(received)):
+                    return
                 self.was_answered = True
                 self._outbox.put(responder.respond(received))
                 if self._dialler.is_renewed():
@@ -178,7 +257,14 @@ class _Stream:
             raise
         finally:
             self._outbox.put(None)
-            self._reader.join(_FLUSH_S)
+            reader.join(_FLUSH_S)
+
+    def _is_from_checked_server(self, first: Received) -> bool:
+        """Another user could have taken the port between our look at it and the connection.
+
+        A server that sends `Stop` may have closed its port since, and gets no answer anyway.
+        """
+        return first.message.HasField("stop") or self._dialler.is_same_server()
 
     def _next(self, responder: Speaker) -> Received | None:
         while True:

@@ -1,7 +1,7 @@
 """Limits and timers of the gRPC links."""
 
 MAX_MESSAGE_BYTES = 256 << 20
-"""One model as float32, so 67 million parameters."""
+"""Room for one model of 67 million parameters as float32."""
 MAX_STREAMS = 20_000
 MAX_STREAMS_PER_DEVICE = 8
 """A device needs one, but those that it lost in a tunnel take a while to be noticed."""
@@ -14,15 +14,20 @@ LONGEST_WAIT_S = 5.0
 REJOIN_S = 3 * LONGEST_WAIT_S
 """How long a restarted server gives its members to dial again and load the model."""
 
-_KEEPALIVE_MS = 10_000
-_PING_TIMEOUT_MS = 20_000
+HEARTBEAT_METHOD = "/fedbeam.wire.v1.LinkService/Heartbeat"
+HEARTBEAT_S = 5.0
+"""Well below the silence after which gRPC sends a ping. On a slow link that ping would wait behind
+a large message until it timed out, so the receiver's heartbeats keep the sender from pinging."""
+
+_PING_AFTER_MS = 15_000
+_PING_TIMEOUT_MS = 15_000
 
 _BOTH_ENDS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
-    # Without the second, a frozen peer is never noticed.
-    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.keepalive_time_ms", _PING_AFTER_MS),
     ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
+    # This becomes TCP_USER_TIMEOUT, which ends a link that is too stuck to take a ping.
+    ("grpc.keepalive_timeout_ms", _PING_AFTER_MS + _PING_TIMEOUT_MS),
     ("grpc.http2.max_pings_without_data", 0),
     # gRPC would size its window by sending a ping with every message, which doubles the packets
     # of a small round. This fixed window carries 300 Mbit/s over a round trip of 100 ms.
@@ -37,14 +42,13 @@ SERVER_OPTIONS = [
     *_BOTH_ENDS,
     ("grpc.max_allowed_incoming_connections", MAX_STREAMS),
     ("grpc.max_concurrent_streams", MAX_STREAMS_PER_DEVICE),
-    ("grpc.server_handshake_timeout_ms", _PING_TIMEOUT_MS),
+    ("grpc.server_handshake_timeout_ms", 20_000),
     ("grpc.max_connection_idle_ms", 60_000),
     ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
-    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
 CLIENT_OPTIONS = [
     *_BOTH_ENDS,
-    ("grpc.enable_http_proxy", 0),  # `http_proxy` would be obeyed even for loopback.
     ("grpc.use_local_subchannel_pool", 1),  # Each attempt dials afresh, on our own back-off.
     ("grpc.enable_retries", 0),
 ]

@@ -2,34 +2,42 @@
 
 import contextlib
 import itertools
+import logging
 import math
 import time
 from pathlib import Path
 
 import zmq
 from google.protobuf.message import DecodeError
+from zmq.utils.monitor import recv_monitor_message
 
 from fedbeam.errors import InputError
 from fedbeam.pki import curve
 from fedbeam.settings.optimizer import check_endpoint, tcp_address
+from fedbeam.wire import loopback
 from fedbeam.wire.tuning_messages import MAX_MESSAGE_BYTES
 from fedbeam.wire.v1 import tuning_pb2 as pb
+
+logger = logging.getLogger(__name__)
 
 # Looking for a lost optimizer takes at most 2% of a run's time.
 _PROBE_WAIT_S = 0.005
 _PROBE_INTERVAL_S = 0.25
 _MAX_REST_S = 60.0
+_EVENTS = zmq.EVENT_CONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 
 
 class OptimizerLink:
-    """Use it from one thread at a time."""
+    """Sends requests to an optimizer, and knows when it is worth trying again. Not thread-safe."""
 
     def __init__(self, endpoint: str, certs: Path | None, timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self._request_ids = itertools.count(1)
         self._num_failures = 0
         self._next_probe = 0.0
-        self._socket = _connect(endpoint, certs)
+        self._endpoint, self._certs = check_dialling(endpoint, certs), certs
+        self._has_warned = False
+        self._dial()
 
     @property
     def is_lost(self) -> bool:
@@ -66,7 +74,7 @@ class OptimizerLink:
         self._num_failures = 0
 
     def failed(self) -> None:
-        """Rest ever longer: an optimizer that is always too slow shows life after each failure."""
+        """Back off, since an optimizer that is too slow still answers pings."""
         rest_s = self._timeout_s * (4 ** min(self._num_failures, 10) - 1)
         self._next_probe = time.monotonic() + min(rest_s, max(_MAX_REST_S, 10 * self._timeout_s))
         self._num_failures += 1
@@ -74,12 +82,46 @@ class OptimizerLink:
     def close(self) -> None:
         self._socket.context.destroy(linger=0)
 
+    def _dial(self) -> None:
+        self._socket, self._events = _connect(self._endpoint, self._certs)
+        self._is_trusted, self._descriptor = False, -1
+
     def _send(self, request: pb.OptimizerRequest, deadline: float) -> bool:
-        if self._socket.poll(_milliseconds_until(deadline), zmq.POLLOUT):
-            with contextlib.suppress(zmq.Again):
-                self._socket.send(request.SerializeToString(), zmq.NOBLOCK)
-                return True
-        return False
+        while True:
+            wait_ms = _milliseconds_until(min(deadline, time.monotonic() + _PROBE_INTERVAL_S))
+            is_connected = self._socket.poll(wait_ms, zmq.POLLOUT)
+            if self._follow_connection() and is_connected:
+                with contextlib.suppress(zmq.Again):
+                    self._socket.send(request.SerializeToString(), zmq.NOBLOCK)
+                    return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_PROBE_WAIT_S)
+
+    def _follow_connection(self) -> bool:
+        """Act on what has happened to the connection. Return whether its peer may be told things.
+
+        After a refused handshake libzmq never dials again, so that takes a new socket.
+        """
+        latest = None
+        while self._events.poll(0):
+            if (event := recv_monitor_message(self._events))["event"] == zmq.EVENT_CONNECTED:
+                self._descriptor = event["value"]
+            latest = event["event"]
+        if latest == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            has_keys = self._socket.mechanism == zmq.CURVE
+            self._is_trusted = has_keys or loopback.is_own_connection(self._descriptor)
+            if not (self._is_trusted or self._has_warned):
+                logger.warning(
+                    "The optimizer at %s is not this user's: it takes keys.", self._endpoint
+                )
+                self._has_warned = True
+        elif latest is not None:
+            self._is_trusted = False
+        if latest not in (None, zmq.EVENT_CONNECTED) and not self._is_trusted:
+            self.close()
+            self._dial()
+        return self._is_trusted
 
     def _receive(self, deadline: float) -> pb.OptimizerReply | None:
         while self._socket.poll(_milliseconds_until(deadline)):
@@ -111,8 +153,8 @@ def check_dialling(endpoint: str, certs: Path | None) -> str:
     return endpoint
 
 
-def _connect(endpoint: str, certs: Path | None) -> zmq.Socket[bytes]:
-    endpoint = check_dialling(endpoint, certs)
+def _connect(endpoint: str, certs: Path | None) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
+    """Return a socket that dials the optimizer, and one that reports on its connections."""
     with contextlib.ExitStack() as on_error:
         context = zmq.Context()
         on_error.callback(context.destroy, linger=0)
@@ -128,9 +170,12 @@ def _connect(endpoint: str, certs: Path | None) -> zmq.Socket[bytes]:
         if certs and ((certs / curve.OPTIMIZER_KEY).exists() or not curve.is_local(endpoint)):
             curve.set_own_keys(socket, certs)
             socket.curve_serverkey = curve.public_key(certs / curve.OPTIMIZER_KEY)
+        else:
+            loopback.require_known_users()
+        events = socket.get_monitor_socket(_EVENTS)
         try:
             socket.connect(endpoint)
         except zmq.ZMQError as error:
             raise InputError(f"Cannot dial the optimizer at {endpoint}: {error}") from None
         on_error.pop_all()
-    return socket
+    return socket, events

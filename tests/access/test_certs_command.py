@@ -6,8 +6,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from support import fedbeam, fedbeam_json, program
 
 from fedbeam.errors import InputError
-from fedbeam.pki.authority import open_authority
-from fedbeam.pki.certificates import Signer
+from fedbeam.pki.authority import Signer, open_authority
 from fedbeam.settings.certs import ServingSettings
 
 

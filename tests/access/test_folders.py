@@ -6,7 +6,6 @@ import pytest
 
 from fedbeam.errors import InputError
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.pki.revocation import RevocationStore
 
 SPOILERS = {
     "is missing": lambda pki, other: (pki / "ue0/key.pem").unlink(),
@@ -41,24 +40,3 @@ def test_a_running_device_keeps_its_identity(pki):
 def test_the_name_is_the_certificates(pki):
     with pytest.raises(InputError, match="the certificate names 'ue0'"):
         CertsFolder(pki / "ue0", ["ue"], name="ue1")
-
-
-def test_a_revocation_list_is_never_rolled_back_or_forged(pki, other_pki, tmp_path):
-    path = shutil.copyfile(pki / "edge0/revoked.pem", tmp_path / "revoked.pem")
-    store = RevocationStore(path, (pki / "ca/ca.pem").read_bytes())
-    older, newer = (pki.revoke(name).read_bytes() for name in ("ue0", "ue1"))
-    forged = [other_pki.revoke("ue2").read_bytes() for _ in range(3)][-1]
-
-    for offered in (newer, older, forged, b"no list"):
-        store.adopt(offered)
-        assert store.current.pem == path.read_bytes() == newer
-    for copied in (forged, b"", older):
-        path.write_bytes(copied)
-        store.refresh()
-        assert store.current.pem == newer
-    assert path.read_bytes() == newer
-
-
-def test_a_server_does_not_start_without_its_list(pki):
-    with pytest.raises(InputError, match="is missing"):
-        RevocationStore(pki / "cloud/absent.pem", (pki / "ca/ca.pem").read_bytes())

@@ -50,5 +50,7 @@ def main() -> None:
     """Train mm-wave beam predictors by federated learning, and export them as ONNX."""
     # Before numpy loads: a pool of BLAS threads costs start-up time and can change a sum's bits.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Before gRPC loads: it would log every failed handshake, which the client is told of anyway.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # On the way out, collecting every library's objects one by one would take up to 0.15 s.
     atexit.register(gc.freeze)

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fedbeam.errors import FedbeamError, InputError
-from fedbeam.files import write_whole
+from fedbeam.files import restrict_folder, write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,7 @@ class JobStore:
             except (OSError, ValidationError):
                 logger.warning("%s is damaged, or of another release; it is left alone.", record)
                 continue
+            restrict_folder(record.parent)
             self._jobs[job.id] = job.model_copy(update={"state": "queued"} if job.is_open else {})
 
     def __getitem__(self, job_id: str) -> Job:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedbeam.errors import InputError
-from fedbeam.files import write_whole
+from fedbeam.files import restrict_folder, write_whole
 from fedbeam.run.folder import NOT_STORED, lock_folder
 from fedbeam.settings.base import Settings
 from fedbeam.settings.config import dump_settings, load_settings
@@ -34,6 +34,7 @@ def claim(settings: Settings, file: Path) -> Iterator[None]:
     try:
         if not file.exists() and any(file.parent.iterdir()):
             raise InputError(f"{file.parent} is not empty. Choose another --out.")
+        restrict_folder(file.parent)
         write_whole(file, as_stored(settings))
         yield
     finally:

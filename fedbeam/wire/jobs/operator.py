@@ -34,7 +34,7 @@ class Operator:
         if settings.certs is None:
             require_loopback(self.address, "operator", "NAME")
         certs = CertsFolder(settings.certs, ["operator"]) if settings.certs else None
-        self._dialler = Dialler(self.address, certs)
+        self._dialler = Dialler(self.address, certs, proxy=settings.proxy)
 
     def holdings(self) -> list[pb.Holding]:
         return list(self._ask("DescribeData", pb.DescribeDataRequest()).holdings)

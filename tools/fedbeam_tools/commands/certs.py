@@ -77,9 +77,9 @@ def init(settings: options.InitSettings) -> Result:
 def optimizer(settings: options.CurveSettings) -> Result:
     """Make CURVE keys for an optimizer and its servers, or add servers to it."""
     with _open(settings) as authority:
-        from fedbeam.pki.optimizer_keys import introduce
+        from fedbeam.pki.curve import add_clients
 
-        introduce(authority, settings.name, settings.clients)
+        add_clients(authority, settings.name, settings.clients)
     step = f"Copy {settings.dir / settings.name} to the optimizer, and the above to its servers."
     return _describe(authority, settings.clients, step)
 
@@ -99,10 +99,10 @@ def renew(settings: options.RenewSettings) -> Result:
 def revoke(settings: options.DeviceSettings) -> Result:
     """Shut devices out of every tier."""
     with _open(settings) as authority:
-        from fedbeam.pki.optimizer_keys import withdraw
+        from fedbeam.pki.curve import remove_client
 
         authority.revoke(settings.names)
-        keys = [path for name in settings.names for path in withdraw(authority, name)]
+        keys = [path for name in settings.names for path in remove_client(authority, name)]
     revoked = settings.dir / options.CA_FOLDER / REVOKED
     steps = [f"Copy {revoked} into the root server's folder; it tells its edges."]
     steps += [f"Delete {path} at that optimizer too, and restart it." for path in keys]

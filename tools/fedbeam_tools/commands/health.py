@@ -6,7 +6,7 @@ import click
 from pydantic import Field
 
 from fedbeam.errors import require_extra
-from fedbeam.settings.address import Address, HostPort
+from fedbeam.settings.address import PROXY_HELP, Address, HostPort, ProxyUrl
 from fedbeam.settings.base import Settings
 from fedbeam_tools.command import Result, command
 
@@ -16,6 +16,7 @@ class HealthSettings(Settings):
 
     server: HostPort = Field("127.0.0.1:50051", description="The server's HOST:PORT.")
     certs: Path | None = Field(None, description="Any folder from its CA, even the server's own.")
+    proxy: ProxyUrl | None = Field(None, description=PROXY_HELP)
     timeout_s: float = Field(
         5.0, gt=0, le=3600, description="How long to wait for the server to listen and answer."
     )
@@ -35,5 +36,7 @@ def health(settings: HealthSettings) -> Result:
 
     roles = "operator", "server", "edge", "ue"
     certs = CertsFolder(settings.certs, roles) if settings.certs else None
-    check_health(Dialler(Address.parse(settings.server), certs), settings.timeout_s)
+    check_health(
+        Dialler(Address.parse(settings.server), certs, proxy=settings.proxy), settings.timeout_s
+    )
     return {"server": settings.server, "serving": True}

@@ -9,7 +9,7 @@ import grpc
 import pytest
 from services import free_address, until
 
-from bs_server.auth import Gate
+from bs_server.auth import TlsAuth
 from bs_server.health import check_health
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import FedbeamError, InputError
@@ -33,8 +33,8 @@ def stack():
 @pytest.fixture
 def serve(stack):
     def start(certs):
-        gate = certs and Gate(certs)
-        return stack.enter_context(GrpcTransport(Address("127.0.0.1", 0), gate))
+        tls = certs and TlsAuth(certs)
+        return stack.enter_context(GrpcTransport(Address("127.0.0.1", 0), tls))
 
     return start
 
@@ -88,11 +88,11 @@ def test_health_waits_for_a_server_that_is_still_starting(start, tmp_path):
     address, attempts = free_address(), []
 
     class Early(Dialler):
-        def open_channel(self):
+        def connect(self, **options):
             attempts.append(None)
             if len(attempts) == 2:
                 start("server", "--jobs", "--listen", address, "--out", tmp_path)
-            return super().open_channel()
+            return super().connect(**options)
 
     with pytest.raises(FedbeamError, match="nothing listens there"):
         check_health(Dialler(Address.parse(address)), 3)
