@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support import fedbeam, fedbeam_json, shared
 
-from fedbeam_tools.reproduce.fedtune.images import find_images
+from fedbeam_tools.reproduce.fedtune.plan import find_images
 
 SMALL = ("--quick", "--mixes", 1, "--target", 0.4, "--curve-targets", 0.75)
 

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 from support import shared
 
-from fedbeam_tools.reproduce.fedtune import tables, words
-from fedbeam_tools.reproduce.fedtune.curves import curves
-from fedbeam_tools.reproduce.fedtune.images import Images
 from fedbeam_tools.reproduce.fedtune.paper import CIFAR10, MIXES, MNIST, TASKS, gain, published_gain
-from fedbeam_tools.reproduce.fedtune.plan import Case, Experiment
-from fedbeam_tools.reproduce.fedtune.results import Findings, Result
-from fedbeam_tools.reproduce.fedtune.settings import FedtuneSettings
+from fedbeam_tools.reproduce.fedtune.plan import Case, Experiment, Images
+from fedbeam_tools.reproduce.fedtune.report import curves, verdict
+from fedbeam_tools.reproduce.fedtune.results import Findings, Result, by_mix, by_mode
+from fedbeam_tools.reproduce.settings import FedtuneSettings
 
 SHARE = {"fixed": 1.0, "global": 0.9, "hybrid": 0.6, "local": 0.7, "priced": 0.2}
 
@@ -60,7 +58,7 @@ def test_gains_follow_from_the_published_costs(task):
 
 
 def test_each_seed_is_set_against_its_own_baseline():
-    rows = {row["mode"]: row for row in tables.by_mode(findings())}
+    rows = {row["mode"]: row for row in by_mode(findings())}
 
     assert rows.pop("fixed")["gain"] is None
     for mode, row in rows.items():
@@ -73,8 +71,8 @@ def test_a_run_that_missed_has_no_gain_and_is_counted():
     missed = [Case("hybrid", MIXES[0], 0.8, seed) for seed in (0, 1)]
     found = findings([*missed, Case("local", MIXES[0], 0.8, 0)], seeds=2)
 
-    cells = {(row["mode"], row["mix"]): words.verdict(row) for row in tables.by_mix(found)}
-    means = {row["mode"]: words.verdict(row) for row in tables.by_mode(found)}
+    cells = {(row["mode"], row["mix"]): verdict(row) for row in by_mix(found)}
+    means = {row["mode"]: verdict(row) for row in by_mode(found)}
 
     assert cells["hybrid", MIXES[0]]["gain %"] == "none"
     assert cells["local", MIXES[0]]["gain %"] == "30.0 (1 of 2 runs)"
@@ -83,7 +81,7 @@ def test_a_run_that_missed_has_no_gain_and_is_counted():
 
 
 def test_no_run_has_a_gain_if_the_baseline_missed():
-    rows = tables.by_mode(findings([Case("fixed", None, 0.8, 0)], seeds=1))
+    rows = by_mode(findings([Case("fixed", None, 0.8, 0)], seeds=1))
 
     assert [(row["gain"], row["reached"]) for row in rows] == [(None, 0), *[(None, 11)] * 4]
 

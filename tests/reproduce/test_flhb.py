@@ -14,14 +14,12 @@ from fedbeam.errors import DivergedError
 from fedbeam.radio.codebooks import angle_index
 from fedbeam.run.sweep.runs import Outcome
 from fedbeam_tools.commands.reproduce import _show_flhb
-from fedbeam_tools.reproduce.flhb import size as sizes
+from fedbeam_tools.reproduce.flhb import plan
 from fedbeam_tools.reproduce.flhb.experiment import reproduce
-from fedbeam_tools.reproduce.flhb.findings import Findings
-from fedbeam_tools.reproduce.flhb.link_figures import numbers_sent
-from fedbeam_tools.reproduce.flhb.page import write_report
-from fedbeam_tools.reproduce.flhb.plan import Case, all_cases, channels_of, run_of
-from fedbeam_tools.reproduce.flhb.scores import score_run
-from fedbeam_tools.reproduce.flhb.size import FlhbSettings, Size
+from fedbeam_tools.reproduce.flhb.plan import Case, Size, all_cases, channels_of, run_of
+from fedbeam_tools.reproduce.flhb.report import numbers_sent, write_report
+from fedbeam_tools.reproduce.flhb.scores import Findings, score_run
+from fedbeam_tools.reproduce.settings import FlhbSettings
 
 TINY = Size(
     num_antennas=16,
@@ -37,7 +35,7 @@ TINY = Size(
 
 def run_tiny(out):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sizes, "_QUICK", TINY)
+        patch.setattr(plan, "_QUICK", TINY)
         return reproduce(FlhbSettings.parse({"out": out, "quick": True}))
 
 
@@ -50,7 +48,7 @@ def tiny(tmp_path_factory):
 
 
 def test_the_default_is_the_papers_size_and_rule(tmp_path):
-    size = sizes.size_of(FlhbSettings.parse({"out": tmp_path}))
+    size = plan.size_of(FlhbSettings.parse({"out": tmp_path}))
     run = run_of(Case("federated"), size, 0, tmp_path)
     rows = channels_of(Case("federated"), size, 0)
 

@@ -4,9 +4,7 @@ import click
 
 from fedbeam.errors import require_extra
 from fedbeam_tools.command import Result, command
-from fedbeam_tools.reproduce.fedtune import words
-from fedbeam_tools.reproduce.fedtune.settings import FedtuneSettings
-from fedbeam_tools.reproduce.flhb.size import FlhbSettings
+from fedbeam_tools.reproduce.settings import FedtuneSettings, FlhbSettings
 from fedbeam_tools.tables import print_table
 
 
@@ -35,9 +33,11 @@ def flhb(settings: FlhbSettings) -> Result:
 
 
 def _show_fedtune(results: Result) -> None:
+    from fedbeam_tools.reproduce.fedtune.report import describe_setting, describe_size, verdict
+
     for entry in results["tasks"]:
-        click.echo(f"\n{words.size(entry['title'], entry['shrunk'])}\n{words.setting(entry)}")
-        cells = {row["mode"]: words.verdict(row) for row in entry["by_mode"]}
+        click.echo(f"\n{describe_size(entry['title'], entry['shrunk'])}\n{describe_setting(entry)}")
+        cells = {row["mode"]: verdict(row) for row in entry["by_mode"]}
         print_table([*cells["fixed"]], [[mode, *row.values()] for mode, row in cells.items()])
     click.echo(f"\nreport.html, with each mix and the curves, is in {results['out']}")
 
@@ -46,9 +46,9 @@ def _show_fedtune(results: Result) -> None:
 def fedtune(settings: FedtuneSettings) -> Result:
     """Khan, An and Dressler's tables and curves of what FedTune saves."""
     require_extra("server", "A reproduction")
-    from fedbeam_tools.reproduce.fedtune.study import reproduce_fedtune
+    from fedbeam_tools.reproduce.fedtune.experiment import reproduce
 
-    return reproduce_fedtune(settings, lambda text: click.echo(text, err=True))
+    return reproduce(settings)
 
 
 reproduce = click.Group("reproduce", [flhb, fedtune], help="Repeat the experiments of a paper.")

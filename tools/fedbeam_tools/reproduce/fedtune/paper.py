@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
-from fedbeam_tools.reproduce.fedtune.settings import ImageModel
+from fedbeam_tools.reproduce.settings import ImageModel
 
 Mix = tuple[float, ...]
 """A weight for each of the four costs."""

@@ -1,13 +1,26 @@
-"""What each case cost, read from the log of its run."""
+"""What each case has cost, read from the log of its run, and the paper's tables of that.
+
+A mean leaves out the runs that missed their target, and its row says how many they are.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, Self
 
+from fedbeam.report.spreadsheet import Row
 from fedbeam.report.words import COSTS
 from fedbeam.run.sweep.runs import Outcome
-from fedbeam_tools.reproduce.fedtune.paper import FEDERATION, FIXED, Mix, gain
+from fedbeam.run.sweep.table import Estimate
+from fedbeam_tools.reproduce.fedtune.paper import (
+    FEDERATION,
+    FIXED,
+    TUNED_MODES,
+    Mix,
+    gain,
+    published_gain,
+)
 from fedbeam_tools.reproduce.fedtune.plan import Case, Experiment
 
 
@@ -45,7 +58,7 @@ class Result:
 
 
 def _course(case: Case, epochs: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Where edges differ, the log has their sum of K, and their largest E_c and E_b."""
+    """Sum up a run's schedule. The log has the edges' sum of K, and their largest E_c and E_b."""
     last = epochs[-1]
     return {
         "epochs": len(epochs),
@@ -60,6 +73,8 @@ def _course(case: Case, epochs: Sequence[Mapping[str, Any]]) -> dict[str, float]
 
 @dataclass(frozen=True)
 class Findings:
+    """The result of every case of one data set."""
+
     experiment: Experiment
     results: Mapping[Case, Result]
 
@@ -82,3 +97,58 @@ class Findings:
         if case.mix is None or not (own.has_reached and fixed.has_reached):
             return None
         return gain(case.mix, own.costs, fixed.costs)
+
+
+def by_mode(findings: Findings) -> list[Row]:
+    """Return a row for each mode, over all mixes. Intervals are over the seeds' means."""
+    mixes = findings.experiment.mixes
+    return [_row(findings, FIXED, [None]), *(_row(findings, mode, mixes) for mode in TUNED_MODES)]
+
+
+def by_mix(findings: Findings) -> list[Row]:
+    """Return the baseline, and a row for each mode and mix."""
+    mixes = findings.experiment.mixes
+    cells = [(FIXED, None), *((mode, mix) for mode in TUNED_MODES for mix in mixes)]
+    return [{"mix": mix} | _row(findings, mode, [mix]) for mode, mix in cells]
+
+
+def by_case(findings: Findings) -> list[Row]:
+    """Return a row for every case. One that missed its target has the costs of its whole run."""
+    return [
+        case._asdict()
+        | {"reached": result.has_reached, "diverged": result.has_diverged}
+        | _measures(result)
+        | {"gain": findings.gain(case), "folder": result.folder}
+        for case, result in findings.results.items()
+    ]
+
+
+def _row(findings: Findings, mode: str, mixes: Sequence[Mix | None]) -> Row:
+    experiment, results = findings.experiment, dict[Case, Result]()
+    for mix in mixes:
+        results |= findings.seeds_of(mode, mix, experiment.target)
+    reached = [_measures(result) for result in results.values() if result.has_reached]
+    gains = {case: findings.gain(case) for case in results}
+    by_seed = [_mean(gains[c] for c in gains if c.seed == seed) for seed in experiment.seeds]
+    gain = Estimate.of(means) if (means := [m for m in by_seed if m is not None]) else None
+    task = experiment.images.task
+    return {
+        "mode": mode,
+        "runs": len(results),
+        "reached": len(reached),
+        "with_gain": sum(each is not None for each in gains.values()),
+        "gain": gain.mean if gain else None,
+        "gain_ci95": gain.half_width if gain else None,
+        "published_gain": _mean(published_gain(task, mode, mix) for mix in mixes if mix),
+        **{key: _mean(each[key] for each in reached) for key in (reached[0] if reached else ())},
+    }
+
+
+def _measures(result: Result) -> dict[str, float | None]:
+    costs = dict(zip(COSTS, result.costs, strict=True))
+    return {**costs, **result.course, "test_accuracy": result.test_accuracy}
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return fmean(present) if present else None

@@ -10,19 +10,19 @@ from pathlib import Path
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.store import write_dataset
 from fedbeam.tasks.results import Results
-from fedbeam_tools.reproduce.flhb.findings import Findings
-from fedbeam_tools.reproduce.flhb.page import HEADLINE_CAPTION, headline, write_report
 from fedbeam_tools.reproduce.flhb.plan import (
     Case,
+    Size,
     all_cases,
     channels_of,
     data_file,
     effort,
     run_of,
+    size_of,
 )
-from fedbeam_tools.reproduce.flhb.scores import score_run
-from fedbeam_tools.reproduce.flhb.size import FlhbSettings, Size, size_of
-from fedbeam_tools.reproduce.flhb.timing import choice_times_s
+from fedbeam_tools.reproduce.flhb.report import HEADLINE_CAPTION, headline, write_report
+from fedbeam_tools.reproduce.flhb.scores import Findings, choice_times_s, score_run
+from fedbeam_tools.reproduce.settings import FlhbSettings
 from fedbeam_tools.reproduce.study import claim_study, run_study, write_results
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
-"""The runs that the paper's figures need, and their channels."""
+"""The runs that the paper's figures need: their size, their channels and their settings."""
 
 import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +13,71 @@ from fedbeam.data.synthetic import generate
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.synthetic import SyntheticSettings
-from fedbeam_tools.reproduce.flhb.size import Size
+from fedbeam_tools.reproduce.settings import FlhbSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    """How large the experiments are. The defaults are the paper's.
+
+    Attributes:
+        rounds: by default, five passes over the paper's 960,000 training samples.
+        batch_size: the rows of one round, of all UEs together.
+        num_scored: the rows that each score is taken on, in either split.
+        array_sizes: the numbers of antennas on figure 5's axis.
+    """
+
+    num_antennas: int = 100
+    num_beams: int = 360
+    rows_per_ue: int = 500
+    rounds: int = 37_500
+    batch_size: int = 128
+    rate: float = 0.001
+    bit_widths: tuple[int, ...] = (1, 2, 4, 8)
+    array_sizes: tuple[int, ...] = (25, 50, 100, 200)
+    num_scored: int = 2000
+
+    def shrunk(self) -> list[str]:
+        """Say in words how this differs from the paper's size."""
+        return [
+            f"{title} {_in_words(own)} in place of {_in_words(full)}"
+            for key, title in _TITLES.items()
+            if (own := getattr(self, key)) != (full := getattr(Size(), key))
+        ]
+
+
+_TITLES = {
+    "num_antennas": "antennas",
+    "num_beams": "beams",
+    "rows_per_ue": "channels of each UE",
+    "rounds": "rounds",
+    "batch_size": "rows in a round",
+    "rate": "learning rate",
+    "bit_widths": "figure 6's bits",
+    "array_sizes": "figure 5's antennas",
+    "num_scored": "rows behind a score",
+}
+_QUICK = Size(
+    num_antennas=36,
+    num_beams=128,
+    rows_per_ue=8,
+    rounds=150,
+    batch_size=32,
+    rate=0.01,
+    bit_widths=(1, 4),
+    array_sizes=(16, 36),
+    num_scored=400,
+)
+
+
+def size_of(settings: FlhbSettings) -> Size:
+    given = {key: value for key, value in settings.given().items() if key in _TITLES and value}
+    return replace(_QUICK if settings.quick else Size(), **given)
+
+
+def _in_words(value: float | tuple[int, ...]) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, tuple) else f"{value:,}"
+
 
 Method = Literal["federated", "central", "mlp", "thirty_rounds", "default"]
 Quantized = Literal["gradients", "weights"]
@@ -25,9 +90,10 @@ _VALIDATION_ROWS_PER_UE = 10
 
 
 class Case(NamedTuple):
-    """One run. `default` is fedbeam's model as it comes, `mlp` the MLP, and the rest the CNN.
+    """One run of the reproduction.
 
-    `thirty_rounds` takes the paper at its word: 30 rounds, each on all of a UE's channels.
+    The method `default` trains fedbeam's default model, `mlp` the MLP, and the others the paper's
+    CNN. `thirty_rounds` does as the paper's text says: 30 rounds, each on all of a UE's channels.
     """
 
     method: Method
@@ -112,6 +178,9 @@ def _encoding(case: Case) -> dict[str, Any]:
 
 
 def effort(run: TrainSettings) -> float:
-    """In rows of the CNN: a UE's update costs about as much as ten, and a start 2,000."""
+    """Guess a run's time, in units of the time that the CNN takes for one row.
+
+    Sending an update takes about 10 such units, and starting a run about 2,000.
+    """
     share = 1 if run.model == "flhb" else 0.02
     return 2000 + share * run.rounds * run.ues * (run.batch_size + 10)

@@ -5,6 +5,11 @@ afresh, any new noise on a training channel is such a copy.
 """
 
 import json
+import statistics
+import timeit
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +21,8 @@ from fedbeam.data.split import Part, rows_of
 from fedbeam.evaluation.central import sum_rates
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.files import write_whole
+from fedbeam.radio.codebooks import beam_gain
+from fedbeam.radio.precoding import somp_beams
 from fedbeam.run.folder import SNAPSHOTS
 from fedbeam.run.sweep.runs import Outcome
 from fedbeam.seeds import stream
@@ -24,12 +31,14 @@ from fedbeam.tasks.beams import BeamTask
 from fedbeam.tasks.results import Results, score_tables
 from fedbeam.tasks.tally import MODEL, Tally
 from fedbeam.tasks.task import score_rows
-from fedbeam_tools.reproduce.flhb.findings import COPIES, NEW
-from fedbeam_tools.reproduce.flhb.plan import VALIDATION_SNR_DB
+from fedbeam_tools.reproduce.flhb.plan import VALIDATION_SNR_DB, Case, Size
 
+COPIES, NEW = "copies", "new"
+"""The two splits: noisy copies of the training channels, and channels that training never saw."""
 TEST_SNRS_DB = (-10, -5, 0, 5, 10, 15, 20)
 LINK_SNRS_DB = (-10, -5, 0, 5, 10, 15, 20)
 SUM_RATE_SNR_DB = 5.0
+_NUM_TIMED_CALLS = 101
 _SPENT = ("parameters", "rounds", "uplink_bytes", "downlink_bytes", "data_bytes")
 
 
@@ -72,7 +81,7 @@ def _point(snapshot: Path, by_ue: list[Dataset], seed: int) -> Results:
 
 
 def _by_snr(predictor: BeamPredictor, rows: Dataset, seed: int) -> Results:
-    """Each SNR has the `test` scores of the model, and those of its `baselines`."""
+    """Return, for each test SNR, the scores of the model (`test`) and of its `baselines`."""
     task = _task(predictor, rows, VALIDATION_SNR_DB)
     tallies = score_rows(task, rows, predictor.run, {}, stream(seed, "by SNR"), True)
     by_snr: Results = score_tables(task, tallies)["by_snr"]
@@ -91,3 +100,55 @@ def _by_link_snr(predictor: BeamPredictor, by_ue: list[Dataset], seed: int) -> d
 def _task(predictor: BeamPredictor, rows: Dataset, snr_db: float) -> BeamTask:
     settings = MeasurementSettings.parse({"snr_db": snr_db, "report_snr_db": TEST_SNRS_DB})
     return exported_task(predictor, rows, settings)
+
+
+def choice_times_s(runs: Mapping[str, Path], rows: Dataset) -> dict[str, float]:
+    """Return the median time that each method takes to choose a beam for every UE, on one thread.
+
+    The methods are the models of `runs`, SOMP and the matched filter.
+    """
+    channels = rows.values[np.unique(rows.columns["ue"], return_index=True)[1], 0]
+    codebook = np.load(next(iter(runs.values())) / "codebook.npy")
+    methods: dict[str, Callable[[], object]] = {
+        **{name: partial(BeamPredictor(run).predict, channels) for name, run in runs.items()},
+        "somp": lambda: somp_beams(channels, codebook),
+        "matched_filter": lambda: beam_gain(channels, codebook).argmax(axis=1),
+    }
+    return {
+        name: statistics.median(timeit.repeat(choose, repeat=_NUM_TIMED_CALLS, number=1))
+        for name, choose in methods.items()
+    }
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that the reproduction has measured, with ways to look a number up.
+
+    `runs` holds what `score_run` gave for each case. A run that diverged has no final scores, and
+    looking one up gives None.
+    """
+
+    size: Size
+    runs: dict[Case, Results]
+    choice_times_s: dict[str, float]
+
+    def curve(self, case: Case, split: str) -> list[Results]:
+        return list(self.runs[case][split]["curve"])
+
+    def score(
+        self,
+        case: Case,
+        split: str,
+        name: str,
+        snr_db: float = VALIDATION_SNR_DB,
+        method: str | None = None,
+    ) -> float | None:
+        """Return a score of the case's model or, on the same rows and label, of a baseline."""
+        if not (by_snr := self.runs[case][split].get("by_snr")):
+            return None
+        table = by_snr[f"{snr_db:g}"]
+        return float((table["baselines"][method] if method else table["test"])[name])
+
+    def sum_rate(self, case: Case, split: str, link_snr_db: float, method: str) -> float | None:
+        by_snr = self.runs[case][split].get("sum_rate")
+        return float(by_snr[f"{link_snr_db:g}"][method]) if by_snr else None

@@ -1,27 +1,27 @@
 """The whole reproduction: find the data, carry out the runs, and write down the results."""
 
-from collections.abc import Callable
+import logging
 from typing import Any
 
 from fedbeam.report.spreadsheet import Row, write_csv
-from fedbeam_tools.reproduce.fedtune import tables, words
-from fedbeam_tools.reproduce.fedtune.images import find_images
-from fedbeam_tools.reproduce.fedtune.page import write_report
-from fedbeam_tools.reproduce.fedtune.plan import Experiment, effort
-from fedbeam_tools.reproduce.fedtune.results import Findings, Result
-from fedbeam_tools.reproduce.fedtune.settings import FedtuneSettings
+from fedbeam_tools.reproduce.fedtune.plan import Experiment, effort, find_images
+from fedbeam_tools.reproduce.fedtune.report import describe_size, write_report
+from fedbeam_tools.reproduce.fedtune.results import Findings, Result, by_case, by_mix, by_mode
+from fedbeam_tools.reproduce.settings import FedtuneSettings
 from fedbeam_tools.reproduce.study import claim_study, run_study, write_results
 
+logger = logging.getLogger(__name__)
 
-def reproduce_fedtune(given: FedtuneSettings, say: Callable[[str], None]) -> dict[str, Any]:
-    """Return what `summary.json` holds. Before the runs start, `say` is told what they will be."""
+
+def reproduce(given: FedtuneSettings) -> dict[str, Any]:
+    """Carry out the runs that are not yet finished, and return what `summary.json` holds."""
     found = find_images(given.data)
     with claim_study(given, "fedtune") as settings:
         experiments = [Experiment.of(images, settings) for images in found]
         for each in experiments:
-            say(f"{each.images}\n{words.size(each.images.task.title, each.shrunk())}")
+            logger.info("%s\n%s", each.images, describe_size(each.images.task.title, each.shrunk()))
         entries = [(findings, _entry(findings)) for findings in _measure(experiments, settings)]
-        for name, rows_of in (("tables.csv", tables.by_mix), ("runs.csv", tables.by_case)):
+        for name, rows_of in (("tables.csv", by_mix), ("runs.csv", by_case)):
             rows = [_flat(each, row) for each, _ in entries for row in rows_of(each)]
             write_csv(settings.out / name, rows)
         write_report(settings.out / "report.html", entries)
@@ -29,7 +29,7 @@ def reproduce_fedtune(given: FedtuneSettings, say: Callable[[str], None]) -> dic
 
 
 def _measure(experiments: list[Experiment], settings: FedtuneSettings) -> list[Findings]:
-    """A data set is finished before the next begins, and within it, a seed."""
+    """Run the cases one data set after another, and within each, one seed after another."""
     cases = [[case for seed in each.seeds for case in each.cases(seed)] for each in experiments]
     runs = {
         (index, case): each.run_for(case)
@@ -58,8 +58,8 @@ def _entry(findings: Findings) -> Row:
         "curve_targets": experiment.targets,
         "most_frequent_class": images.most_frequent,
         "cut_short": findings.num_cut_short(),
-        "by_mode": tables.by_mode(findings),
-        "by_mix": tables.by_mix(findings),
+        "by_mode": by_mode(findings),
+        "by_mix": by_mix(findings),
     }
 
 

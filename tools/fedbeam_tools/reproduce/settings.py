@@ -1,4 +1,4 @@
-"""The settings of `fedbeam reproduce fedtune`."""
+"""The settings of `fedbeam reproduce`. They stand apart so that `--help` imports no numpy."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,6 +11,21 @@ from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 
 ImageModel = Literal["cnn", "dense", "resnet18"]
 _Accuracy = Annotated[float, Field(ge=0.01, lt=1)]
+
+
+class FlhbSettings(StudySettings):
+    """Its size"""
+
+    rounds: int | None = Field(
+        None, ge=1, le=10**9, description="Rounds of the paper's models. Default: 37,500."
+    )
+    rows_per_ue: int | None = Field(
+        None, ge=1, le=50_000, description="Training channels of each UE. Default: 500."
+    )
+    batch_size: int | None = Field(
+        None, ge=8, le=65536, multiple_of=8, description="Rows in a round, in all. Default: 128."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Fixes the channels, the noise and the runs.")
 
 
 class FedtuneSettings(StudySettings):
