@@ -65,7 +65,7 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
             with suppress(ServesJobsError):
                 if not settings.jobs:
                     return relay(station, dialler, settings.given().get("ues", 1))
-            from fedbeam.run.jobs.edge import relay_jobs
+            from bs_server.jobs.serve import relay_jobs
 
             logger.info("Relaying the jobs of %s.", parent)
             transport.hang_up()  # UEs that were waiting for a single run dial again.

@@ -37,6 +37,14 @@ class NotInstalledError(FedbeamError):
     """The work needs an extra that this install lacks."""
 
 
+class TransientError(FedbeamError):
+    """The cause may pass by itself, as a full disk does, so the same work is worth another try."""
+
+
+class QuorumLostError(TransientError):
+    """A server has given up waiting for its UEs."""
+
+
 class DivergedError(FedbeamError):
     """Training has blown up."""
 
@@ -47,6 +55,11 @@ class DivergedError(FedbeamError):
 
 class Terminated(BaseException):
     """SIGTERM arrived. Like KeyboardInterrupt, it passes every handler of ordinary errors."""
+
+
+def is_transient(error: BaseException) -> bool:
+    """Return whether trying again may help. Of the system's errors, a missing file is final."""
+    return isinstance(error, TransientError | OSError) and not isinstance(error, FileNotFoundError)
 
 
 def raise_on_sigterm() -> None:

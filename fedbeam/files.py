@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import TransientError
 
 
 def make_private_folder(path: Path) -> None:
@@ -51,7 +51,7 @@ def replacing(path: Path, sync: bool = True, private: bool = True) -> Iterator[B
         if sync:
             _sync_folder(path.parent)
     except OSError as error:
-        raise FedbeamError(f"{path} cannot be written: {error.strerror or error}.") from None
+        raise TransientError(f"{path} cannot be written: {error.strerror or error}.") from None
     finally:
         if partial.exists():
             partial.unlink()

@@ -17,21 +17,21 @@ from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from fedbeam.wire.responder import Responder, ServesJobsError
 from fedbeam.wire.ue_host import UeHost
-from ue_agent.holdings import Holdings
+from ue_agent.local_data import LocalDataset
 
 
 def run_agent(settings: AgentSettings) -> dict[str, Any]:
-    """Return when the server's run is finished. With a job server, that is never."""
+    """Serve until the server's run is finished, or for ever if it is a job server."""
     name, dialler = introduce(settings)
-    holdings = Holdings(name, settings)
+    data = LocalDataset(name, settings)
     if settings.out:
         _check_out(settings.out)
     with suppress(ServesJobsError):
-        result = serve_rows(name, holdings.rows, dialler, settings.out, settings.out)
-        return holdings.counts | result
-    from ue_agent.jobs import JobAgent
+        result = serve_rows(name, data.rows, dialler, settings.out, settings.out)
+        return data.counts | result
+    from ue_agent.jobs import serve_jobs
 
-    return JobAgent(name, settings, holdings, dialler).run()
+    return serve_jobs(name, settings, data, dialler)
 
 
 def serve_rows(

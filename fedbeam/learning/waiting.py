@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import QuorumLostError
 from fedbeam.learning.cohort import Request
 from fedbeam.learning.work import ScoreOrder, TrainOrder
 from fedbeam.settings.rounds import RoundSettings
@@ -83,7 +83,9 @@ class Vigil:
         self._started = self._started or time.monotonic()
         waited_s = time.monotonic() - self._started
         if waited_s > self._patience_s:
-            raise FedbeamError(f"Gave up after {waited_s:.0f} s of waiting for {self._describe()}.")
+            raise QuorumLostError(
+                f"Gave up after {waited_s:.0f} s of waiting for {self._describe()}."
+            )
         if waited_s > self._notice_after_s:
             self._notice_after_s += _NOTICE_EVERY_S
             logger.warning("Waiting for %s.", self._describe())

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, Self
 
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import FedbeamError, TransientError
 from fedbeam.learning.engine import Progress, Round
 from fedbeam.run import checkpoints
 from fedbeam.run.checkpoints import Checkpoint
@@ -55,7 +55,9 @@ class Journal:
             while encoded:
                 encoded = encoded[self._log.write(encoded) :]
         except OSError as error:
-            raise FedbeamError(f"{self._folder.log} cannot be written: {error.strerror}.") from None
+            raise TransientError(
+                f"{self._folder.log} cannot be written: {error.strerror}."
+            ) from None
         self._latest = Checkpoint(finished.progress, self._log.tell(), self._latest.data_sha256)
         # Save now if waiting for one more such round would be too late.
         if time.monotonic() + finished.report.round_s >= self._saved_at + _CHECKPOINT_EVERY_S:

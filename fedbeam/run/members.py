@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import TransientError
 from fedbeam.files import write_whole
 from fedbeam.learning.work import Scores
 
@@ -52,4 +52,4 @@ def _append(path: Path, **line: Any) -> None:
         with path.open("a") as file:
             file.write(json.dumps({"format_version": 1} | line) + "\n")
     except OSError as error:
-        raise FedbeamError(f"{path} cannot be written: {error.strerror}.") from None
+        raise TransientError(f"{path} cannot be written: {error.strerror}.") from None

@@ -10,7 +10,7 @@ from fedbeam.settings.base import CommaSeparated, Settings
 
 JOB_ID_PATTERN = r"^[0-9a-f]{8}$"
 LOCAL_SUBMITTER = "local"
-"""Whoever submits to a server that has no --certs, and so cannot tell people apart."""
+"""The operator of a server without --certs, which only the machine's owner can reach."""
 
 
 class RepeatSettings(Settings):
@@ -31,14 +31,17 @@ class ConsentSettings(Settings):
 
     submitters: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (),
-        description="Run the custom models of these operators, such as alice,bob. Such a model "
-        "can hand this UE's rows to its submitter. Default: only built-in models.",
+        description="Serve the jobs of these operators, such as alice,bob. Any job can hand this "
+        "UE's rows to its submitter. Default: nobody; without --certs, the machine's owner.",
     )
     max_order_s: float = Field(
-        60.0, gt=0, le=86400, description="A custom model's time to load, or for one round's work."
+        60.0,
+        gt=0,
+        le=86400,
+        description="The processor time that a job may take to load, or for one round's work.",
     )
     max_memory_mb: int = Field(
-        2048, ge=1, le=1 << 30, description="The memory that a custom model may take, in MiB."
+        2048, ge=1, le=1 << 30, description="The memory that a job's model may take, in MiB."
     )
 
 

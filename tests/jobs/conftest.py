@@ -1,13 +1,17 @@
+import json
+
 import pytest
 from services import Service, free_address, until
-from support import fedbeam, fedbeam_json
+from support import fedbeam_json
 
+from fedbeam.jobs.operator import Operator
+from fedbeam.jobs.submission import submit_job
+from fedbeam.settings.commands import SubmitSettings
 from fedbeam.settings.jobs import OperatorSettings
-from fedbeam.wire.jobs.operator import Operator
 
 
 class Site:
-    """A job server with its edges and agents, and the `fedbeam job` commands that reach it."""
+    """A job server with its edges and agents, and an operator who reaches it."""
 
     def __init__(self, folder):
         self.folder, self.address, self._services = folder, free_address(), []
@@ -37,8 +41,10 @@ class Site:
     def job(self, verb, *arguments, status=0):
         return fedbeam_json("job", verb, *self.flags, *arguments, status=status)
 
-    def submit(self, *flags):
-        return fedbeam("job", "submit", *self.flags, *flags).stdout.strip()
+    def submit(self, **settings):
+        """Submit from this process, and return the job's id."""
+        usual = {"server": self.address, "certs": self.certs, "report": False}
+        return submit_job(SubmitSettings.parse(usual | settings)).id
 
     def state(self, job_id):
         return next(job for job in self.operator.jobs() if job.id == job_id)
@@ -46,6 +52,10 @@ class Site:
     def outcome(self, job_id):
         until(lambda: self.state(job_id).state not in ("queued", "running"), "the job's end")
         return self.state(job_id)
+
+    def summary(self, job_id, run=1):
+        assert self.outcome(job_id).state == "done", self.state(job_id).reason
+        return json.loads((self.folder / "jobs" / job_id / f"run-{run}/summary.json").read_text())
 
     def end(self):
         logs = [service.log for service in self._services]

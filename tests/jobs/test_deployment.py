@@ -2,8 +2,6 @@
 
 import json
 import os
-import re
-import shutil
 import subprocess
 import sys
 
@@ -12,10 +10,13 @@ import numpy as np
 import onnxruntime
 import pytest
 from services import logged_rounds, until
-from support import ROOT, fedbeam, fedbeam_json, program
+from support import ROOT, program
 
+from fedbeam.errors import InputError
+from fedbeam.jobs.operator import Operator
 from fedbeam.pki.authority import open_authority
 from fedbeam.pki.credentials import CertsFolder
+from fedbeam.settings.jobs import OperatorSettings
 from fedbeam.wire.v1 import jobs_pb2
 
 SERVICE = "fedbeam.wire.v1.JobService"
@@ -26,8 +27,8 @@ def certs(shared_site):
     with open_authority(root := shared_site.folder / "certs", create_for_days=30) as authority:
         authority.issue(["cloud"], "server", ["127.0.0.1"], 20)
         authority.issue(["edge"], "edge", ["127.0.0.1"], 20)
-        authority.issue(["ue0", "ue1", "ue2"], "ue", [], 20)
-        authority.issue(["alice", "bob", "carol"], "operator", [], 20)
+        authority.issue(["ue0", "ue1", "ue2", "ue3"], "ue", [], 20)
+        authority.issue(["alice", "bob", "carol", "local"], "operator", [], 20)
     return root
 
 
@@ -45,20 +46,21 @@ def no_torch(shared_site):
 
 @pytest.fixture(scope="module")
 def site(shared_site, certs, no_torch, ues):
-    """The edge is not told of jobs. ue0 runs alice's models, and ue2 only bob's."""
+    """The edge is not told of jobs. ue0 lists alice and bob, ue2 only bob, and ue3 nobody."""
     site = shared_site
     site.certs, site.cloud = certs / "alice", site.serve("--certs", certs / "cloud", env=no_torch)
     at_edge = "--listen", "127.0.0.1:0", "--parent", site.address, "--certs", certs / "edge"
     edge = site.start("server", *at_edge, env=no_torch)
 
-    def add_agent(data, submitter):
+    def add_agent(data, *consent):
         own = "--data", data, "--certs", certs / data.stem, "--out", site.folder / data.stem
-        site.start("agent", "--server", edge.address, *own, "--submitters", submitter, env=no_torch)
+        site.start("agent", "--server", edge.address, *own, *consent, env=no_torch)
 
     site.add_agent = add_agent
-    add_agent(ues[0], "alice")
-    add_agent(ues[2], "bob")
-    site.await_ues(2)
+    add_agent(ues[0], "--submitters", "alice,bob")
+    add_agent(ues[2], "--submitters", "bob")
+    add_agent(ues[3])
+    site.await_ues(3)
     return site
 
 
@@ -66,11 +68,11 @@ def site(shared_site, certs, no_torch, ues):
 def job(site, certs, no_torch, ues):
     """Its id, once it is done. The server was killed while it ran, and `watch` has sat that out."""
     own_model = ROOT / "examples/own_model.py:build"
-    job_id = site.submit("--model", own_model, "--rounds", 300, "--ues", 2)
+    job_id = site.submit(model=str(own_model), rounds=300, ues=2, keep=0.5, report=True)
     watch = site.start("job", "watch", job_id, *site.flags)
     run = site.folder / "jobs" / job_id / "run-1"
     watch.says("Queued. It needs 2 UEs")
-    site.add_agent(ues[1], "alice")
+    site.add_agent(ues[1], "--submitters", "alice")
     until(lambda: len(logged_rounds(run)) > 5)
     site.cloud.process.kill()
     site.cloud.process.wait()
@@ -78,6 +80,14 @@ def job(site, certs, no_torch, ues):
     site.serve("--certs", certs / "cloud", env=no_torch).says("Resuming after round")
     assert watch.result()["state"] == "done"
     return job_id
+
+
+def operator(site, folder):
+    return Operator(OperatorSettings.parse({"server": site.address, "certs": folder}))
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def call(site, folder, method, request):
@@ -101,26 +111,38 @@ def test_an_own_model_comes_back_as_working_onnx_across_a_restart(site, job, ues
     gains = np.abs(channels @ np.load(out / "codebook.npy").conj().T) ** 2
     assert np.mean(gains[np.arange(500), beams] / gains.max(axis=1)) > 0.9
     assert (site.folder / "ue1/model.onnx").read_bytes() == (out / "model.onnx").read_bytes()
-    assert not list((site.folder / "ue2").iterdir())
+    assert not (site.folder / "ue2/jobs" / job).exists()
+    assert b"edge" in (site.folder / "jobs" / job / "run-1/members.jsonl").read_bytes()
+    assert not [path for path in out.rglob("*") if "members" in path.name]
 
 
-def test_a_server_without_torch_knows_a_built_in_model_only_from_its_cache(site, certs, no_torch):
-    as_bob = "--server", site.address, "--certs", certs / "bob"
-    done = fedbeam("job", "submit", *as_bob, "--rounds", 2, "--json")
-    submitted = json.loads(done.stdout)
+@pytest.mark.parametrize("name", ["carol", "local"])
+def test_an_operator_on_no_list_gets_no_gradient_even_of_a_built_in_model(site, certs, name):
+    """One row's gradient of the first layer is that row's channel."""
+    one_row = {"model": "mlp", "participants": 1, "batch_size": 1, "rounds": 1, "bits": 32}
+    job_id = site.submit(certs=certs / name, patience_s=0.01, **one_row)
 
-    assert submitted["is_custom"]
-    assert site.outcome(submitted["job"]).state == "done"
-    assert (site.folder / "ue2/jobs" / submitted["job"] / "model.onnx").exists()
-    assert not (site.folder / "ue0/jobs" / submitted["job"]).exists()
-    assert site.state(submitted["job"]).round_json == ""
+    *_, job = operator(site, certs / name).watch(job_id)
 
-    shutil.copy(re.search(r"or copy (.*) into", done.stderr)[1], no_torch["FEDBEAM_CACHE"])
-    again = fedbeam_json("job", "submit", *as_bob, "--rounds", 2)
+    assert (job.state, job.round) == ("failed", 0)
+    assert f"--submitters lists {name} on 0" in job.reason
+    assert not list(site.folder.glob(f"ue*/jobs/{job_id}"))
 
-    assert not again["is_custom"]
-    assert site.outcome(again["job"]).state == "done"
-    assert (site.folder / "ue0/jobs" / again["job"] / "model.onnx").exists()
+
+def test_a_second_submitter_is_served_by_those_who_list_it_and_replaces_nothing(site, certs, job):
+    alices = files_in(site.folder / "ue0")
+    assert {"model.onnx", "ue0.remainder.npz"} <= {path.name for path in alices}
+
+    job_id = site.submit(certs=certs / "bob", rounds=2, keep=0.5)
+
+    assert site.summary(job_id)["ues"] == 2
+    assert not site.state(job_id).is_custom
+    assert site.state(job_id).round_json == ""
+    served = {path.parents[1].name for path in site.folder.glob(f"ue*/jobs/{job_id}")}
+    assert served == {"ue0", "ue2"}
+    assert alices.items() <= files_in(site.folder / "ue0").items()
+    bobs = (site.folder / "jobs" / job_id / "run-1/model.onnx").read_bytes()
+    assert (site.folder / "ue0/submitters/bob/model.onnx").read_bytes() == bobs
 
 
 @pytest.mark.parametrize("name", ["ue0", "edge", "cloud"])
@@ -135,10 +157,12 @@ def test_only_an_operators_certificate_can_submit(site, certs, job, name):
 
 
 def test_only_the_owner_can_cancel_or_fetch(site, certs, job, tmp_path):
-    as_bob = job, "--server", site.address, "--certs", certs / "bob"
+    bob = operator(site, certs / "bob")
 
-    for verb in (["cancel"], ["fetch", "--out", tmp_path]):
-        assert "belongs to alice" in fedbeam("job", *verb, *as_bob, status=2).stderr
+    with pytest.raises(InputError, match="belongs to alice"):
+        bob.cancel(job)
+    with pytest.raises(InputError, match="belongs to alice"):
+        bob.fetch(job, None, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
@@ -146,9 +170,8 @@ def test_a_revoked_operator_is_shut_out(site, certs):
     with open_authority(certs) as authority:
         authority.revoke(["carol"])
 
-    done = fedbeam("job", "list", "--server", site.address, "--certs", certs / "carol", status=2)
-
-    assert "'carol' is revoked" in done.stderr
+    with pytest.raises(InputError, match="'carol' is revoked"):
+        operator(site, certs / "carol").jobs()
 
 
 def test_grpcurl_lists_the_jobs(site, job):

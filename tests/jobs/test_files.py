@@ -1,12 +1,16 @@
-"""What a job leaves on the server's disk, and what `fetch` writes on the owner's."""
+"""What a job leaves on the disks of the server, of a UE and of its owner."""
+
+import json
 
 import pytest
 
+from bs_server.jobs.runs import owners_copy
+from bs_server.jobs.store import Job, JobStore
 from fedbeam.errors import FedbeamError, InputError
-from fedbeam.run.jobs.store import Job, JobStore
-from fedbeam.run.jobs.transfer import pieces_of, receive_run
-from fedbeam.wire.jobs.calls import Call
+from fedbeam.jobs.calls import Call
+from fedbeam.jobs.operator import receive_files
 from fedbeam.wire.v1 import federation_pb2, jobs_pb2
+from ue_agent.confinement import keep_model
 
 JOB = Job(
     **{"owner": "alice", "model": "mlp", "is_custom": False, "settings": {}, "rounds": 1},
@@ -14,29 +18,57 @@ JOB = Job(
 )
 
 
-def piece(path):
-    return jobs_pb2.FetchJobResponse(path=str(path), content=b"{}")
+def piece(path, content=b"{}"):
+    return jobs_pb2.FetchJobResponse(path=str(path), content=content)
 
 
-def test_a_run_arrives_byte_for_byte(tmp_path):
-    files = {"summary.json": b'{"a": 1}', "empty": b"", "checkpoints/r.npz": b"abc" * 10**6}
-    (tmp_path / "run/checkpoints").mkdir(parents=True)
-    for name, content in files.items():
-        (tmp_path / "run" / name).write_bytes(content)
+def test_the_owner_gets_the_model_and_the_sums_and_no_ues_name(tmp_path):
+    sums = {"model.onnx": b"abc" * 10**6, "codebook.npy": b"1", "rounds.jsonl": b"2"}
+    named = ["members.jsonl", "report.html", "figures/members.csv", "checkpoints/round-1.npz"]
+    summary = {"summary.json": json.dumps({"ues": 2, "missing_ues": ["ue7", "ue9"]}).encode()}
+    for name, content in (sums | dict.fromkeys(named, b"ue7") | summary).items():
+        (path := tmp_path / "run" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    pieces = [piece(*each) for each in owners_copy(tmp_path / "run")]
 
-    summary = receive_run(pieces_of(tmp_path / "run"), tmp_path / "out")
+    receive_files(pieces, out := tmp_path / "out")
 
-    assert summary == {"a": 1, "out": str(tmp_path / "out")}
-    assert {name: (tmp_path / "out" / name).read_bytes() for name in files} == files
+    fetched = {path.name: path.read_bytes() for path in out.iterdir()}
+    assert json.loads(fetched.pop("summary.json")) == {
+        "ues": 2,
+        "missing_ues": ["unnamed 1", "unnamed 2"],
+    }
+    assert fetched == sums
     with pytest.raises(InputError, match="not an empty folder"):
-        receive_run(pieces_of(tmp_path / "run"), tmp_path / "out")
-    assert (tmp_path / "out/summary.json").exists()
+        receive_files(pieces, out)
+    assert (out / "summary.json").exists()
+
+
+def test_a_ue_keeps_each_submitters_model_apart(tmp_path):
+    for job, submitter in [("1", "alice"), ("2", "bob"), ("3", "alice"), ("4", "bob")]:
+        keep_model(tmp_path, Call("", job, submitter, None), job.encode())
+
+    kept = {
+        str(path.parent.relative_to(tmp_path)): path.read_text()
+        for path in tmp_path.rglob("*.onnx")
+    }
+    by_job = {f"jobs/{job}": job for job in "1234"}
+    assert kept == by_job | {".": "3", "submitters/alice": "3", "submitters/bob": "4"}
+
+
+def test_a_job_never_replaces_a_model_that_was_there_before(tmp_path, caplog):
+    (tmp_path / "model.onnx").write_text("earlier")
+
+    keep_model(tmp_path, Call("", "1", "bob", None), b"1")
+
+    assert (tmp_path / "model.onnx").read_text() == "earlier"
+    assert "submitters/bob/model.onnx" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "{}/x", "a/..", "", "x\n", "..\\x"])
 def test_fetch_writes_nothing_outside_its_folder_and_leaves_no_half(tmp_path, name):
     with pytest.raises(FedbeamError, match="invalid name"):
-        receive_run([piece("a/b"), piece(name.format(tmp_path))], tmp_path / "out")
+        receive_files([piece("a/b"), piece(name.format(tmp_path))], tmp_path / "out")
 
     assert list(tmp_path.rglob("*")) == [tmp_path / "out"]
 

@@ -2,14 +2,15 @@
 
 import json
 import logging
+import tomllib
 from typing import TYPE_CHECKING
 
 import click
 
 from fedbeam.errors import FedbeamError
-from fedbeam.settings.commands import SubmitSettings
+from fedbeam.jobs.operator import Operator
+from fedbeam.settings.commands import RunSettings, SubmitSettings
 from fedbeam.settings.jobs import FetchSettings, OneJobSettings, OperatorSettings
-from fedbeam.wire.jobs.operator import Operator
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.progress import round_progress
 from fedbeam_tools.tables import show_summary
@@ -48,7 +49,7 @@ def submit(settings: SubmitSettings) -> Result:
 
     Without --ues, a job takes all the UEs that can serve it.
     """
-    from fedbeam.run.jobs.submission import submit_job
+    from fedbeam.jobs.submission import submit_job
 
     return _describe(submit_job(settings))
 
@@ -83,10 +84,16 @@ def cancel(settings: OneJobSettings) -> Result:
 
 @command(FetchSettings, show_summary, positional=["id"])
 def fetch(settings: FetchSettings) -> Result:
-    """Copy the run folder of a job of your own."""
-    from fedbeam.run.jobs.transfer import receive_run
+    """Copy the run folder of a job of your own, and draw its report."""
+    from fedbeam.report.runs.writing import add_report
+    from fedbeam.run.folder import RunFolder, lock_folder, read_summary
 
-    return receive_run(Operator(settings).fetch(settings.id, settings.run), settings.out)
+    Operator(settings).fetch(settings.id, settings.run, out := settings.out)
+    if not (summary := read_summary(out)):
+        raise FedbeamError(f"The summary.json that the server sent to {out} cannot be read.")
+    wanted = {"report": tomllib.loads((out / "run.toml").read_text()).get("report", True)}
+    add_report(RunFolder(out, lock_folder(out)), RunSettings.parse(wanted))
+    return summary | {"out": str(out)}
 
 
 job = click.Group(

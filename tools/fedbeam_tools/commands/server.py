@@ -24,7 +24,7 @@ def server(settings: ServerSettings) -> Result:
     if settings.parent:
         return serve_edge(settings, Address.parse(settings.parent))
     if settings.jobs:
-        from bs_server.serve_jobs import serve_jobs
+        from bs_server.jobs.serve import serve_jobs
 
         serve_jobs(settings)
     with round_progress() as on_round:

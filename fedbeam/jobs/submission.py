@@ -10,15 +10,15 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
-from fedbeam.run.bundles import cache_path, read_bundle
+from fedbeam.jobs.calls import fits
+from fedbeam.jobs.operator import NoLinkError, Operator
+from fedbeam.run.bundles import read_bundle
 from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
-from fedbeam.settings.task import CUSTOM
+from fedbeam.settings.jobs import LOCAL_SUBMITTER
 from fedbeam.tasks.checks import check_model
 from fedbeam.tasks.choose import data_for
 from fedbeam.wire.greeting import read_shape
-from fedbeam.wire.jobs.calls import fits
-from fedbeam.wire.jobs.operator import NoLinkError, Operator
 from fedbeam.wire.limits import LONGEST_WAIT_S
 from fedbeam.wire.v1 import jobs_pb2 as pb
 
@@ -36,14 +36,7 @@ def submit_job(settings: SubmitSettings) -> pb.Job:
     given = settings.model_dump(mode="json", include=JOB_KEYS, exclude_unset=True)
     job = operator.submit(bundle.to_bytes(), json.dumps(given))
     logger.info("Job %s is queued: the %s model, for %s.", job.id, job.model, describe(shape))
-    if job.is_custom and CUSTOM not in (job.model, bundle.manifest.objective):
-        logger.warning(
-            "The server has no equal copy of the %s model, so it counts as custom. To change that, "
-            "install the same fedbeam there with [server], or copy %s into its own cache.",
-            job.model,
-            cache_path(bundle.manifest.spec),
-        )
-    if job.is_custom:
+    if job.owner != LOCAL_SUBMITTER:
         logger.info("Only agents with --submitters %s will serve it.", job.owner)
     return job
 
@@ -54,7 +47,10 @@ def _shape_for(settings: SubmitSettings, operator: Operator) -> DataShape:
         return read_dataset(settings.data, settings).shape
     if stored := settings.bundle or settings.init:
         return data_for(read_bundle(stored).manifest.spec, settings.label)
-    held = {read_shape(each.shape): each.num_ues for each in _await_holdings(operator)}
+    holdings = _await_holdings(operator)
+    # Only the UEs that serve this operator count. If none does, the job's status will say so.
+    held = {read_shape(each.shape): each.num_trusting for each in holdings if each.num_trusting}
+    held = held or {read_shape(each.shape): each.num_ues for each in holdings}
     shapes = [fitted for shape in held if (fitted := _under_flags(shape, settings))]
     if len({describe(shape) for shape in shapes}) != 1:
         kinds = ", ".join(f"{describe(shape)} at {num_ues}" for shape, num_ues in held.items())
@@ -66,7 +62,7 @@ def _shape_for(settings: SubmitSettings, operator: Operator) -> DataShape:
 
 
 def _await_server(operator: Operator) -> None:
-    """A script may have started the server in the line before."""
+    """Wait a little for the server, which a script may have started in the line before."""
     give_up_at = time.monotonic() + LONGEST_WAIT_S
     while time.monotonic() < give_up_at:
         with suppress(NoLinkError):
@@ -77,7 +73,7 @@ def _await_server(operator: Operator) -> None:
 
 
 def _await_holdings(operator: Operator) -> list[pb.Holding]:
-    """Agents may be dialling a server that has only just started."""
+    """Wait a little for the first UE, since agents may still be dialling a new server."""
     give_up_at = time.monotonic() + 2 * LONGEST_WAIT_S
     while not (holdings := operator.holdings()):
         if time.monotonic() > give_up_at:

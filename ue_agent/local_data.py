@@ -16,14 +16,15 @@ from fedbeam.settings.commands import AgentSettings
 
 logger = logging.getLogger(__name__)
 
-# A table that is cut off after a whole line looks sound. Only its growing gives it away.
+# A half-written table can look whole, so a file must not have grown for this long.
 _STEADY_S = 1.0
 
 Stamps = dict[Path, tuple[int, float]]
+"""Each file's size, and the time of its last change."""
 
 
-class Holdings:
-    """A row's part comes from its hash, so new rows move no old ones."""
+class LocalDataset:
+    """The rows that a UE holds now, split into parts so that new rows move no old ones."""
 
     rows: Dataset
     counts: dict[str, int]
@@ -60,14 +61,14 @@ class Holdings:
         try:
             dataset = self._join(records)
         except InputError:
-            if not (records := self._sound(records)):
+            if not (records := self._readable(records)):
                 raise
             dataset = self._join(records)
         self._read_before = records
         return dataset
 
     def _steady(self, records: list[Record]) -> list[Record]:
-        """Leave out files that are still growing, giving the newest time to show it."""
+        """Return the records whose files are not growing, after watching any that are new."""
         newest = max((changed_at for _, changed_at in self._stamps.values()), default=0)
         time.sleep(min(_STEADY_S, max(0, newest + _STEADY_S - time.time())))
         now = _stamps(self._path)
@@ -82,18 +83,18 @@ class Holdings:
             raise InputError(f"Every data file in {self._path} is still being written.")
         return steady
 
-    def _sound(self, records: list[Record]) -> list[Record]:
-        """Return those that can be read, and that are like any which was read before."""
+    def _readable(self, records: list[Record]) -> list[Record]:
+        """Return the records that can be read and hold the same kind of data as earlier ones."""
         model = [each for each in self._read_before if each in records and self._shape(each)][:1]
         expect = next(filter(None, map(self._shape, model or records)), None)
-        sound = []
+        readable = []
         for record in records if expect else ():
             try:
                 self._join([*model, record], expect)
-                sound.append(record)
+                readable.append(record)
             except InputError as error:
                 logger.warning("Skipping %s for now: %s", record.path, error)
-        return sound
+        return readable
 
     def _shape(self, record: Record) -> DataShape | None:
         with suppress(InputError):

@@ -19,14 +19,15 @@ from fedbeam.files import restrict_folder, write_whole
 logger = logging.getLogger(__name__)
 
 MAX_OPEN_JOBS = 100
-"""Of one owner."""
+"""For each owner."""
 OPEN_STATES = ("queued", "running")
 
 
 class Job(BaseModel):
-    """Most fields are explained in `jobs.proto`. `due_at` is its place in the queue.
+    """A job as `job.json` holds it. The fields that operators see are explained in `jobs.proto`.
 
-    `num_ues` and `last_round` are those of the present run, once that has begun.
+    `due_at` is when its next run may start, and its place in the queue. `num_ues` and `last_round`
+    belong to the present run, once that has begun.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -55,7 +56,7 @@ class Job(BaseModel):
 
 
 class JobStore:
-    """Safe to use from any thread. A job that was running when the server stopped is queued."""
+    """Holds all jobs, for any thread. A job that was running when the server stopped is queued."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._lock = root, threading.Lock()
@@ -67,7 +68,8 @@ class JobStore:
                 logger.warning("%s is damaged, or of another release; it is left alone.", record)
                 continue
             restrict_folder(record.parent)
-            self._jobs[job.id] = job.model_copy(update={"state": "queued"} if job.is_open else {})
+            requeued = {"state": "queued", "reason": ""} if job.is_open else {}
+            self._jobs[job.id] = job.model_copy(update=requeued)
 
     def __getitem__(self, job_id: str) -> Job:
         if job_id not in self._jobs:
@@ -98,7 +100,10 @@ class JobStore:
         return job
 
     def update(self, job_id: str, *, save: bool = True, **changes: Any) -> Job:
-        """Change a job, unless it is over. Without `save`, the change need not outlive us."""
+        """Change a job, unless it is over.
+
+        The change shows only once it is on disk. `save=False` is for what a restart may forget.
+        """
         with self._lock:
             if (job := self[job_id]).is_open:
                 job = job.model_copy(update=changes)

@@ -1,4 +1,4 @@
-"""Checks a submission on the server, which opens no path and runs no code that is named in it."""
+"""Checks a submission. The server opens no path and runs no code that a submission names."""
 
 import json
 import time
@@ -7,12 +7,11 @@ from typing import Any, get_args
 
 import numpy as np
 
+from bs_server.jobs.store import Job
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.model import Model
-from fedbeam.run.bundles import obtain_bundle
-from fedbeam.run.jobs.store import Job
 from fedbeam.run.planning import implied_settings, resolve
 from fedbeam.settings.commands import JOB_KEYS, RunSettings
 from fedbeam.settings.config import MAX_CONFIG_BYTES
@@ -45,7 +44,7 @@ def admit(owner: str, packed: bytes, settings_json: str) -> Job:
     return Job(
         owner=owner,
         model=spec.model,
-        is_custom=not _is_built_in(bundle),
+        is_custom=CUSTOM in (spec.model, bundle.manifest.objective),
         settings=settings.model_dump(mode="json", exclude_unset=True),
         submitted_at=(now := time.time()),
         due_at=now,
@@ -70,24 +69,9 @@ def _read_settings(settings_json: str) -> dict[str, Any]:
 
 def _check_can_start(bundle: Bundle, settings: RunSettings) -> None:
     try:
-        Model(bundle, UeSettings.of(settings))  # Its graphs are not loaded.
+        Model(bundle, UeSettings.of(settings))  # This does not load the graphs.
         is_finite = np.isfinite(bundle.first_parameters(settings.seed)).all()
     except (KeyError, ValueError, TypeError, IndexError) as error:
         raise InputError(f"The model bundle cannot be trained: {error}") from None
     if not is_finite:
         raise InputError("The model bundle's first parameters are not finite.")
-
-
-def _is_built_in(bundle: Bundle) -> bool:
-    """What the manifest calls itself counts for nothing: the graphs must equal our own.
-
-    Those come from this server's cache, or from its compiler if it has torch.
-    """
-    with suppress(FedbeamError):
-        if bundle.manifest.spec.model != CUSTOM:
-            return _code(obtain_bundle(bundle.manifest.spec)) == _code(bundle)
-    return False
-
-
-def _code(bundle: Bundle) -> tuple[object, ...]:
-    return bundle.manifest, bundle.gradient_graph, bundle.inference_graph, set(bundle.frozen)

@@ -1,27 +1,32 @@
 """An operator's calls to a job server."""
 
+import itertools
 import logging
+import re
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
 
 import grpc
 
-from fedbeam.errors import FedbeamError, InputError
+from fedbeam.errors import FedbeamError, InputError, require_empty
+from fedbeam.files import replacing
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.jobs import OperatorSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback
 from fedbeam.wire.v1 import jobs_pb2 as pb
+from fedbeam.wire.v1.jobs_pb2_grpc import JobServiceStub
 
 logger = logging.getLogger(__name__)
 
-_SERVICE = pb.DESCRIPTOR.services_by_name["JobService"].full_name
 _TIMEOUT_S = 30.0
-# For a bundle's upload, and for the server to compile a built-in model to compare it with.
-_SUBMIT_TIMEOUT_S = 900.0
+_SUBMIT_TIMEOUT_S = 900.0  # A bundle's upload may be slow.
 _REDIAL_S = 0.5
+# No part starts with a dot or a slash, so none leads out of the folder.
+_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
 class NoLinkError(FedbeamError):
@@ -29,6 +34,8 @@ class NoLinkError(FedbeamError):
 
 
 class Operator:
+    """A client of JobService, which raises this library's errors in place of gRPC's."""
+
     def __init__(self, settings: OperatorSettings) -> None:
         self.address = Address.parse(settings.server)
         if settings.certs is None:
@@ -37,31 +44,38 @@ class Operator:
         self._dialler = Dialler(self.address, certs, proxy=settings.proxy)
 
     def holdings(self) -> list[pb.Holding]:
-        return list(self._ask("DescribeData", pb.DescribeDataRequest()).holdings)
+        """Return how many of the connected UEs hold each shape of data."""
+        with self._service() as service:
+            return list(service.DescribeData(pb.DescribeDataRequest(), _TIMEOUT_S).holdings)
 
     def submit(self, bundle: bytes, settings_json: str) -> pb.Job:
         request = pb.SubmitJobRequest(bundle=bundle, settings_json=settings_json)
-        job: pb.Job = self._ask("SubmitJob", request, _SUBMIT_TIMEOUT_S).job
+        with self._service() as service:
+            job: pb.Job = service.SubmitJob(request, _SUBMIT_TIMEOUT_S).job
         return job
 
     def jobs(self) -> list[pb.Job]:
-        return list(self._ask("ListJobs", pb.ListJobsRequest()).jobs)
+        with self._service() as service:
+            return list(service.ListJobs(pb.ListJobsRequest(), _TIMEOUT_S).jobs)
 
     def cancel(self, job_id: str) -> pb.Job:
-        job: pb.Job = self._ask("CancelJob", pb.CancelJobRequest(id=job_id)).job
+        with self._service() as service:
+            job: pb.Job = service.CancelJob(pb.CancelJobRequest(id=job_id), _TIMEOUT_S).job
         return job
 
-    def fetch(self, job_id: str, run: int | None) -> Iterator[pb.FetchJobResponse]:
-        return self._listen("FetchJob", pb.FetchJobRequest(id=job_id, run=run))
+    def fetch(self, job_id: str, run: int | None, out: Path) -> None:
+        with self._service() as service:
+            receive_files(service.FetchJob(pb.FetchJobRequest(id=job_id, run=run)), out)
 
     def watch(self, job_id: str) -> Iterator[pb.Job]:
         """Yield the job until it is over. Once it has been seen, a lost server is waited for."""
         job, is_lost = None, False
         while job is None or job.state in ("queued", "running"):
             try:
-                for response in self._listen("WatchJob", pb.WatchJobRequest(id=job_id)):
-                    job, is_lost = response.job, False
-                    yield job
+                with self._service() as service:
+                    for response in service.WatchJob(pb.WatchJobRequest(id=job_id)):
+                        job, is_lost = response.job, False
+                        yield job
             except NoLinkError as error:
                 if job is None:
                     raise
@@ -70,19 +84,11 @@ class Operator:
                 is_lost = True
                 time.sleep(_REDIAL_S)
 
-    def _ask(self, method: str, request: Any, timeout_s: float = _TIMEOUT_S) -> Any:
-        with self._channel() as channel:
-            return channel.unary_unary(*_signature(method, request))(request, timeout=timeout_s)
-
-    def _listen(self, method: str, request: Any) -> Iterator[Any]:
-        with self._channel() as channel:
-            yield from channel.unary_stream(*_signature(method, request))(request)
-
     @contextmanager
-    def _channel(self) -> Iterator[grpc.Channel]:
+    def _service(self) -> Iterator[JobServiceStub]:
         try:
             with self._dialler.open_channel() as channel:
-                yield channel
+                yield JobServiceStub(channel)
         except grpc.RpcError as error:
             raise self._explained(error) from None
 
@@ -97,6 +103,18 @@ class Operator:
         return NoLinkError(f"No answer from {self.address}: {self._dialler.explain(error)}.")
 
 
-def _signature(method: str, request: Any) -> tuple[str, Any, Any]:
-    response_type = getattr(pb, f"{method}Response")
-    return f"/{_SERVICE}/{method}", type(request).SerializeToString, response_type.FromString
+def receive_files(pieces: Iterable[pb.FetchJobResponse], out: Path) -> None:
+    """Write a run's files into the empty folder `out`, and leave it empty if that fails."""
+    require_empty(out)
+    try:
+        for name, parts in itertools.groupby(pieces, key=lambda piece: piece.path):
+            if not _PATH.fullmatch(name):
+                raise FedbeamError(f"The server sent a file with the invalid name {name!r:.80}.")
+            with replacing(out / name) as file:
+                file.writelines(part.content for part in parts)
+        if not (out / "summary.json").exists():
+            raise FedbeamError("The server sent a run with no summary.json.")
+    except BaseException:
+        for path in out.glob("*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise

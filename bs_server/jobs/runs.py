@@ -1,0 +1,144 @@
+"""Trains one run of a job, in an ordinary run folder, and chooses what its owner gets of it."""
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bs_server.jobs.clients import WaitingClients
+from bs_server.jobs.store import Job, JobStore
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.split import Part
+from fedbeam.errors import FedbeamError
+from fedbeam.files import make_private_folder, write_whole
+from fedbeam.jobs.calls import Call
+from fedbeam.learning.rounds import total_scores
+from fedbeam.learning.tier import Tier
+from fedbeam.learning.versions import Version
+from fedbeam.learning.work import ScoreOrder, Scores
+from fedbeam.ndarrays import FloatArray
+from fedbeam.report.runs.writing import add_report
+from fedbeam.run import checkpoints
+from fedbeam.run.folder import RunFolder, lock_folder, read_summary
+from fedbeam.run.root import conduct
+from fedbeam.run.station import Station
+from fedbeam.settings.commands import RunSettings
+from fedbeam.tasks.choose import data_for
+
+# The other files hold the names or the scores of single UEs and edges.
+_OWNERS_FILES = ("run.toml", "rounds.jsonl", "model.bundle", "model.onnx", "*.npy")
+_PIECE_BYTES = 1 << 20
+
+
+class JobRunner:
+    """Trains stored jobs on the waiting clients, with the server's metrics and optimizer."""
+
+    def __init__(self, store: JobStore, clients: WaitingClients, server: Station) -> None:
+        self._store, self._clients, self._server = store, clients, server
+
+    def plan(self, job: Job) -> tuple[Call, RunSettings]:
+        own = self._server.settings
+        settings = RunSettings.parse(
+            job.settings | {"optimizer_timeout_s": own.optimizer_timeout_s}
+        )
+        # With one seed, a run that was rejected would be repeated exactly until new data came.
+        settings = RunSettings.of(settings, seed=(settings.seed + job.runs) % 2**63)
+        shape = data_for(self._bundle(job).manifest.spec, settings.label)
+        call = Call(secrets.token_hex(16), job.id, job.owner, shape)
+        return call, settings.with_defaults({"eval_every": 1} if own.optimizer else {})
+
+    def run(
+        self, job: Job, settings: RunSettings, on_round: Callable[[dict[str, Any]], None]
+    ) -> bool:
+        path = self._store.run_path(job, job.runs + 1)
+        if summary := read_summary(path):  # It was finished, but that could not be recorded.
+            return bool(summary["accepted"])
+        comparison = _Comparison(self._standing_model(job))
+        make_private_folder(path)  # `lock_folder` would blame a full disk on the user's input.
+        folder = RunFolder(path, lock_folder(path))
+        try:
+            self._lay_out(folder, job, settings, comparison.standing)
+            with self._server.for_job(settings, self._clients) as server:
+                summary = conduct(
+                    server, folder, "", lambda line, _: on_round(line), comparison.better_model
+                )
+            verdict = {"accepted": comparison.is_accepted, "compared": comparison.scores}
+            folder.write_summary(
+                summary | {"out": ".", "job": job.id, "run": job.runs + 1} | verdict
+            )
+            add_report(folder, settings)
+        finally:
+            os.close(folder.lock)
+        return comparison.is_accepted
+
+    def _bundle(self, job: Job) -> Bundle:
+        return Bundle.from_bytes(self._store.bundle_path(job).read_bytes())
+
+    def _standing_model(self, job: Job) -> FloatArray | None:
+        """Return the parameters that the UEs were last given by this job, if any."""
+        if not job.accepted_run:
+            return None
+        run = self._store.run_path(job, job.accepted_run)
+        if last := checkpoints.load_latest(run / "checkpoints"):
+            return last.progress.version.parameters
+        raise FedbeamError(f"The checkpoints of {run.name} are gone, so no run can start from it.")
+
+    def _lay_out(
+        self, folder: RunFolder, job: Job, settings: RunSettings, start: FloatArray | None
+    ) -> None:
+        """Write the settings anew at each attempt, since the number of UEs may have changed."""
+        folder.write_settings(settings)
+        with (folder.path / "run.toml").open("a") as file:  # Relative, since the folder will move.
+            file.write(f'bundle = "{folder.bundle.name}"\n')
+        if not folder.is_laid_out:
+            bundle = self._bundle(job)
+            bundle = bundle if start is None else bundle.starting_from(start)
+            write_whole(folder.bundle, bundle.to_bytes())
+
+
+@dataclass
+class _Comparison:
+    """Compares a run's model with the `standing` one, which the UEs hold from an earlier run."""
+
+    standing: FloatArray | None
+    scores: dict[str, float | None] | None = None
+    is_accepted: bool = True
+
+    def better_model(self, tier: Tier, trained: Version) -> Version:
+        """Score both now, with the same noise, on the clients that answer for both."""
+        if self.standing is None:
+            return trained
+        standing = Version.whole(self.standing)
+        answers = [_validate_afresh(tier, version) for version in (trained, standing)]
+        names = sorted(
+            name
+            for name in answers[0].keys() & answers[1].keys()
+            if answers[0][name].num_ues == answers[1][name].num_ues
+        )
+        new, old = (tier.accuracy(total_scores(each[name] for name in names)) for each in answers)
+        self.scores = {"new": new, "standing": old}
+        self.is_accepted = new is not None and old is not None and new >= old
+        return trained if self.is_accepted else standing
+
+
+def _validate_afresh(tier: Tier, version: Version) -> dict[str, Scores]:
+    """Validate, without letting a late client's earlier score stand in as a round does."""
+    exchange, order = tier.rounds.exchange, ScoreOrder(Part.VALIDATION)
+    requests = tier.cohort.ask(version, {member.name: order for member in exchange.responsive()})
+    answered = exchange.wait_for(requests, exchange.settings.quorum)
+    return {each.name: each.answer for each in answered if isinstance(each.answer, Scores)}
+
+
+def owners_copy(run: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield, by name and in pieces, the files of a finished run that hold only sums over UEs."""
+    for path in (path for pattern in _OWNERS_FILES for path in sorted(run.glob(pattern))):
+        with path.open("rb") as file:
+            while piece := file.read(_PIECE_BYTES):
+                yield path.name, piece
+    summary = json.loads((run / "summary.json").read_bytes())
+    if missing := summary.get("missing_ues"):
+        summary["missing_ues"] = [f"unnamed {number + 1}" for number in range(len(missing))]
+    yield "summary.json", json.dumps(summary, indent=2).encode() + b"\n"

@@ -1,0 +1,214 @@
+"""Decides which job runs next, and what becomes of one that fails.
+
+One job runs at a time: of those that have their UEs, the one that has waited longest. A failure
+that may pass, such as an outage or a full disk, puts the job back in the queue for a pause that
+doubles each time. Any other failure ends it.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from bs_server.jobs.clients import WaitingClients
+from bs_server.jobs.store import Job, JobStore
+from fedbeam.data.fit import describe
+from fedbeam.errors import FedbeamError, QuorumLostError, TransientError, is_transient
+from fedbeam.jobs.calls import Call, Fleet, JobOver, fits
+from fedbeam.learning.engine import first_hyperparameters
+from fedbeam.plurals import counted
+from fedbeam.settings.commands import RunSettings
+from fedbeam.wire.limits import LONGEST_WAIT_S
+
+logger = logging.getLogger(__name__)
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 900.0
+REDIAL_S = 2 * LONGEST_WAIT_S
+"""After a restart or an outage, all UEs that are up have dialled again within this time."""
+_SAVE_EVERY_S = 1.0
+
+
+class Runner(Protocol):
+    """Carries out the runs that the scheduler decides on."""
+
+    def plan(self, job: Job) -> tuple[Call, RunSettings]:
+        """Return a new call to the job's next run, and that run's settings."""
+
+    def run(
+        self, job: Job, settings: RunSettings, on_round: Callable[[dict[str, Any]], None]
+    ) -> bool:
+        """Begin or resume the job's next run. Return whether the UEs were given its model."""
+
+
+@dataclass(frozen=True)
+class Eligibility:
+    """How many UEs can serve a call. Each count is a part of the one before it."""
+
+    call: Call
+    num_connected: int
+    num_fitting: int
+    num_consenting: int
+    num_able: int
+    failure: str
+    """Why one of the consenting UEs is not able."""
+
+    @classmethod
+    def of(cls, fleet: Fleet, call: Call) -> "Eligibility":
+        consenting = {ue: num_ues for ue, num_ues in fleet.items() if ue.is_eligible(call)}
+        failed = [ue for ue in consenting if ue.failed_ticket == call.ticket]
+        return cls(
+            call,
+            num_connected=fleet.total(),
+            num_fitting=sum(num_ues for ue, num_ues in fleet.items() if fits(ue.shape, call.shape)),
+            num_consenting=sum(consenting.values()),
+            num_able=sum(num_ues for ue, num_ues in consenting.items() if ue not in failed),
+            failure=failed[0].failure if failed else "",
+        )
+
+    def shortage(self, num_needed: int) -> str:
+        """Say why there are too few UEs, or nothing if there are enough."""
+        if self.num_able >= num_needed:
+            return ""
+        if self.failure:
+            num_failed, ues = (
+                self.num_consenting - self.num_able,
+                counted(self.num_consenting, "UE"),
+            )
+            return f"{num_failed} of {ues} cannot run it. {self.failure}"
+        lack = (
+            f"It needs {counted(num_needed, 'UE')} with {describe(self.call.shape)}; the data of "
+            f"{self.num_fitting} of the {self.num_connected} connected fits."
+        )
+        if self.num_consenting < self.num_fitting:
+            lack += f" --submitters lists {self.call.submitter} on {self.num_consenting} of those."
+        return lack
+
+
+@dataclass
+class _DueRun:
+    """What the scheduler remembers of a run from when it is due until it is finished."""
+
+    plan: tuple[Call, RunSettings] | None = None
+    short_since: float | None = None
+    """Since when it has had too few UEs."""
+    redialled_at: float = 0.0
+    """When all UEs that were cut off will be back."""
+    retry_at: float = 0.0
+    pause_s: float = FIRST_PAUSE_S
+    furthest_round: int = 0
+
+
+class Scheduler:
+    """Runs the jobs of a store on the waiting clients. `clock` gives Unix time."""
+
+    def __init__(
+        self, store: JobStore, clients: WaitingClients, runner: Runner, clock: Callable[[], float]
+    ) -> None:
+        self._store, self._clients, self._runner, self._clock = store, clients, runner, clock
+        self._started_at = clock()
+        self._due: dict[str, _DueRun] = {}
+
+    def step(self) -> None:
+        """Run the next job that can run, if any, until that run is finished or has failed."""
+        now = self._clock()
+        jobs = [job for job in self._store.all() if job.is_open and job.due_at <= now]
+        self._due = {job.id: self._due.get(job.id) or self._new_due_run(job) for job in jobs}
+        for job in sorted(jobs, key=lambda job: job.due_at):
+            if now < (due := self._due[job.id]).retry_at:
+                continue
+            try:
+                call, settings = due.plan = due.plan or self._runner.plan(job)
+                if not (num_ues := self._recruit(job, due, call, settings)):
+                    continue
+                with suppress(JobOver):
+                    self._run(job, due, call, RunSettings.of(settings, ues=num_ues))
+                del self._due[job.id]
+            except Exception as error:  # Whatever a submitted model has caused, the next job runs.
+                self._handle_failure(job, due, error)
+            return
+
+    def _new_due_run(self, job: Job) -> _DueRun:
+        is_from_before_restart = job.submitted_at < self._started_at
+        return _DueRun(redialled_at=self._started_at + REDIAL_S * is_from_before_restart)
+
+    def _recruit(self, job: Job, due: _DueRun, call: Call, settings: RunSettings) -> int:
+        """Return how many UEs the run is for if it can start now, and otherwise 0."""
+        now, eligibility = self._clock(), Eligibility.of(self._clients.fleet, call)
+        if job.last_round:  # A run that is under way goes on with a quorum of its UEs.
+            num_ues, num_needed = job.num_ues, math.ceil(settings.quorum * job.num_ues)
+        else:
+            num_ues = settings.given().get("ues", 0)
+            num_needed = num_ues or settings.participants or 1
+        shortage = eligibility.shortage(num_needed)
+        if not shortage and (num_edges := self._clients.num_edges(call)) < settings.edges:
+            shortage = f"It needs {counted(settings.edges, 'edge')} with UEs, and has {num_edges}."
+        self._store.update(job.id, reason=shortage, save=False)
+        if not shortage:
+            due.short_since = None
+            return num_ues or (eligibility.num_able if now >= due.redialled_at else 0)
+        due.short_since = due.short_since or now
+        if job.runs or job.num_ues:  # It has had its UEs before, so this is an outage.
+            due.redialled_at = now + REDIAL_S
+        elif job.repeat == 1 and now - due.short_since > (settings.patience_s or math.inf):
+            raise FedbeamError(f"Gave up after {now - due.short_since:.0f} s. {shortage}")
+        return 0
+
+    def _run(self, job: Job, due: _DueRun, call: Call, settings: RunSettings) -> None:
+        job = self._store.update(job.id, state="running", num_ues=settings.ues)
+        num_participants = min(first_hyperparameters(settings).participants, settings.ues)
+        checked_fleet, saved_at = None, -math.inf
+
+        def supervise() -> None:
+            """End the run if the job was cancelled, or too many UEs cannot run its model."""
+            nonlocal checked_fleet
+            if not (latest := self._store[job.id]).is_open:
+                raise JobOver
+            if self._clients.fleet is checked_fleet:
+                return
+            eligibility = Eligibility.of(checked_fleet := self._clients.fleet, call)
+            quorum = math.ceil(settings.quorum * num_participants)
+            shortage = eligibility.shortage(quorum if latest.last_round else settings.ues)
+            if shortage and eligibility.failure:
+                # If these UEs have run the model before, it is not the model that is at fault.
+                raise (TransientError if job.runs else FedbeamError)(shortage)
+
+        def on_round(line: dict[str, Any]) -> None:
+            nonlocal saved_at
+            if save := self._clock() >= saved_at + _SAVE_EVERY_S:
+                saved_at = self._clock()
+            self._store.update(job.id, last_round=line, save=save)
+            if line["round"] > due.furthest_round:
+                due.furthest_round, due.pause_s = line["round"], FIRST_PAUSE_S
+
+        logger.info("Running job %s of %s.", job.id, job.owner)
+        with self._clients.calling(call, supervise):
+            is_accepted = self._runner.run(job, settings, on_round)
+        self._conclude(job, is_accepted)
+
+    def _conclude(self, job: Job, is_accepted: bool) -> None:
+        runs = job.runs + 1
+        logger.info("Job %s has finished run %d of %d.", job.id, runs, job.repeat)
+        changes: dict[str, Any] = {"state": "done"}
+        if runs < job.repeat:
+            due_at = self._clock() + job.every_s
+            changes = {"state": "queued", "due_at": due_at, "num_ues": 0, "last_round": {}}
+        accepted_run = runs if is_accepted else job.accepted_run
+        self._store.update(job.id, runs=runs, accepted_run=accepted_run, **changes)
+
+    def _handle_failure(self, job: Job, due: _DueRun, error: Exception) -> None:
+        reason = str(error) if isinstance(error, FedbeamError | OSError) else repr(error)
+        logger.warning("Job %s cannot go on: %s", job.id, reason)
+        if isinstance(error, QuorumLostError):  # Its message names UEs, which no owner may learn.
+            reason = "Too few UEs have answered."
+        if not is_transient(error):
+            try:
+                self._store.update(job.id, state="failed", reason=reason)
+                return
+            except TransientError as disk:  # A restart would run it again, so it has not failed.
+                reason += f" {disk}"
+        reason += f" It is tried again after a pause of {due.pause_s:.0f} s."
+        self._store.update(job.id, state="queued", reason=reason, save=False)
+        due.plan, due.retry_at = None, self._clock() + due.pause_s
+        due.pause_s = min(2 * due.pause_s, LONGEST_PAUSE_S)

@@ -1,0 +1,72 @@
+"""Starts the root of a job server, or makes an edge relay its parent's jobs."""
+
+import logging
+import os
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from bs_server.jobs.clients import WaitingClients
+from bs_server.jobs.runs import JobRunner
+from bs_server.jobs.scheduler import Scheduler
+from bs_server.jobs.store import JobStore
+from bs_server.serve import open_station, open_tls, warn_of_ignored
+from bs_server.transport import GrpcTransport
+from fedbeam.errors import InputError, require_extra
+from fedbeam.jobs.calls import Call, PresenceStream
+from fedbeam.run.edge_host import EdgeHost
+from fedbeam.run.folder import lock_folder
+from fedbeam.run.station import Station
+from fedbeam.settings.address import Address
+from fedbeam.settings.commands import JOB_KEYS, RunSettings, ServerSettings
+from fedbeam.settings.task import TaskSettings
+from fedbeam.wire.grpc_client import Dialler, take_part
+from fedbeam.wire.responder import Responder
+from fedbeam.wire.transport import Transport
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_OUT = Path("runs", "jobs")
+_IDLE_S = 0.05
+
+
+def serve_jobs(settings: ServerSettings) -> NoReturn:
+    """Run the jobs in `out`, and those that are submitted, until the process is stopped."""
+    require_extra("service", "--jobs")
+    from bs_server.jobs.service import JobService
+
+    warn_of_ignored(settings, {*JOB_KEYS, *TaskSettings.model_fields}, "Each job")
+    tls, out = open_tls(settings), settings.out or _DEFAULT_OUT
+    if (out / "run.toml").exists():
+        raise InputError(f"{out} holds a single run. Give the jobs another --out.")
+    lock = lock_folder(out)
+    try:
+        transport = GrpcTransport(Address.parse(settings.listen), tls)
+        store, clients = JobStore(out), WaitingClients(transport)
+        transport.add_services.append(JobService(store, clients, transport.auth).add_to)
+        with transport, open_station(settings, transport, tls, out.resolve().name) as station:
+            logger.info("Listening on %s", transport.address)
+            logger.info("Jobs are kept in %s", out)
+            scheduler = Scheduler(store, clients, JobRunner(store, clients, station), time.time)
+            while True:
+                clients.receive(_IDLE_S)
+                scheduler.step()
+    finally:
+        os.close(lock)
+
+
+def relay_jobs(edge: Station, transport: Transport, dialler: Dialler) -> NoReturn:
+    """Pass each of the parent's calls on to the eligible UEs, and be their edge for that job."""
+    clients = WaitingClients(transport)
+    presence = PresenceStream(edge.name, is_edge=True, fleet=lambda: clients.fleet)
+    settings = RunSettings.of(edge.settings, validation=None)  # No server runs a submitted graph.
+
+    def relay(call: Call) -> None:
+        with (
+            clients.calling(call, lambda: presence.check(call)),
+            edge.for_job(settings, clients) as station,
+        ):
+            station.cohort.roster.shape = call.shape
+            take_part(dialler, Responder(EdgeHost(station, 1), call.ticket))
+
+    presence.serve(dialler, relay, pause=lambda: clients.receive(_IDLE_S))

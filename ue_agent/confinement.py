@@ -1,0 +1,125 @@
+"""Serves one run of a job in a child process, whose time and memory the kernel limits."""
+
+import functools
+import logging
+import resource
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.errors import FedbeamError, InputError, is_transient
+from fedbeam.files import write_whole
+from fedbeam.jobs.calls import Call
+from fedbeam.learning.model import Model
+from fedbeam.learning.versions import Version
+from fedbeam.learning.work import Answer, FinishOrder, ScoreOrder, TrainOrder
+from fedbeam.ndarrays import FloatArray
+from fedbeam.run.processes import Children, Tell, serve_parent
+from fedbeam.settings.commands import AgentSettings
+from fedbeam.wire.grpc_client import take_part
+from fedbeam.wire.responder import Responder
+from fedbeam.wire.ue_host import UeHost
+from ue_agent.agent import introduce
+
+logger = logging.getLogger(__name__)
+
+_SUPERVISE_EVERY_S = 0.05
+
+
+def serve_confined(
+    name: str, rows: Dataset, call: Call, settings: AgentSettings, supervise: Callable[[], None]
+) -> None:
+    """Return when the run is over. If `supervise` raises meanwhile, the child is killed."""
+    with Children() as children, ThreadPoolExecutor(1) as waiter:
+        children.spawn(call.job, "ue_agent.confinement")
+        try:
+            children.instruct(call.job, name=name, rows=rows, call=call, settings=settings)
+            ending = waiter.submit(children.next_event)
+            while not wait([ending], _SUPERVISE_EVERY_S).done:
+                supervise()
+        finally:
+            status = children.dismiss(call.job)
+    if status == -signal.SIGPROF:
+        raise FedbeamError(
+            f"The model took over the UE's --max-order-s of {settings.max_order_s:g}."
+        )
+    if (event := ending.result()).kind != "done":
+        raise event.value
+
+
+def _serve_as_child(_: Tell, name: str, rows: Dataset, call: Call, settings: AgentSettings) -> None:
+    host = _ConfinedHost(name, rows, call, settings)
+    take_part(introduce(settings)[1], Responder(host, call.ticket))
+
+
+class _ConfinedHost(UeHost):
+    """A UE that loads and runs its model under the limits, and keeps its files apart by job."""
+
+    def __init__(self, name: str, rows: Dataset, call: Call, settings: AgentSettings) -> None:
+        def keep(model: Model, parameters: FloatArray) -> None:
+            if settings.out:
+                keep_model(settings.out, call, model.export(parameters))
+
+        super().__init__(name, rows, settings.out and settings.out / "jobs" / call.job, keep)
+        self._limits = settings
+
+    def set_up(self, bundle: bytes, settings_json: str) -> Model:
+        with _limited(self._limits):
+            return super().set_up(bundle, settings_json)
+
+    def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer:
+        with _limited(self._limits):
+            return super().work(version, order)
+
+
+def keep_model(out: Path, call: Call, model: bytes) -> None:
+    """Store a trained model under its job, and as its submitter's latest.
+
+    `out/model.onnx` becomes a link to the latter if that name is free, and is never replaced.
+    """
+    latest, link = Path("submitters", call.submitter, "model.onnx"), out / "model.onnx"
+    write_whole(out / "jobs" / call.job / "model.onnx", model)
+    write_whole(out / latest, model)
+    with suppress(OSError):  # The name is taken, or the file system has no links.
+        link.symlink_to(latest)
+    if not link.is_symlink():
+        logger.warning("The job's model is %s, and not %s.", out / latest, link)
+
+
+@contextmanager
+def _limited(settings: AgentSettings) -> Iterator[None]:
+    """Count processor time, so that a busy or suspended device is not taken for a greedy model.
+
+    The timer's signal has no handler, so it ends the process even in the middle of an operator.
+    """
+    _limit_memory(settings.max_memory_mb << 20)
+    signal.setitimer(signal.ITIMER_PROF, settings.max_order_s)
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no narrower base.
+        if is_transient(error) or isinstance(error, InputError):
+            raise
+        # onnxruntime has no type for a lack of memory, so the limit is stated with every failure.
+        limit = f"With the UE's --max-memory-mb of {settings.max_memory_mb}"
+        raise FedbeamError(f"{limit}, the model failed: {str(error) or repr(error)}") from None
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+@functools.cache
+def _limit_memory(more_bytes: int) -> None:
+    """Limit the growth from the first call on, when the rows and gRPC's threads are in place."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not write the rows out.
+    if sys.platform == "linux":
+        held_bytes = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        _, most = resource.getrlimit(resource.RLIMIT_AS)
+        if most == resource.RLIM_INFINITY or held_bytes + more_bytes < most:
+            resource.setrlimit(resource.RLIMIT_AS, (held_bytes + more_bytes,) * 2)
+
+
+if __name__ == "__main__":
+    serve_parent(_serve_as_child)
