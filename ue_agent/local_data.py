@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from fedbeam.data.array_shape import check_array
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.images import read_images
 from fedbeam.data.prepare import split_for_agent
@@ -51,6 +52,7 @@ class LocalDataset:
             dataset = read_images(path) or self._read_folder()
         else:
             dataset = read_dataset(path, settings)
+        check_array(dataset)
         self.rows = split_for_agent(dataset, settings)
         self.counts = {"rows": len(self.rows), "blocked_rows": int(dataset.blocked().sum())}
         held, blocked = map(counted, self.counts.values(), ("row", "blocked row"))

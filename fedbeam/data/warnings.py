@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
+from fedbeam.data.array_shape import unstated_planar_array
 from fedbeam.data.dataset import Dataset
-from fedbeam.data.inspect import better_planar_array
 from fedbeam.radio.channels import unit_power
 
 logger = logging.getLogger(__name__)
@@ -14,19 +14,18 @@ _SAMPLE_ROWS = 256
 
 
 def warn_if_planar(rows: Dataset) -> None:
-    """A planar array that is read as a line trains well, on beams that do not suit it."""
-    if planar := better_planar_array(rows, np.arange(len(rows))):
+    """Warn if no array was stated, and the default line does not suit the channels."""
+    if planar := unstated_planar_array(rows):
         logger.warning(
             "%s is read as a line of antennas, but looks like a planar array. If it is, add "
-            "--array %s and its --preset; if not, --array %d hides this note.",
+            "--array %s and its --preset.",
             rows.source,
-            planar["array"],
-            rows.values.shape[-1],
+            planar,
         )
 
 
 def warn_if_drowned(rows: Dataset, noise_floor_db: float | None) -> None:
-    """A floor in dBm beside channels with no transmit power leaves nothing to learn from."""
+    """Warn if the noise floor is above most rows, as when only the floor is in dBm."""
     if noise_floor_db is None or rows.kind == "image":
         return
     sample = rows.values[:: -(-len(rows) // _SAMPLE_ROWS)]

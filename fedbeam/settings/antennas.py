@@ -37,7 +37,9 @@ class ArraySettings(Settings):
     """The antenna array"""
 
     array: ArraySize | None = Field(
-        None, description="Antennas in a line (64), or rows x columns (8x8). Default: a line."
+        None,
+        description="Antennas in a line (64), or rows x columns (4x8 for DeepMIMO's [8, 4]). "
+        "Default: a line.",
     )
     element_order: Literal["horizontal-first", "vertical-first"] | None = Field(
         None,

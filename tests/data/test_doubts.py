@@ -26,7 +26,7 @@ def test_a_planar_array_that_is_read_as_a_line(warnings_of):
     planar = shared("data/formats/deepmimo_v4_upa8x8.npy")
 
     assert "--array 8x8" in warnings_of(planar)
-    assert warnings_of(planar, array="8x8") == warnings_of(planar, array=64) == ""
+    assert warnings_of(planar, array="8x8") == ""
     assert warnings_of(LINE) == ""
 
 

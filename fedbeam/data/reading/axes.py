@@ -1,11 +1,12 @@
 """What each axis of an array is. Where the shape does not tell, the user is asked."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedbeam.data.reading import names
 from fedbeam.data.reading.variable import Variable
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
@@ -15,19 +16,45 @@ _PLACE = {"row": 0, "receiver": 1, "subcarrier": 1, "path": 2, "antenna": 3, "be
 _CONVENTIONAL_NAMES = ("h", "power", "power_db")
 _DEEPMIMO = ("row", "receiver", "antenna", "subcarrier")
 _ARRAY_SIZES = (8, 16, 32, 64, 128, 256)
+_SAMPLE_ENTRIES = 1 << 17
+
+
+class WrongSizeError(InputError):
+    """However its axes are read, an array does not have the needed number of antennas or beams."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A variable, and a word of `--axes` for each of its axes that is longer than 1."""
+    """A variable, and a word of `--axes` for each of its axes that is longer than 1.
+
+    Attributes:
+        is_assumed: nobody stated the axes, so the values may still contradict them.
+    """
 
     variable: Variable
     axes: tuple[str, ...]
+    is_assumed: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The number of rows, of subcarriers, and of antennas or beams."""
         return self._count(0), self._count(1), self._count(3)
+
+    @property
+    def numbering(self) -> str | None:
+        """Say how beams or antennas are numbered, if they span several axes."""
+        word = "beam" if "beam" in self.axes else "antenna"
+        sizes = [
+            n for axis, n in zip(self.axes, _long_sizes(self.variable), strict=True) if axis == word
+        ]
+        if len(sizes) < 2:
+            return None
+        first = 1 if self.variable.is_matlab else 0
+        example = (first + 1, *[first] * (len(sizes) - 1))
+        return (
+            f"of the {' x '.join(map(str, sizes))} {word}s the last axis runs fastest, so "
+            f"{example} is {word} {math.prod(sizes[1:])}, counted from 0"
+        )
 
     def read_into(self, rows: Array) -> None:
         """Fill a C-contiguous part of the dataset."""
@@ -38,6 +65,21 @@ class Layout:
                 paths.sum(axis=2, out=rows)
         else:
             self.variable.read_into(self._as_stored(rows))
+        if self.is_assumed and "subcarrier" in self.axes:
+            self._refuse_paths(rows)
+
+    def _refuse_paths(self, rows: Array) -> None:
+        """DeepMIMO's time-domain channels have the very shape of its OFDM channels."""
+        with np.errstate(all="ignore"):
+            if not _are_paths(rows):
+                return
+        as_read = ",".join(self.axes)
+        as_paths = "path".join(as_read.rsplit("subcarrier", 1))
+        raise InputError(
+            f"{self.variable} is {self.variable.extent}, and seems to hold paths (the time "
+            f"domain), not subcarriers. To sum them, add --axes {as_paths}. If they are "
+            f"subcarriers after all, add --axes {as_read}."
+        )
 
     def _as_stored(self, rows: Array) -> Array:
         """Return a view of the rows that has the variable's shape."""
@@ -73,76 +115,136 @@ def stated_layout(variable: Variable, axes: tuple[str, ...]) -> Layout:
 def find_layout(
     variable: Variable, last: str, width: int | None, expected: int | None, preset: str | None
 ) -> Layout:
-    """Work the axes out from the shape.
+    """Work the axes out from the shape, or ask for them.
 
     Args:
         last: "antenna" or "beam".
         width: the number of antennas that the user states. It outweighs the convention.
         expected: the number that a model or other files have. It only settles a doubt.
     """
-    if preset == "deepmimo" and len(variable.shape) == 4 and variable.dtype.kind == "c":
-        return stated_layout(variable, _DEEPMIMO)
-    part = ("part",) if last == "antenna" and variable.dtype.kind != "c" else ()
-    sizes = _long_sizes(variable)[: -1 if part else None]
-    if len(sizes) <= 1 and not variable.has_header:
-        return Layout(variable, (last,) * len(sizes) + part)
     if variable.has_header:
         return stated_layout(variable, ("row", last))
-    is_named = variable.name.rpartition(".")[2] in _CONVENTIONAL_NAMES
-    readings = _readings(len(sizes), last)
-    if len(sizes) == 2 and sizes.count(width or 0) != 1 and _is_rows_first(sizes, is_named):
-        return Layout(variable, readings[0] + part)
-    fitting = [axes for axes in readings if sizes[axes.index(last)] == (width or expected)]
-    is_unique = len(fitting) == 1 and sizes.count(width or expected or 0) == 1
-    # Sionna's exports have more than four axes, and their paths look just like subcarriers.
-    is_wideband = len(variable.shape) <= 4 and (is_named or sizes[0] == max(sizes))
-    if is_unique and (len(sizes) == 2 or is_wideband):
-        return Layout(variable, fitting[0] + part)
-    raise InputError(_ask(variable, [axes + part for axes in fitting or readings], last))
+    if len(variable.axes) == len(variable.shape) > 1:
+        return stated_layout(variable, variable.axes)
+    if preset == "deepmimo" and len(variable.shape) == 4 and variable.dtype.kind == "c":
+        return replace(stated_layout(variable, _DEEPMIMO), is_assumed=True)
+    part = ("part",) if last == "antenna" and variable.dtype.kind != "c" else ()
+    sizes = _long_sizes(variable)[: -1 if part else None]
+    if len(sizes) <= 1:
+        return Layout(variable, (last,) * len(sizes) + part)
+    needed = width or expected
+    if axes := _evident_axes(variable, sizes, last, width, needed):
+        return Layout(variable, axes + part, is_assumed=True)
+    layouts = [Layout(variable, axes + part) for axes in _possible_axes(len(sizes), last)]
+    if needed and not any(math.prod(some) == needed for some in _subsets(sizes)):
+        whose = "--array says" if width else "the model or the other data has"
+        raise WrongSizeError(
+            f"{variable} is {variable.extent}, but {whose} {needed} {last}s: no axis has that many."
+        )
+    layouts.sort(key=lambda each: (each.shape[2] != needed, each.axes.count("row") != 1))
+    raise InputError(_question(variable, layouts, last))
 
 
 def ends_in_parts(variable: Variable) -> bool:
     """Tell whether a real array looks like [rows, antennas, 2], as a model's input does."""
-    sizes = _long_sizes(variable)
-    return len(sizes) > 2 and sizes[-1] == 2
+    return len(_long_sizes(variable)) > 2 and _long_sizes(variable)[-1] == 2
 
 
-def _is_rows_first(sizes: list[int], is_named: bool) -> bool:
+def _evident_axes(
+    variable: Variable, sizes: list[int], last: str, width: int | None, needed: int | None
+) -> tuple[str, ...] | None:
+    """Return the words for two or more axes if only one reading is plausible."""
+    has_rows_first = variable.axes[:1] == ("row",) and variable.shape[0] > 1
+    # Our own names vouch for our convention, but in MATLAB everyone calls a channel h.
+    is_named = variable.name.rpartition(".")[2] in _CONVENTIONAL_NAMES and not variable.is_matlab
+    is_unique = sizes[has_rows_first:].count(needed or 0) == 1
+    if len(sizes) == 2:
+        is_stated = bool(width) and is_unique
+        if has_rows_first or (not is_stated and _looks_rows_first(variable, sizes, is_named)):
+            return ("row", last)
+        return (("row", last) if sizes[1] == needed else (last, "row")) if is_unique else None
+    # Sionna's exports have more than four axes, and their paths look just like subcarriers.
+    if not is_unique or needed not in sizes[1:] or len(variable.shape) > 4:
+        return None
+    longer = [size for size in sizes[1:] if size > sizes[0] and size != needed]
+    could_end_in_samples = _is_power_of_two(sizes[0]) and not all(map(_is_power_of_two, longer))
+    if has_rows_first or sizes[0] == max(sizes) or (is_named and not could_end_in_samples):
+        other = "subcarrier" if last == "antenna" else "row"
+        return ("row", *(last if size == needed else other for size in sizes[1:]))
+    return None
+
+
+def _looks_rows_first(variable: Variable, sizes: list[int], is_named: bool) -> bool:
     """Rows come first by convention, unless the sizes suggest the opposite just as well."""
     first, second = sizes
-    is_power_of_two = second.bit_count() == 1
-    if second > max(first, 1024 if is_power_of_two else 256):
+    is_usual = _is_power_of_two(second)
+    if second > max(first, 1024 if is_usual else 128):
         return False
     if is_named:
         return True
-    first_could_be_antennas = first in _ARRAY_SIZES and (
-        not is_power_of_two or second > max(first, 64)
-    )
+    if variable.is_matlab and second > first and (not is_usual or _is_power_of_two(first)):
+        return False
+    first_could_be_antennas = first in _ARRAY_SIZES and (not is_usual or second > max(first, 64))
     return first != second and not first_could_be_antennas
 
 
-def _readings(num_axes: int, last: str) -> list[tuple[str, ...]]:
-    if num_axes == 2:
-        return [("row", last), (last, "row")]
-    other = "subcarrier" if last == "antenna" else "row"
+def _is_power_of_two(size: int) -> bool:
+    return size.bit_count() == 1
+
+
+def _subsets(sizes: list[int]) -> Iterator[tuple[int, ...]]:
+    """Antennas or beams may span up to four axes, as the pairs of two planar arrays do."""
+    return (some for count in range(1, 5) for some in itertools.combinations(sizes, count))
+
+
+def _possible_axes(num_axes: int, last: str) -> list[tuple[str, ...]]:
+    """List every reading. With many axes, list those with one axis of rows and one of `last`."""
+    words = ("row", last, "subcarrier") if last == "antenna" else ("row", last)
+    if len(words) ** num_axes <= 32:
+        every = itertools.product(words, repeat=num_axes)
+        return [axes for axes in every if last in axes]
+    other = "subcarrier" if last == "antenna" else last
     return [
-        ("row", *(last if axis == place else other for axis in range(1, num_axes)))
-        for place in reversed(range(1, num_axes))
+        tuple({rows: "row", own: last}.get(axis, other) for axis in range(num_axes))
+        for rows, own in itertools.permutations(range(num_axes), 2)
+        if other != last or own == (rows + 1) % num_axes
     ]
 
 
-def _ask(variable: Variable, readings: list[tuple[str, ...]], last: str) -> str:
-    options = []
-    for axes in readings:
-        num_rows, num_subcarriers, width = Layout(variable, axes).shape
-        wide = f" on {num_subcarriers} subcarriers" if num_subcarriers > 1 else ""
-        options.append(f"\n  --axes {','.join(axes)}   {num_rows} rows of {width} {last}s{wide}")
-    more = ["receiver", "path (summed)", "part (real, imaginary)"] if len(readings[0]) > 2 else []
-    return (
+def _question(variable: Variable, layouts: list[Layout], last: str) -> str:
+    lines = [
         f"{variable} is {variable.extent}, which can be read in more than one way. "
-        f"Say what its axes longer than 1 are:{''.join(options)}"
-        + (f"\nAny order works, as do {names.listing(more)}." if more else "")
-    )
+        "Say what its axes longer than 1 are:"
+    ]
+    for layout in layouts:
+        num_rows, num_subcarriers, width = layout.shape
+        wide = f" on {num_subcarriers} subcarriers" if num_subcarriers > 1 else ""
+        rows = f"{num_rows} rows" if num_rows > 1 else "1 row"
+        lines.append(f"  --axes {','.join(layout.axes)}   {rows} of {width} {last}s{wide}")
+    if last == "antenna" and len(_long_sizes(variable)) > 2:
+        lines.append(
+            "An axis may also be receiver, path (summed) or part (real, imaginary), and any word "
+            "may come more than once."
+        )
+    return "\n".join(lines)
+
+
+def _are_paths(rows: Array) -> bool:
+    """Tell whether the subcarriers of [num_rows, num_subcarriers, num_antennas] are really paths.
+
+    A path is one plane wave, equally strong at every antenna, with a direction and a power of its
+    own. A subcarrier is the sum of all paths, so it is a plane wave only if all are the same one.
+    """
+    sample = rows[:: -(-rows.size // _SAMPLE_ENTRIES)].astype(np.complex128)
+    magnitude = np.abs(sample)
+    level = magnitude.mean(axis=2)
+    if not (magnitude.std(axis=2) <= 1e-3 * level).all():
+        return False
+    each, strongest = np.arange(len(sample)), level.argmax(axis=1)
+    peak = level[each, strongest][:, None]
+    overlap = np.abs(np.einsum("rsa,ra->rs", sample, sample[each, strongest].conj()))
+    points_elsewhere = overlap < 0.9 * level * peak * rows.shape[2]
+    return bool((points_elsewhere & (level < 0.8 * peak)).any())
 
 
 def _long_sizes(variable: Variable) -> list[int]:

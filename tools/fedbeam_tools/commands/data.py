@@ -58,11 +58,12 @@ def generate(settings: GenerateSettings) -> Result:
 @command(DealSettings, _show_split, positional=("data",))
 def split(settings: DealSettings) -> Result:
     """Deal a file's rows to UEs as `train` does, one file for each agent."""
-    from fedbeam.data import partition, prepare, reading, store
+    from fedbeam.data import array_shape, partition, prepare, reading, store
     from fedbeam.data.split import Part
 
     require_empty(settings.out)
     dataset = reading.read_dataset(settings.data, settings)
+    array_shape.check_array(dataset)
     rows = prepare.split_rows(dataset, settings)
     prepare.require_parts(dataset, rows, set(Part), settings)
     shares = partition.deal(rows, settings.ues or partition.count_ues(rows) or 8)

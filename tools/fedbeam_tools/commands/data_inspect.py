@@ -43,6 +43,8 @@ def _contents(result: Result) -> Iterator[tuple[str, str]]:
     if result["files"] > 1:
         yield "", f"the first of {result['files']:,} files"
     yield "Shape", f"{' x '.join(map(str, result['shape']))}, read as {result['axes']}"
+    if result["numbering"]:
+        yield "", result["numbering"]
     yield "Rows", f"{result['rows']:,}, of which {result['blocked_rows']:,} blocked"
     if result["kind"] == "power":
         unit = result["power_unit"].replace("db", "dB")
@@ -87,6 +89,7 @@ def _histogram(counts: list[int]) -> Iterator[str]:
 @command(InspectSettings, _show, positional=("data",))
 def inspect(settings: InspectSettings) -> Result:
     """Show what a data file was understood to hold, and how its best beams are spread."""
+    from fedbeam.data.array_shape import check_array
     from fedbeam.data.images import read_images
     from fedbeam.data.inspect import inspect_data, inspect_images
     from fedbeam.data.reading.assembly import read
@@ -95,13 +98,14 @@ def inspect(settings: InspectSettings) -> Result:
     if images := read_images(settings.data):
         return inspect_images(images)
     reading = read(settings.data, settings)
-    dataset = reading.dataset
+    dataset, numbering = reading.dataset, {"numbering": reading.plans[0].layout.numbering}
     if dataset.kind == "channel":
+        check_array(dataset)
         array = dataset.conventions.antenna_array(dataset.values.shape[-1])
-        return inspect_data(reading, choose_codebook(settings, array).vectors)
+        return inspect_data(reading, choose_codebook(settings, array).vectors) | numbering
     if settings.codebook != "dft" or settings.beams:
         raise InputError(
             f"{settings.data} holds powers of beams that were already chosen. "
             "--codebook and --beams are for channels."
         )
-    return inspect_data(reading, None)
+    return inspect_data(reading, None) | numbering

@@ -1,13 +1,15 @@
 """HDF5 files, and MATLAB's v7.3 files, which are HDF5 with the axes reversed."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from fedbeam.data.reading.variable import MAX_NESTING, TEXT, Variable, tiles, unreadable
-from fedbeam.errors import InputError
+from fedbeam.data.reading.formats.nested import EMPTY, SPARSE, Cell, Node, Struct, flatten
+from fedbeam.data.reading.variable import TEXT, Variable, tiles
 from fedbeam.ndarrays import Array
 
 _PART_FIELDS = ({"real", "imag"}, {"re", "im"})
@@ -15,54 +17,81 @@ _PART_FIELDS = ({"real", "imag"}, {"re", "im"})
 
 def variables(path: Path) -> Iterator[Variable]:
     with h5py.File(path, "r", locking=False) as file:
-        yield from _walk(path, file, depth=0, seen=set())
+        yield from flatten(path, _group(path, file, ()))
 
 
-def holds(group: h5py.Group, name: str) -> bool:
-    """Links count for nothing, since they can lead to other files."""
-    return isinstance(group.get(name, getlink=True), h5py.HardLink)
+def _node(path: Path, parent: h5py.Group, key: Any, above: tuple[h5py.Group, ...] = ()) -> Node:
+    """Describe a member of a group, or what a reference points to."""
+    member = parent[key]
+    if isinstance(member, h5py.Group):
+        return "contains itself." if member in above else _group(path, member, above)
+    return _dataset(path, member) if isinstance(member, h5py.Dataset) else EMPTY
 
 
-def _walk(path: Path, group: h5py.Group, depth: int, seen: set[h5py.Group]) -> Iterator[Variable]:
-    if depth > MAX_NESTING:
-        raise InputError(f"{path} nests groups deeper than the limit of {MAX_NESTING}.")
-    seen.add(group)
-    for name in group:
-        # MATLAB keeps the contents of cells and objects under #refs# and #subsystem#.
-        if name.startswith("#") or not holds(group, name):
-            continue
-        member = group[name]
-        if isinstance(member, h5py.Dataset):
-            yield describe(path, member.name.lstrip("/"), member)
-        elif isinstance(member, h5py.Group) and member not in seen:
-            yield from _walk(path, member, depth + 1, seen)
+def _group(path: Path, group: h5py.Group, above: tuple[h5py.Group, ...]) -> Node:
+    if "MATLAB_sparse" in group.attrs:
+        return SPARSE
+    # MATLAB keeps the contents of cells and objects under #refs# and #subsystem#. Links are left
+    # out since they can lead to other files.
+    names = [
+        name
+        for name in group
+        if not name.startswith("#") and isinstance(group.get(name, getlink=True), h5py.HardLink)
+    ]
+    if not (names and "MATLAB_class" in group.attrs and all(_is_field(group[n]) for n in names)):
+        return {
+            name: functools.partial(_node, path, group, name, (*above, group)) for name in names
+        }
+    fields = {name: _cell(path, group[name]) for name in names}
+
+    def struct(index: int) -> Struct:
+        return {name: field.elements[index] for name, field in fields.items()}
+
+    first = fields[names[0]]
+    return Cell(first.shape, [functools.partial(struct, i) for i in range(len(first.elements))])
 
 
-def describe(path: Path, location: str, dataset: h5py.Dataset) -> Variable:
-    name = location.replace("/", ".")
+def _is_field(member: Any) -> bool:
+    """Tell a field of a struct array, which is stored like a cell that has no class."""
+    return _holds_references(member) and "MATLAB_class" not in member.attrs
+
+
+def _holds_references(member: Any) -> bool:
+    return isinstance(member, h5py.Dataset) and h5py.check_ref_dtype(member.dtype) is not None
+
+
+def _cell(path: Path, dataset: h5py.Dataset) -> Cell:
+    if dataset.size > path.stat().st_size:  # Each element takes many bytes of the file.
+        raise ValueError(f"a cell declares {dataset.size:,} elements")
+    references, file = np.asarray(dataset[()]).T, dataset.file
+    return Cell(
+        references.shape, [functools.partial(_node, path, file, r) for r in references.flat]
+    )
+
+
+def _dataset(path: Path, dataset: h5py.Dataset) -> Node:
     matlab_class = np.asarray(dataset.attrs.get("MATLAB_class", "")).astype(str).item()
-    fields = dataset.dtype.names or ()
     is_text = h5py.check_string_dtype(dataset.dtype) is not None
-    if dataset.shape is None or "MATLAB_empty" in dataset.attrs:
-        return unreadable(path, name, "is empty.")
-    if matlab_class in ("cell", "char") or "MATLAB_object_decode" in dataset.attrs:
-        return unreadable(path, name, f"is a MATLAB {matlab_class}. Save a numeric array.")
-    if set(fields) in _PART_FIELDS:
+    if not dataset.size or "MATLAB_empty" in dataset.attrs:
+        return EMPTY
+    if matlab_class == "cell" and _holds_references(dataset):
+        return _cell(path, dataset)
+    if matlab_class == "char" or "MATLAB_object_decode" in dataset.attrs:
+        return f"is a MATLAB {matlab_class}. Save a numeric array."
+    if set(dataset.dtype.names or ()) in _PART_FIELDS:
         dtype = np.result_type(dataset.dtype[0], np.complex64)
     elif is_text or dataset.dtype.kind in "biufc":
         dtype = TEXT if is_text else dataset.dtype
     else:
-        return unreadable(path, name, f"holds {dataset.dtype}, not plain numbers.")
+        return f"holds {dataset.dtype}, not plain numbers."
+    reference, is_matlab = dataset.ref, bool(matlab_class)
 
     def fill(target: Array) -> None:
-        target = target.T if matlab_class else target
-        if dataset:  # Its file is still open.
-            return _copy(dataset, target, is_text)
         with h5py.File(path, "r", locking=False) as file:
-            return _copy(file[location], target, is_text)
+            _copy(file[reference], target.T if is_matlab else target, is_text)
 
-    shape = dataset.shape[::-1] if matlab_class else dataset.shape
-    return Variable(path=path, name=name, shape=shape, dtype=dtype, fill=fill)
+    shape = dataset.shape[::-1] if is_matlab else dataset.shape
+    return Variable(path=path, name="", shape=shape, dtype=dtype, fill=fill, is_matlab=is_matlab)
 
 
 def _copy(dataset: h5py.Dataset, target: Array, is_text: bool) -> None:

@@ -10,6 +10,7 @@ from typing import IO
 
 from numpy.lib import format as npy_format
 
+from fedbeam.data.reading.formats.nested import SPARSE, is_scipy_sparse
 from fedbeam.data.reading.variable import Variable, fill_from_stream, unreadable
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
@@ -28,6 +29,8 @@ def variables(path: Path) -> Iterator[Variable]:
             yield _describe(path, path.stem, stream, path.stat().st_size, lambda: path.open("rb"))
         return
     with zipfile.ZipFile(path) as archive:
+        if is_scipy_sparse(name.removesuffix(".npy") for name in archive.namelist()):
+            raise InputError(f"{path} {SPARSE}")
         for member in archive.infolist():
             if member.filename.endswith(".npy"):
                 reopen = functools.partial(_open_member, path, member.filename)
