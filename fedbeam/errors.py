@@ -16,7 +16,7 @@ _EXTRA_MODULES = {
         "jinja2",
         "matplotlib",
     ),
-    "server": ("torch", "onnxscript", "scipy"),
+    "server": ("torch", "onnxscript"),
     "ray": ("ray",),
 }
 
