@@ -16,11 +16,12 @@ _PRESETS = {
     "sionna": {"element_order": "vertical-first", "steering_sign": "+"},
     "deepmimo": {"element_order": "horizontal-first", "steering_sign": "+"},
 }
+_ARRAY_SIZE = r"(?:([1-9]\d{0,5})[x×])?([1-9]\d{0,5})"  # noqa: RUF001
 CONVENTIONS = ("array", "element_order", "steering_sign")
 
 
 def _array_size(value: Any) -> str:
-    size = re.fullmatch(r"(?:([1-9]\d*)[x×])?([1-9]\d*)", str(value).lower().replace(" ", ""))  # noqa: RUF001
+    size = re.fullmatch(_ARRAY_SIZE, str(value).lower().replace(" ", ""))
     if size is None:
         raise ValueError("should be a count such as 64, or rows x columns such as 8x8")
     return size[2] if size[1] in (None, "1") else f"{size[1]}x{size[2]}"

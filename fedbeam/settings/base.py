@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from unicodedata import normalize
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from fedbeam.errors import InputError, suggest
@@ -11,6 +12,22 @@ from fedbeam.errors import InputError, suggest
 
 def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
+
+
+def quoted(value: object) -> str:
+    """Return a user's value as a message shows it: in quotes if it is text, and never long."""
+    try:
+        return shown if len(shown := repr(value)) <= 200 else f"{shown[:40]}..."
+    except ValueError:  # Python refuses to print an integer of thousands of digits.
+        return "a number with too many digits"
+
+
+def _fits_64_bits(value: Any) -> Any:
+    """Refuse an integer that no file, message or array could hold, whatever its setting's range."""
+    for each in value if isinstance(value, tuple) else (value,):
+        if isinstance(each, int) and not -(2**63) <= each < 2**63:
+            raise ValueError("is too large a number")
+    return value
 
 
 def choices(annotation: Any) -> Iterator[str]:
@@ -40,11 +57,13 @@ class Settings(BaseModel):
     refused: ClassVar[frozenset[str]] = frozenset()
     """Inherited settings that this class only refuses. Help and the reference leave them out."""
 
+    _check_integers = field_validator("*")(_fits_64_bits)
+
     @classmethod
     def parse(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
         """Check what a user wrote. `origins` says where a key stood, if it was no flag."""
         try:
-            return cls.model_validate({key: cls._fold(key, values[key]) for key in values})
+            return cls.model_validate({key: cls.fold(key, values[key]) for key in values})
         except ValidationError as error:
             # A misspelt key explains a missing one, so it is reported first.
             first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
@@ -69,10 +88,10 @@ class Settings(BaseModel):
         return list(choices(cls.model_fields[key].annotation)) if key in cls.model_fields else []
 
     @classmethod
-    def _fold(cls, key: str, value: Any) -> Any:
-        """Let a choice of words be written in any letter case."""
-        is_choice = isinstance(value, str) and value.strip().lower() in cls._choices(key)
-        return value.strip().lower() if is_choice else value
+    def fold(cls, key: str, value: Any) -> Any:
+        """Let a choice of words be written in any letter case, or in full-width letters."""
+        word = normalize("NFKC", value).strip().lower() if isinstance(value, str) else None
+        return word if word in cls._choices(key) else value
 
     @classmethod
     def _explain(cls, detail: ErrorDetails, origins: Mapping[str, str]) -> str:
@@ -80,9 +99,10 @@ class Settings(BaseModel):
         if not detail["loc"]:
             return rule
         key, value = str(detail["loc"][0]), detail["input"]
-        name = f"'{key}' in {origins[key]}" if key in origins else flag(key)
+        typed = value[:80] if isinstance(value, str) else ""
+        name = f"'{key:.80}' in {origins[key]}" if key in origins else flag(key)
         if detail["type"] == "extra_forbidden":
-            return f"{name} is not a setting of this command.{suggest(key, cls.model_fields)}"
+            return f"{name} is not a setting of this command.{suggest(key[:80], cls.model_fields)}"
         if detail["type"] == "missing" and len(detail["loc"]) == 1:
             return f"{name} is required: {cls.model_fields[key].description}"
-        return f"{name}: {rule}, got {value!r}.{suggest(str(value), cls._choices(key))}"
+        return f"{name}: {rule:.300}, got {quoted(value)}.{suggest(typed, cls._choices(key))}"

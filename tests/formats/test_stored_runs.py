@@ -126,3 +126,20 @@ def test_a_stored_run_toml_repeats_its_run_on_the_same_split():
     fedbeam.train(config="runs/own/run.toml", out="again", report=False)
 
     assert_same_run("again", RUNS["own"])
+
+
+def test_a_sweep_that_has_moved_goes_on_with_its_runs_and_its_split():
+    old_folders = {path.name for path in Path("sweep/runs").iterdir()}
+
+    runs = fedbeam_json("sweep", "--resume", "--out", "sweep", "--no-report")["runs"]
+
+    assert [run["status"] for run in runs] == ["done"] * 4
+    assert {Path(run["folder"]).name for run in runs[:3]} == old_folders
+    for run, old in zip(runs[:2], EXPECTED["sweep"], strict=False):
+        assert (run["folder"], run["train_seconds"]) == (old["folder"], old["train_seconds"])
+    # The sweep has the data of the run `channels`. The last run is new, and must be comparable.
+    expected = RUNS["channels"]
+    for run in runs[2:]:
+        folder = Path("sweep", run["folder"])
+        summary = json.loads((folder / "summary.json").read_text())
+        assert summary["test_rows"] == count_unseen(folder, expected) == len(expected["test_rows"])

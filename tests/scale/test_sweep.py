@@ -1,6 +1,8 @@
 """`fedbeam sweep` on local processes."""
 
 import csv
+import hashlib
+import shutil
 import signal
 from xml.etree import ElementTree
 
@@ -12,11 +14,14 @@ from support import fedbeam, fedbeam_json
 
 from fedbeam.errors import InputError
 from fedbeam.report.spreadsheet import write_csv
-from fedbeam.run.sweep.grid import make_grid
+from fedbeam.run.sweep.folder import place_runs
 from fedbeam.run.sweep.runs import run_all
+from fedbeam.run.sweep.sweep import make_grid
 from fedbeam.run.sweep.table import Estimate
 from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.study import StudySettings
 from fedbeam.settings.sweep import SweepSettings
+from fedbeam_tools.reproduce.study import run_study
 
 
 def read_csv(path):
@@ -83,6 +88,48 @@ def test_changed_data_is_not_taken_for_a_finished_run(small_cell, tmp_path):
     data.write_bytes(b"no longer data")
 
     assert isinstance(run_all(runs, tmp_path / "runs")[0].error, InputError)
+
+
+def test_moved_data_repeats_no_run_and_lets_a_stopped_one_go_on(small_cell, tmp_path):
+    def runs(data):
+        return [TrainSettings.parse({"data": data, "rounds": n, "report": False}) for n in (1, 3)]
+
+    data = tmp_path / "cell.npz"
+    shutil.copy(small_cell, data)
+    first = run_all(runs(data), tmp_path / "runs")
+    (first[1].folder / "summary.json").unlink()  # As if it was stopped after its last round.
+
+    second = run_all(runs(data.rename(tmp_path / "moved.npz")), tmp_path / "runs")
+
+    assert [(each.folder, each.error) for each in second] == [(each.folder, None) for each in first]
+    for old, new in zip(first, second, strict=True):
+        assert new.summary["train_seconds"] == old.summary["train_seconds"]
+
+
+def test_a_runs_folder_follows_its_settings_and_the_content_of_its_files(tmp_path):
+    def folders(*runs):
+        return [each.folder for each in place_runs([*map(TrainSettings.parse, runs)], tmp_path)]
+
+    for name, content in {"a": "same", "b": "same", "c": "other"}.items():
+        (tmp_path / f"{name}.py").write_text(content)
+    a, b, c = ({"model": f"{tmp_path / name}.py:build"} for name in "abc")
+
+    assert folders(a) == folders(b) != folders(c)
+    assert folders(a) != folders({"model": f"{tmp_path}/a.py:other"})
+    assert folders(a) != folders(a | {"seed": 1})
+    # Side by side, two copies are told apart: each may import other files.
+    assert len(set(folders(a, b))) == 2
+
+
+def test_a_reproduction_reads_each_input_file_once(small_cell, tmp_path, monkeypatch):
+    hashed, file_digest = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *a: hashed.append(1) or file_digest(*a))
+    runs = {n: TrainSettings.parse({"data": small_cell, "rounds": 1, "seed": n}) for n in (0, 1)}
+
+    outcomes = run_study(StudySettings.parse({"out": tmp_path}), runs)
+
+    assert [each.status for each in outcomes.values()] == ["done", "done"]
+    assert len(hashed) == 1
 
 
 @pytest.mark.parametrize(

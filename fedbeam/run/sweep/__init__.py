@@ -1,1 +1,1 @@
-"""Many runs at once. `runs` is the core; `grid`, `table` and `plot` make `fedbeam sweep` of it."""
+"""Many runs at once. `runs.run_all` carries out any list of them, and `sweep.sweep` a grid."""

@@ -23,9 +23,9 @@ from fedbeam.simulation.ray_cluster import MAX_RETRIES, places
 
 
 class RayWorkers:
-    """The driver reads the data and compiles; a node trains, and returns the finished files.
+    """Runs on a Ray cluster. This process reads the data and compiles the model, and a node trains.
 
-    Ray starts a run again on another node if its own is lost.
+    The node sends the finished files back. If it is lost, Ray starts the run again on another.
     """
 
     def __init__(self, device: str | None) -> None:
@@ -35,7 +35,7 @@ class RayWorkers:
 
     @property
     def capacity(self) -> int:
-        """One more than there is room for, so that no place waits while the driver reads data."""
+        """One run more than the cluster holds, so that no node idles while data is being read."""
         return places(self._device)[0] + 1
 
     def start(self, name: str, settings: TrainSettings) -> None:

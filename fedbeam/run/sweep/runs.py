@@ -1,7 +1,5 @@
 """Carries out a list of runs, several at a time, leaving out those that are already finished."""
 
-import functools
-import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fedbeam.errors import DivergedError, require_extra, require_path
+from fedbeam.errors import DivergedError, require_extra
 from fedbeam.run.folder import Summary, read_summary
+from fedbeam.run.sweep.folder import PlacedRun, place_runs
 from fedbeam.run.sweep.workers import LocalWorkers, Workers
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.settings.config import dump_settings
 from fedbeam.simulation.ray_cluster import joined
 
 Status = Literal["done", "diverged", "failed"]
 OnProgress = Callable[[int, int, "Outcome | None"], None]
-"""Is given how many runs have ended, of how many, and the latest; first, None for the earlier."""
-_NOT_OF_THE_RESULT = {"out", "resume", "in_process", "report"}
+"""Is told how many runs have ended, how many there are, and how the latest one ended.
+
+The first call counts the runs that were finished before, and has None for the latest.
+"""
 
 
 @dataclass(frozen=True)
@@ -47,32 +47,34 @@ def run_all(
 ) -> list[Outcome]:
     """Simulate each run in a subfolder of `folder`, and return the outcomes in the same order.
 
-    A subfolder is named after its run's settings and the content of its input files. So another
-    call, with this list or any other, reuses what is finished and resumes what was begun.
-    The runs go to local processes, or to the Ray cluster whose head is at `ray`.
+    Another call, with this list or any other, reuses the runs that are finished and resumes those
+    that were begun. The runs go to local processes, or to the Ray cluster whose head is at `ray`.
     """
     require_extra("server", "A sweep")
-    names = [path.name for path in run_folders(runs, folder)]
+    return run_placed(place_runs(runs, folder), num_workers, ray, on_progress)
+
+
+def run_placed(
+    runs: Sequence[PlacedRun], num_workers: int | None, ray: str | None, on_progress: OnProgress
+) -> list[Outcome]:
+    """Do as `run_all` does, for runs that `place_runs` has given their folders."""
+    folders = {run.folder.name: run.folder for run in runs}
     outcomes = {
-        name: Outcome(folder / name, summary)
-        for name in names
-        if (summary := read_summary(folder / name))
+        name: Outcome(folder, summary)
+        for name, folder in folders.items()
+        if (summary := read_summary(folder))
     }
-    due = {
-        name: TrainSettings.of(run, out=folder / name, resume=True, in_process=True)
-        for name, run in zip(names, runs, strict=True)
-        if name not in outcomes
-    }
-    num_runs = len(outcomes) + len(due)
+    due = {run.folder.name: run.settings for run in runs if run.folder.name not in outcomes}
+    num_runs = len(folders)
     on_progress(len(outcomes), num_runs, None)
-    with _open_workers(ray, next((run.device for run in runs), None)) as workers:
+    with _open_workers(ray, next((run.settings.device for run in runs), None)) as workers:
         for name, ending in _carry_out(due, workers, num_workers):
             if isinstance(ending, Exception):
-                outcomes[name] = Outcome(folder / name, error=ending)
+                outcomes[name] = Outcome(folders[name], error=ending)
             else:
-                outcomes[name] = Outcome(folder / name, ending)
+                outcomes[name] = Outcome(folders[name], ending)
             on_progress(len(outcomes), num_runs, outcomes[name])
-    return [outcomes[name] for name in names]
+    return [outcomes[run.folder.name] for run in runs]
 
 
 @contextmanager
@@ -97,25 +99,3 @@ def _carry_out(
             num_going += 1
         yield workers.next_ended()
         num_going -= 1
-
-
-def run_folders(runs: Sequence[TrainSettings], folder: Path) -> list[Path]:
-    """Return where `run_all` keeps each run."""
-
-    @functools.cache
-    def content(path: Path) -> bytes:
-        digest = hashlib.sha256()
-        for file in sorted(path.rglob("*")) if require_path(path).is_dir() else [path]:
-            if file.is_file() and not file.resolve().is_relative_to(folder.resolve()):
-                with file.open("rb") as opened:
-                    digest.update(hashlib.file_digest(opened, "sha256").digest())
-        return digest.digest()
-
-    def name(run: TrainSettings) -> str:
-        keys = run.model_fields_set - _NOT_OF_THE_RESULT
-        values = run.given() | ({"model": run.own_model[0]} if run.own_model else {})
-        paths = [value for key in sorted(keys) if isinstance(value := values[key], Path)]
-        described = dump_settings(run, keys).encode() + b"".join(map(content, paths))
-        return hashlib.sha256(described).hexdigest()[:16]
-
-    return [folder / name(run) for run in runs]

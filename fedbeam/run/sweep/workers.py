@@ -9,6 +9,8 @@ from fedbeam.settings.commands import TrainSettings
 
 
 class Workers(Protocol):
+    """Carries out runs, several at a time."""
+
     @property
     def capacity(self) -> int:
         """How many runs should be going at once."""
@@ -21,7 +23,7 @@ class Workers(Protocol):
 
 
 class LocalWorkers(Children):
-    """A run that crashes takes no other with it, and none outlives this process."""
+    """Runs in child processes. One that crashes harms no other, and none outlives this process."""
 
     @property
     def capacity(self) -> int:

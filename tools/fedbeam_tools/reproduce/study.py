@@ -1,4 +1,4 @@
-"""What both reproductions share: their settings, their folder, and carrying out their runs."""
+"""What both reproductions do alike: claim a folder, carry out the runs, and write a summary."""
 
 import json
 import shutil
@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.files import write_whole
-from fedbeam.run.sweep.folder import as_stored, claim, with_stored
-from fedbeam.run.sweep.runs import Outcome, run_all, run_folders
+from fedbeam.run.sweep.folder import as_stored, claim, place_runs, with_stored
+from fedbeam.run.sweep.runs import Outcome, run_placed
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.study import StudySettings
 from fedbeam_tools.run_progress import RunProgress, Work
@@ -24,7 +24,7 @@ SUMMARY_VERSION = 1
 def claim_study(settings: S, name: str) -> Iterator[S]:
     """Lock a folder that is new, empty or this study's own, and yield the settings to go on with.
 
-    The same command goes on by itself. Another size would replace the results, so needs `resume`.
+    Repeating a command continues it. Other settings would replace the results, and need `resume`.
     """
     out, stored = settings.out, settings.out / f"{name}.toml"
     if settings.resume:
@@ -44,18 +44,15 @@ def run_study(
     effort: Callable[[TrainSettings], float] = lambda run: 1.0,
     keep_models: bool = True,
 ) -> dict[K, Outcome]:
-    """Carry out the runs in their order. One may diverge, which is a result; none may fail.
+    """Carry out the runs in their order. Divergence is a result, but any other failure is raised.
 
     `effort` is a run's expected time, in any unit: the estimate of the time left goes by it.
     Without `keep_models`, a finished run's folder keeps only its settings, log and summary.
     """
-    folder = settings.out / "runs"
-    placed = {"device": settings.device} if settings.device else {}
-    listed = [TrainSettings.of(run, report=False, **placed) for run in runs.values()]
-    work = {
-        path: Work(effort(run), run.rounds)
-        for path, run in zip(run_folders(listed, folder), listed, strict=True)
-    }
+    device = {"device": settings.device} if settings.device else {}
+    listed = [TrainSettings.of(run, report=False, **device) for run in runs.values()]
+    placed = place_runs(listed, settings.out / "runs")
+    work = {folder: Work(effort(run), run.rounds) for folder, run in placed}
 
     def on_progress(num_ended: int, num_runs: int, latest: Outcome | None) -> None:
         if latest and latest.summary and not keep_models:
@@ -63,9 +60,7 @@ def run_study(
         progress(num_ended, num_runs, latest)
 
     with RunProgress(work) as progress:
-        outcomes = run_all(
-            listed, folder, num_workers=settings.workers, ray=settings.ray, on_progress=on_progress
-        )
+        outcomes = run_placed(placed, settings.workers, settings.ray, on_progress)
     if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
         kind = InputError if isinstance(failed[0].error, InputError) else FedbeamError
         raise kind(
