@@ -1,8 +1,6 @@
 """Checks a submission. The server opens no path and runs no code that a submission names."""
 
-import json
 import time
-from contextlib import suppress
 from typing import Any, get_args
 
 import numpy as np
@@ -14,7 +12,7 @@ from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.model import Model
 from fedbeam.run.planning import implied_settings, resolve
 from fedbeam.settings.commands import JOB_KEYS, RunSettings
-from fedbeam.settings.config import MAX_CONFIG_BYTES
+from fedbeam.settings.config import read_json_settings
 from fedbeam.settings.jobs import RepeatSettings
 from fedbeam.settings.task import CUSTOM, ModelName
 from fedbeam.settings.training import UeSettings
@@ -54,11 +52,7 @@ def admit(owner: str, packed: bytes, settings_json: str) -> Job:
 
 
 def _read_settings(settings_json: str) -> dict[str, Any]:
-    given = None
-    with suppress(ValueError, RecursionError):
-        given = json.loads(settings_json or "{}") if len(settings_json) < MAX_CONFIG_BYTES else None
-    if not isinstance(given, dict):
-        raise InputError("A job's settings must be a JSON object, of under 1 MiB.")
+    given = read_json_settings(settings_json)
     if foreign := sorted(given.keys() - JOB_KEYS):
         raise InputError(
             f"{foreign[0]!r:.80} is not a setting of a job. The bundle decides the model, and the "

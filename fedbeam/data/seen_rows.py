@@ -1,6 +1,5 @@
 """The record of the rows that a model has seen, so that it is only ever scored on others."""
 
-import tomllib
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from fedbeam.data.split import Keys, Part, hash_rows
 from fedbeam.errors import InputError
 from fedbeam.files import replacing
 from fedbeam.ndarrays import IntArray
+from fedbeam.settings.config import read_toml
 
 # These lie beside the model and not in it: the hashes tell anyone whether a row was trained on.
 SEEN_FILE = "seen_rows.npz"
@@ -94,7 +94,7 @@ def lineage(run: Path) -> Iterator[Path]:
         visited.add(run.resolve())
         stored: dict[str, Any] = {}
         with suppress(OSError, ValueError):
-            stored = tomllib.loads((run / "run.toml").read_text("utf-8"))
+            stored = read_toml(run / "run.toml")
         if "init" not in stored or (run / INHERITED_FILE).is_file():
             return
         run = run / str(stored["init"])

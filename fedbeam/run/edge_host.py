@@ -1,6 +1,5 @@
 """An edge server behind a link to its parent."""
 
-import json
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Answer, Done, FinishOrder, ScoreOrder, TrainOrder
 from fedbeam.run.station import Station
 from fedbeam.settings.commands import SharedSettings
+from fedbeam.settings.config import read_json_settings
 
 
 class EdgeHost:
@@ -29,7 +29,7 @@ class EdgeHost:
         self._station.split_rule = rule
 
     def set_up(self, bundle: bytes, settings_json: str) -> Model:
-        shared = SharedSettings.parse(json.loads(settings_json))
+        shared = SharedSettings.parse(read_json_settings(settings_json))
         tier = self._station.open_tier(Bundle.from_bytes(bundle), shared, is_edge=True)
         self._edge = Edge(self.name, tier)
         self.tend()

@@ -1,7 +1,6 @@
 """One UE behind a link."""
 
 import hashlib
-import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from fedbeam.learning.ue import Ue
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import Answer, Done, FinishOrder, ScoreOrder, TrainOrder
 from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.config import read_json_settings
 from fedbeam.settings.training import UeSettings
 
 
@@ -44,7 +44,8 @@ class UeHost:
         self._census = Census(1, num_rows, num_rows * rows.values[0].nbytes)
 
     def set_up(self, bundle: bytes, settings_json: str) -> Model:
-        model, remainder = Model.shared(bundle, UeSettings.parse(json.loads(settings_json))), None
+        settings = UeSettings.parse(read_json_settings(settings_json))
+        model, remainder = Model.shared(bundle, settings), None
         try:
             model.load()
         except Exception as error:  # onnxruntime's errors share no narrower base.

@@ -3,7 +3,10 @@
 import atexit
 import gc
 import importlib
+import io
 import os
+import sys
+from typing import Any
 
 import click
 
@@ -28,8 +31,14 @@ COMMANDS = (
 )
 
 
-class _LazyGroup(click.Group):
-    """Imports only the command that is called."""
+class _MainGroup(click.Group):
+    """The group of all commands. It imports only the one that is called."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # A terminal or a pipe that lacks a character, as cp1252 lacks π, gets an escape for it.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -44,7 +53,7 @@ class _LazyGroup(click.Group):
         return command
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_MainGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="fedbeam")
 def main() -> None:
     """Train mm-wave beam predictors by federated learning, and export them as ONNX."""

@@ -1,6 +1,5 @@
 """All that a run folder tells of its run, finished or not."""
 
-import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from fedbeam.errors import InputError, require_path
 from fedbeam.report.runs.curves import Curves, read_curves
 from fedbeam.report.runs.stored import MemberLine, Scores, Summary, read_lines, reading
 from fedbeam.run import members
-from fedbeam.settings.config import FORMAT_VERSION
+from fedbeam.settings.config import FORMAT_VERSION, read_toml
 from fedbeam.settings.training import Target
 from fedbeam.tasks.results import best_unlearned
 
@@ -101,7 +100,7 @@ def _read(path: Path, read: Callable[[Path], T]) -> T | None:
 
 
 def _settings(path: Path) -> dict[str, Any]:
-    settings = tomllib.loads(path.read_text("utf-8"))
+    settings = read_toml(path)
     if (version := settings.pop("format_version", None)) != FORMAT_VERSION:
         raise ValueError(f"it has format {version!r}; this release reads {FORMAT_VERSION}.")
     if "target" in settings:

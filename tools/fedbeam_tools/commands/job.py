@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tomllib
 from typing import TYPE_CHECKING
 
 import click
@@ -10,6 +9,7 @@ import click
 from fedbeam.errors import FedbeamError
 from fedbeam.jobs.operator import Operator
 from fedbeam.settings.commands import RunSettings, SubmitSettings
+from fedbeam.settings.config import read_toml
 from fedbeam.settings.jobs import FetchSettings, OneJobSettings, OperatorSettings
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.progress import round_progress
@@ -91,7 +91,7 @@ def fetch(settings: FetchSettings) -> Result:
     Operator(settings).fetch(settings.id, settings.run, out := settings.out)
     if not (summary := read_summary(out)):
         raise FedbeamError(f"The summary.json that the server sent to {out} cannot be read.")
-    wanted = {"report": tomllib.loads((out / "run.toml").read_text()).get("report", True)}
+    wanted = {"report": read_toml(out / "run.toml").get("report", True)}
     add_report(RunFolder(out, lock_folder(out)), RunSettings.parse(wanted))
     return summary | {"out": str(out)}
 
