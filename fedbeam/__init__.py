@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fedbeam.run.api import train
     from fedbeam.run.result import TrainResult
     from fedbeam.tuning.costs import UeWork
-    from fedbeam.wire.optimizer_analytics import ask_analytics
+    from fedbeam.wire.optimizer_client import ask_analytics
     from fedbeam.wire.optimizer_run import TunedRun
 else:
     _HOMES = {
@@ -34,7 +34,7 @@ else:
         "TrainResult": "run.result",
         "TunedRun": "wire.optimizer_run",
         "UeWork": "tuning.costs",
-        "ask_analytics": "wire.optimizer_analytics",
+        "ask_analytics": "wire.optimizer_client",
         "train": "run.api",
     }
 

@@ -1,28 +1,29 @@
-"""How a server takes advice, wherever its tuner runs."""
+"""A server's interface to its tuner, and the client for a tuner in the same process."""
 
 from typing import Literal, Protocol
 
 from pydantic import Field
 
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
-from fedbeam.tuning.state import State
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport, State
 from fedbeam.tuning.tuners import Event, advance, make_tuner
 
 
 class TunerClient(Protocol):
+    """Takes a server's reports to a tuner, local or remote, and brings back its choices."""
+
     @property
     def hyperparameters(self) -> Hyperparameters:
         """Those for the next round. Even the first may differ from the config's start."""
 
     def report(self, report: RoundReport) -> Hyperparameters:
-        """Tell of a finished round, and return the hyperparameters for the next."""
+        """Report a finished round, and return the hyperparameters for the next."""
 
     def restart(self) -> None:
-        """Go on with a fresh tuner, under the same run."""
+        """Replace the tuner by a fresh one, within the same run."""
 
     def state(self) -> bytes:
-        """Return what any client's constructor needs to go on from here."""
+        """Return the saved state, from which a local or a remote client can resume."""
 
     def close(self) -> None: ...
 
