@@ -1,4 +1,4 @@
-"""Sums up a run's latest rounds, for whoever asks what its UEs can do."""
+"""Summarizes a run's latest rounds: its UEs' link rates, compute times and lost updates."""
 
 from collections import deque
 
@@ -9,7 +9,7 @@ _NUM_REPORTS = 50
 
 
 class RecentRounds:
-    """Keeps only rounds that UEs took part in directly, so a cloud over edges has none."""
+    """The latest reports that have UEs' timings. A cloud over edges has none."""
 
     def __init__(self) -> None:
         self._reports: deque[RoundReport] = deque(maxlen=_NUM_REPORTS)

@@ -18,6 +18,8 @@ _Error = pb.OptimizerError
 
 
 class Responder:
+    """Decodes a request, hands it to the runs, and encodes the reply."""
+
     def __init__(self, runs: Runs, registry: CollectorRegistry) -> None:
         self._runs = runs
         Gauge("fedbeam_optimizer_runs", "Runs open now.", registry=registry).set_function(

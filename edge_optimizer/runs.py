@@ -23,6 +23,8 @@ _EDGES_PER_REPLY = 64
 
 
 class RefusalError(Exception):
+    """A request is answered with this error code, not with advice."""
+
     def __init__(self, code: "pb.OptimizerError.Code", message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -58,7 +60,7 @@ class _Run:
 
 
 class Runs:
-    """A request that is refused raises RefusalError or InputError, and changes no other run."""
+    """Each run's tuner and metrics. A bad request raises, and changes no other run."""
 
     def __init__(self, exporter: Exporter, max_runs: int, idle_expiry_s: float) -> None:
         self._exporter = exporter
@@ -114,7 +116,7 @@ class Runs:
         return run.advice()
 
     def analytics(self, first: int, now: float) -> pb.Analytics:
-        """Tell any admitted client of every run: that is what analytics are lent for."""
+        """Return a page of the runs' analytics. Every admitted client may see every run's."""
         runs = sorted((run for run in self._runs.values() if run.recent), key=lambda run: run.name)
         edges = [
             run.recent.analytics(run.name, not run.is_closed, now - run.last_heard)

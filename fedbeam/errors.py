@@ -10,7 +10,7 @@ _EXTRA_MODULES = {
     "service": (
         "zmq",
         "prometheus_client",
-        "cryptography",
+        "filelock",
         "grpc_health",
         "grpc_reflection",
         "jinja2",

@@ -104,7 +104,9 @@ class Authority:
             if not isinstance(key, PrivateKey):
                 raise TypeError("its key is of the wrong kind")
             self.signer = Signer(_load(self._own / AUTHORITY), key)
-            self._issued = [_load(path) for path in sorted(self._own.glob("issued/*.pem"))]
+            # Certificates that were copied in by hand go first, so that later ones supersede them.
+            records = sorted(self._own.glob("issued/*.pem"), key=lambda p: (p.stem.isdigit(), p))
+            self._issued = [_load(path) for path in records]
         except (ValueError, TypeError) as error:
             raise InputError(f"The CA in {self._own} is damaged: {error}") from None
         if CertificateInfo.of(self.signer.certificate).expires_at < time.time():

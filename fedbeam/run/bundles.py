@@ -18,7 +18,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import FedbeamError, InputError, require_extra, require_path
-from fedbeam.files import make_private_folder, write_whole
+from fedbeam.files import make_private_folder, restrict_folder, write_whole
 from fedbeam.run.processes import Children, Tell, serve_parent
 
 logger = logging.getLogger(__name__)
@@ -97,7 +97,10 @@ def cache_path(spec: ModelSpec) -> Path:
 
 
 def _cache_folder() -> Path:
-    return Path(os.environ.get("FEDBEAM_CACHE") or platformdirs.user_cache_path("fedbeam"))
+    if given := os.environ.get("FEDBEAM_CACHE"):
+        return Path(given)
+    restrict_folder(folder := platformdirs.user_cache_path("fedbeam"))
+    return folder
 
 
 def _compile_in_child(

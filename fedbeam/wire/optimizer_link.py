@@ -99,7 +99,7 @@ class OptimizerLink:
             time.sleep(_PROBE_WAIT_S)
 
     def _follow_connection(self) -> bool:
-        """Act on what has happened to the connection. Return whether its peer may be told things.
+        """Act on what has happened to the connection. Return whether its peer is trusted.
 
         After a refused handshake libzmq never dials again, so that takes a new socket.
         """
@@ -125,8 +125,10 @@ class OptimizerLink:
 
     def _receive(self, deadline: float) -> pb.OptimizerReply | None:
         while self._socket.poll(_milliseconds_until(deadline)):
+            frames = self._socket.recv_multipart()
             with contextlib.suppress(DecodeError):
-                return pb.OptimizerReply.FromString(self._socket.recv_multipart()[-1])
+                if self._follow_connection():
+                    return pb.OptimizerReply.FromString(frames[-1])
             if time.monotonic() > deadline:
                 break
         return None

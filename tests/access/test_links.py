@@ -28,6 +28,12 @@ BYTES_PER_S = 32_000
 THREE_SECONDS_WORTH = bytes(3 * BYTES_PER_S)
 
 
+@pytest.fixture(autouse=True)
+def no_exempt_hosts(monkeypatch):
+    for name in ("no_grpc_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def slow_link(monkeypatch):
     """Yield a server, a stream to it at 256 kbit/s, its outbox and the link between them.
@@ -80,8 +86,6 @@ def test_a_proxy_is_used_when_asked_for_and_never_unasked(pki, monkeypatch):
         url = f"http://ann:secret@127.0.0.1:{proxy.port}"
         for name in ("grpc_proxy", "https_proxy", "http_proxy"):
             monkeypatch.setenv(name, url)
-        for name in ("no_grpc_proxy", "no_proxy"):
-            monkeypatch.delenv(name, raising=False)
 
         check_health(Dialler(server.address, certs), 60)
         assert proxy.requests == []
@@ -97,6 +101,21 @@ def test_a_proxy_is_used_when_asked_for_and_never_unasked(pki, monkeypatch):
         check_health(Dialler(server.address, certs, proxy=url), 0.4)
     with pytest.raises(InputError, match="--proxy needs --certs"):
         Dialler(server.address, proxy=url)
+
+
+def test_an_agent_an_edge_and_an_operator_dial_through_a_proxy(pki, start, small_cell, tmp_path):
+    serve = "server", "--listen", "127.0.0.1:0", "--certs"
+    with Relay() as proxy:
+        via = "--proxy", f"127.0.0.1:{proxy.port}"
+        cloud = start(*serve, pki / "cloud", "--jobs", "--out", tmp_path / "jobs").address
+        edge = start(*serve, pki / "edge0", "--jobs", "--parent", cloud, *via).address
+        start("agent", "--server", edge, "--certs", pki / "ue0", "--data", small_cell, *via)
+        until(lambda: {request.split()[1] for request in proxy.requests} == {cloud, edge})
+
+    with Relay() as proxy:
+        via = "--proxy", f"127.0.0.1:{proxy.port}"
+        fedbeam("job", "list", "--server", cloud, "--certs", pki / "alice", *via)
+        assert len(proxy.requests) == 1
 
 
 def test_a_server_that_its_optimizer_refused_gets_in_once_its_key_is_listed(pki, start):

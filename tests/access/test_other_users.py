@@ -18,6 +18,7 @@ from support import fedbeam
 from bs_server.health import check_health
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import InputError
+from fedbeam.run.bundles import check_can_obtain
 from fedbeam.settings.address import Address
 from fedbeam.wire import loopback
 from fedbeam.wire.grpc_client import Dialler, take_part
@@ -109,7 +110,7 @@ def test_an_agent_follows_no_order_if_the_port_changed_hands_as_it_dialled(monke
     owners = iter([os.geteuid(), NOBODY, NOBODY])
     monkeypatch.setattr(loopback, "listener", lambda _: loopback.TcpSocket(next(owners), 1, True))
     order = federation_pb2.JoinResponse(setup=federation_pb2.Setup()).SerializeToString()
-    dialler, errors = None, queue.SimpleQueue()
+    errors = queue.SimpleQueue()
 
     def dial():
         try:
@@ -175,6 +176,14 @@ def test_runs_are_private_and_an_old_one_becomes_so(small_cell, tmp_path):
     fedbeam("train", "--resume", "--out", "empty", cwd=tmp_path, umask=0)
 
     assert open_to_others(tmp_path) == [tmp_path]
+
+
+def test_an_old_bundle_cache_becomes_private(tmp_path, monkeypatch):
+    monkeypatch.delenv("FEDBEAM_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "fedbeam").mkdir(0o755)
+    check_can_obtain()
+    assert open_to_others(tmp_path / "fedbeam") == []
 
 
 def test_a_folder_with_other_files_keeps_its_mode_and_ours_are_private_in_it(small_cell, tmp_path):

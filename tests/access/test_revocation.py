@@ -95,6 +95,22 @@ def test_a_restored_ca_catches_up_from_a_servers_record(site, caplog):
     assert "lacks" not in caplog.text
 
 
+def test_a_restored_ca_revokes_a_newer_device_whose_certificate_is_copied_in(site):
+    with open_authority(site.pki.root) as authority:
+        authority.issue(["new"], "ue", [], 10)
+    pem, cloud = (site.pki / "new/cert.pem").read_bytes(), site.start(site.cloud)
+    site.restore_ca()
+
+    (site.pki / "ca/issued/new.pem").write_bytes(pem)
+    site.revoke("new", cloud)
+
+    assert CertificateInfo.from_pem(pem) in cloud.current
+    with open_authority(site.pki.root) as authority:
+        authority.issue(["new"], "ue", [], 10)
+    with open_authority(site.pki.root) as authority:
+        assert not authority.is_revoked("new")
+
+
 def test_a_list_that_is_passed_over_is_reported(site, other_pki, caplog):
     edge = site.start(site.edge)
     older, newer = (site.pki.revoke(name).read_bytes() for name in ("ue0", "ue1"))
