@@ -62,6 +62,22 @@ def test_a_repeating_job_trains_on_new_files_and_never_hands_out_a_worse_model(s
     assert '"run": 2' in (site.folder / "second/summary.json").read_text()
 
 
+def test_a_ue_that_cannot_write_its_files_fails_no_job(site, ues):
+    site.serve()
+    job_id = site.submit(data=ues[0], rounds=3, keep=0.5)
+    (obstacle := site.folder / "kept/jobs" / job_id).parent.mkdir(parents=True)
+    obstacle.touch()
+    agent = site.start(
+        "agent", "--server", site.address, "--data", ues[0], "--out", site.folder / "kept"
+    )
+
+    agent.says("cannot be written.* will be tried again")
+    obstacle.unlink()
+
+    assert site.summary(job_id)["rounds"] == 3
+    assert (obstacle / "model.onnx").exists()
+
+
 def test_a_half_written_file_is_read_once_it_is_whole_and_moves_no_row(inbox, ues):
     (inbox / "a.npz").write_bytes(ues[1].read_bytes()[:5000])
     data = hold(inbox)
