@@ -9,6 +9,7 @@ from bs_server.jobs.store import Job, JobStore
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.jobs.calls import Call
 from fedbeam.jobs.operator import receive_files
+from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
 from fedbeam.wire.v1 import federation_pb2, jobs_pb2
 from ue_agent.confinement import keep_model
 
@@ -71,6 +72,19 @@ def test_fetch_writes_nothing_outside_its_folder_and_leaves_no_half(tmp_path, na
         receive_files([piece("a/b"), piece(name.format(tmp_path))], tmp_path / "out")
 
     assert list(tmp_path.rglob("*")) == [tmp_path / "out"]
+
+
+def test_no_setting_of_a_job_can_name_a_file_or_code_on_the_server():
+    """A new setting that takes free text must stay out of JOB_KEYS, unless it is harmless."""
+    fields = SubmitSettings.model_json_schema()["properties"]
+
+    def is_free_text(schema):
+        inner = [*schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
+        is_text = schema.get("type") == "string" and not {"enum", "const"} & schema.keys()
+        return is_text or any(map(is_free_text, inner))
+
+    numbers_as_text = {"target", "ue_speed", "ue_distance_m", "ue_power_w"}
+    assert {key for key in JOB_KEYS if is_free_text(fields[key])} == numbers_as_text
 
 
 def test_an_agent_refuses_a_job_id_that_is_a_path():
