@@ -8,7 +8,7 @@ from dataclasses import asdict
 from bs_server.auth import TlsAuth
 from bs_server.transport import GrpcTransport
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.report.runs.writing import add_report
+from fedbeam.report.writing import add_report
 from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.resuming import with_stored_settings

@@ -20,7 +20,7 @@ from fedbeam.learning.tier import Tier
 from fedbeam.learning.versions import Version
 from fedbeam.learning.work import ScoreOrder, Scores
 from fedbeam.ndarrays import FloatArray
-from fedbeam.report.runs.writing import add_report
+from fedbeam.report.writing import add_report
 from fedbeam.run import checkpoints
 from fedbeam.run.folder import RunFolder, lock_folder, read_summary
 from fedbeam.run.root import conduct

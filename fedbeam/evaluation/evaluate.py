@@ -1,7 +1,8 @@
-"""Scores an exported model on a data file."""
+"""Scores an exported model on a data file, on rows that it has not seen."""
 
 import functools
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +11,42 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.fit import check_size
-from fedbeam.data.prepare import without_blocked
-from fedbeam.data.split import hash_rows
+from fedbeam.data.prepare import split_rows, without_blocked
+from fedbeam.data.seen_rows import SEEN_FILE, lineage, read_seen_rows
+from fedbeam.data.split import Part, hash_rows
 from fedbeam.data.warnings import warn_if_drowned
-from fedbeam.errors import InputError
-from fedbeam.evaluation.central import comparisons, sum_rates
+from fedbeam.errors import InputError, require_path
 from fedbeam.evaluation.exported import exported_task, read_for
-from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
-from fedbeam.evaluation.seen_rows import Selection, run_folder, select_rows
+from fedbeam.evaluation.pooled import (
+    MAX_USERS,
+    PooledTraining,
+    TrainingPlan,
+    comparisons,
+    sum_rates,
+)
+from fedbeam.ndarrays import IntArray
 from fedbeam.seeds import stream
+from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.evaluation import EvaluateSettings, ScoringSettings
 from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.splitting import SplitSettings
 from fedbeam.tasks.beams import BeamTask
 from fedbeam.tasks.results import Results, score_tables
-from fedbeam.tasks.sum_rates import MAX_USERS
 from fedbeam.tasks.tally import Tally, add_tallies
 from fedbeam.tasks.task import in_chunks, sample, score_rows
 
 MAX_ROWS_BY_SNR = 50_000
 """Enough for a standard error of 0.002 in top-1."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A file's rows, by what they may be used for. `split` says how they were told apart."""
+
+    scored: Dataset
+    training: Dataset
+    validation: Dataset
+    split: str
 
 
 def score_model(
@@ -53,7 +71,8 @@ def evaluate(settings: EvaluateSettings) -> Results:
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
     tallies = _score(predictor, task, rows, stream(settings.seed, "evaluate"))
-    tallies |= comparisons(task, reference, rows, central, settings.seed)
+    validation = selection.validation if len(selection.validation) else reference
+    tallies |= comparisons(task, reference, validation, rows, central, settings.seed)
     users = np.array_split(rows.values, min(MAX_USERS, len(rows)))
     return {
         "model": str(predictor.path),
@@ -123,3 +142,61 @@ def _central_training(
         raise InputError("--central needs rows like the model's training data: give a --reference.")
     plan = {key: value for key, value in stored.items() if key in TrainingPlan.model_fields}
     return PooledTraining(bundle, TrainingPlan.parse(plan | task.settings.model_dump()))
+
+
+def run_folder(predictor: BeamPredictor, settings: ScoringSettings) -> Path:
+    return require_path(settings.run) if settings.run else predictor.path.parent
+
+
+def select_rows(predictor: BeamPredictor, dataset: Dataset, settings: ScoringSettings) -> Selection:
+    rows, run = without_blocked(dataset), run_folder(predictor, settings)
+    seen = read_seen_rows(run / SEEN_FILE, predictor.metadata.get("parameters_sha256", ""))
+    has_record = bool(seen)
+    for ancestor in list(lineage(run))[1:]:
+        seen |= read_seen_rows(ancestor / SEEN_FILE)
+    parts = seen.parts(rows) if has_record else None
+    if parts is None and (settings.run or settings.rows == "unseen"):
+        raise InputError(
+            f"{run / SEEN_FILE} is absent or belongs to another model. `fedbeam train` writes it: "
+            "give that run's folder as --run, or choose --rows test or --rows all."
+        )
+    if settings.rows == "all":
+        return Selection(rows, rows.take(slice(0)), rows.take(slice(0)), _describe_all(parts))
+    if parts is not None and settings.rows != "test":
+        return _held_back(rows, parts, _describe_unseen(parts))
+    by_hash = split_rows(
+        rows, SplitSettings.parse({"split_rule": stored_split_rule(run)}), seen
+    ).columns["split"]
+    if parts is not None:
+        by_hash = np.where(parts == Part.TEST, by_hash, parts)
+        return _held_back(rows, by_hash, "the file's test tenth, less any that the run has seen")
+    return _held_back(
+        rows,
+        by_hash,
+        "the tenth that training holds back by default, as nothing lists the rows that the model "
+        "has seen; if this file is new to it, add --rows all",
+    )
+
+
+def _held_back(rows: Dataset, parts: IntArray, split: str) -> Selection:
+    if not (parts == Part.TEST).any():
+        raise InputError(
+            f"{rows.source} has no row that was held back from training and validation. "
+            "Give a file of other rows, or add --rows all to score these anyway."
+        )
+    training, validation, test = (rows.take(parts == part) for part in Part)
+    return Selection(test, training, validation, split)
+
+
+def _describe_unseen(parts: IntArray) -> str:
+    if num_seen := int((parts != Part.TEST).sum()):
+        return f"held back; {num_seen:,} that the run trained or validated on are left out"
+    return "the whole file, which has no exact copy of a training or validation row"
+
+
+def _describe_all(parts: IntArray | None) -> str:
+    if parts is None:
+        return "the whole file, not checked for training rows"
+    if num_seen := int((parts != Part.TEST).sum()):
+        return f"the whole file, INCLUDING {num_seen:,} that the run trained or validated on"
+    return _describe_unseen(parts)

@@ -1,4 +1,4 @@
-"""An exported model meets a data file: reading rows that fit it, and the task that scores it."""
+"""Reads rows that fit an exported model, and builds the task that scores it on them."""
 
 import json
 from pathlib import Path
@@ -13,8 +13,7 @@ from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.settings.task import ExampleSettings, MeasurementSettings
 from fedbeam.tasks.beams import BeamTask
-from fedbeam.tasks.checks import check_measurement
-from fedbeam.tasks.choose import beam_task, data_for
+from fedbeam.tasks.choose import beam_task, check_measurement, data_for
 
 
 def read_for(predictor: BeamPredictor, path: Path, settings: ReadSettings) -> Dataset:

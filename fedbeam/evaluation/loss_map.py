@@ -1,47 +1,83 @@
-"""`loss_map.npz`: where test rows lie, and the dB that each method loses there."""
+"""The dB that each method loses in each square of the map.
+
+The map is made to be passed on. So it holds no single user's place: a square is kept only if
+several users were in it, and squares are counted from the map's own corner.
+"""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedbeam.data.dataset import Dataset
+from fedbeam.data.dataset import Column, Dataset
+from fedbeam.data.split import are_degrees, ground_metres, has_position
 from fedbeam.files import replacing
-from fedbeam.ndarrays import FloatArray
+from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 from fedbeam.tasks.beams import BeamTask, Trial
 from fedbeam.tasks.tally import chosen_share, loss_in_db
-from fedbeam.tasks.task import Predict, in_chunks
+from fedbeam.tasks.task import Predict, in_chunks, sample
 
-FILE = "loss_map.npz"
+FORMAT_VERSION = 2
+"""Format 1 held single rows, and does not tell whose they were."""
+MIN_SPOTS, MIN_USERS = 5, 3
+"""A square needs rows from so many square metres, and from so many groups and UEs, if named."""
+_SIDES_M = (5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
+_SHARE_TO_SHOW = 0.75
 _MAX_ROWS = 5_000
+_OWNERS: tuple[Column, ...] = ("group", "ue")
 
 
 def record_loss_map(
-    folder: Path,
-    task: BeamTask,
-    predict: Predict,
-    training: Dataset,
-    test: Dataset,
-    rng: np.random.Generator,
+    path: Path, task: BeamTask, predict: Predict, test: Dataset, rng: np.random.Generator
 ) -> None:
-    """Write `position` [rows, 2], `loss_db` [methods, rows], `methods` and `training_position`."""
-    if "position" not in test.columns or not len(test := _located(test, rng)):
+    """Write the map, unless too few users share any square.
+
+    The file holds `side_m`, `squares` [squares, 2], `num_rows` [squares], `methods`, and `loss_db`
+    [methods, squares].
+    """
+    is_one_users_log = "time" in test.columns and not test.columns.keys() & _OWNERS
+    if is_one_users_log or not has_position(test).any():
         return
-    chunks = [_losses(task, predict, chunk, rng) for chunk in in_chunks(test)]
+    test = sample(test.take(has_position(test)), _MAX_ROWS, rng)
+    side_m, square_of_row, is_shown = _choose_squares(test)
+    if not is_shown.any():
+        return
+    squares, index = np.unique(square_of_row[is_shown], axis=0, return_inverse=True)
+    chunks = [_losses(task, predict, rows, rng) for rows in in_chunks(test.take(is_shown))]
+    losses, num_rows = np.hstack([list(chunk.values()) for chunk in chunks]), np.bincount(index)
     arrays: dict[str, Any] = {
-        "position": test.columns["position"][:, :2],
+        "squares": squares - squares.min(axis=0),
         "methods": list(chunks[0]),
-        "loss_db": np.hstack([list(chunk.values()) for chunk in chunks], dtype=np.float32),
-        "training_position": _located(training, rng).columns["position"][:, :2],
+        "loss_db": np.stack([np.bincount(index, lost) / num_rows for lost in losses]),
     }
-    with replacing(folder / FILE) as file:
-        np.savez(file, format_version=1, **arrays)
+    with replacing(path) as file:
+        np.savez(file, format_version=FORMAT_VERSION, side_m=side_m, num_rows=num_rows, **arrays)
 
 
-def _located(rows: Dataset, rng: np.random.Generator) -> Dataset:
-    """Draw from the rows whose place is known."""
-    known = np.flatnonzero(np.isfinite(rows.columns["position"][:, :2]).all(axis=1))
-    return rows.take(rng.choice(known, min(len(known), _MAX_ROWS), replace=False))
+def _choose_squares(rows: Dataset) -> tuple[int, IntArray, BoolArray]:
+    """Return the smallest side at which most rows may be shown, their squares, and which may."""
+    position = rows.columns["position"]
+    metres = ground_metres(position)[:, :: -1 if are_degrees(position) else 1]  # East, north.
+    sources = [(np.floor(metres), MIN_SPOTS)]
+    sources += [(rows.columns[name], MIN_USERS) for name in _OWNERS if name in rows.columns]
+    numbered = [(_numbered(ids), least) for ids, least in sources]
+    tried = []
+    for side_m in _SIDES_M:
+        squares = np.floor(metres / side_m).astype(np.int64)
+        square = _numbered(squares)
+        is_shown = np.ones(len(rows), dtype=np.bool_)
+        for ids, least in numbered:
+            pairs = np.unique(square * len(rows) + ids)
+            is_shown &= np.bincount(pairs // len(rows))[square] >= least
+        tried.append((side_m, squares, is_shown))
+        if is_shown.mean() >= _SHARE_TO_SHOW:
+            break
+    return max(tried, key=lambda each: each[2].sum())
+
+
+def _numbered(ids: Array) -> IntArray:
+    """Return a number for each row, from 0, that equal rows share."""
+    return np.unique(ids, axis=0 if ids.ndim > 1 else None, return_inverse=True)[1]
 
 
 def _losses(

@@ -69,14 +69,17 @@ def received_power(
 
     Args:
         channels: [num_rows, num_subcarriers, num_antennas], at mean |h_m|² = 1.
-        beams: [num_beams, num_antennas], rows of norm 1.
+        beams: [num_beams, num_antennas] of norm 1; or [num_rows or 1, ...], each row's own.
         snr_db: [num_rows].
 
     Returns:
         [num_rows, num_beams], linear power.
     """
-    shape = (channels.shape[1], len(beams))
-    signal = (channels.reshape(-1, channels.shape[2]) @ beams.conj().T).reshape(-1, *shape)
+    shape = (channels.shape[1], beams.shape[-2])
+    if beams.ndim == 3:
+        signal = channels @ beams.conj().swapaxes(1, 2)
+    else:
+        signal = (channels.reshape(-1, channels.shape[2]) @ beams.conj().T).reshape(-1, *shape)
     received = signal + draw_noise(snr_db, shape, rng)
     return np.asarray((received.real**2 + received.imag**2).mean(axis=1))
 

@@ -1,25 +1,32 @@
-"""Figures as SVG. The layout is reckoned here: matplotlib's own would draw everything twice."""
+"""Draws figures as SVG. Each `_plot_` function returns the height, in points, that it needs.
+
+The layout is reckoned here, since matplotlib's own would draw every figure twice.
+"""
 
 import io
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure as Sheet
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from fedbeam.files import replacing
-from fedbeam.report.figures import Bars, Figure, Map, Patterns, Picture
-from fedbeam.report.plots import PLOT_WIDTH, plot_bars, plot_lines
-from fedbeam.report.radio_plots import plot_map, plot_patterns
+from fedbeam.ndarrays import FloatArray
+from fedbeam.report.figures import Bars, Figure, Map, Patterns, Picture, Series
 from fedbeam.report.spreadsheet import write_csv
-from fedbeam.report.words import printable, shortened
+from fedbeam.report.words import compact, printable, shortened
 
 _INK, _SOFT_INK, _RULE = "#1c2530", "#4d5966", "#e3e7ec"
 _FONT_SIZE = 12
@@ -43,15 +50,27 @@ _STYLE: dict[Any, Any] = {
 _FONTS = ("'DejaVu Sans', sans-serif", "system-ui, 'Helvetica Neue', Arial, sans-serif")
 # In points. At this width, the text can still be read on a phone.
 _LEFT, _RIGHT, _TOP, _LINE, _CHARACTER = 66, 16, 36, 18, 7.2
-_WIDTH = _LEFT + PLOT_WIDTH + _RIGHT
-_PLOTS: dict[type, Callable[[Any, Axes], float]] = {
-    Figure: plot_lines,
-    Bars: plot_bars,
-    Map: plot_map,
-    Patterns: plot_patterns,
-}
+_PLOT_WIDTH, _LINES_HEIGHT, _BAR_HEIGHT = 340, 180, 41
+_WIDTH = _LEFT + _PLOT_WIDTH + _RIGHT
 _BITMAP_DPI = 144
 _STYLE_LOCK = threading.Lock()  # matplotlib keeps one style for all threads.
+# Neighbours differ in lightness too, for readers with weak colour vision.
+COLOURS = ("#1668b8", "#e0701a", "#1a9a77", "#b5458f", "#6f55c4", "#c9a000", "#3fb0d8", "#8a5a3c")
+_GREY = "#9aa3ad"
+_MAX_MARKED_POINTS = 25
+_MAX_LEVEL_CHARACTERS = 50
+_MAX_NAMED_TICKS = 30
+_STYLES: dict[str, dict[str, Any]] = {
+    "solid": {"linewidth": 1.9, "zorder": 3},
+    "dashed": {"linewidth": 1.4, "linestyle": (0, (4, 2)), "markerfacecolor": "white"},
+    "level": {"linewidth": 1.4, "linestyle": (0, (4, 2)), "marker": ""},
+    "rings": {"linestyle": "none", "marker": "o", "markersize": 8, "markerfacecolor": "none"},
+    "points": {"linestyle": "none", "marker": "o", "markersize": 5, "zorder": 3},
+    "faint": {"linewidth": 0.8, "alpha": 0.4, "marker": "", "zorder": 1.8},
+}
+_LOSS = LinearSegmentedColormap.from_list("loss", [COLOURS[0], "#59b8c9", "#f4b942", "#c4261d"])
+_MAP_HEIGHT, _KEY_SHARE = 240, 0.14
+_RIDGE_HEIGHT, _TILES_ACROSS = 30, 4
 
 
 def save_figure(picture: Picture, folder: Path) -> str:
@@ -112,7 +131,7 @@ def _tick_height(axes: Axes) -> float:
 
 
 def _add_legend(figure: Figure, axes: Axes, sheet: Sheet) -> float:
-    """Set it at the foot of the sheet in as many columns as fit, and return its height."""
+    """Set the legend at the foot of the sheet in as many columns as fit, and return its height."""
     named = [
         (line, shortened(series.label, 64))
         for line, series in zip(axes.lines, figure.series, strict=True)
@@ -135,3 +154,147 @@ def _add_legend(figure: Figure, axes: Axes, sheet: Sheet) -> float:
         borderaxespad=0.1,
     )
     return 4 + _LINE * math.ceil(len(labels) / num_columns)
+
+
+def _plot_lines(figure: Figure, axes: Axes) -> float:
+    names = list(dict.fromkeys(x for each in figure.series for x in each.x if isinstance(x, str)))
+    hues = list(dict.fromkeys(each.colour or each.label for each in figure.series))
+    has_intervals = any(series.interval is not None for series in figure.series)
+    for series in figure.series:
+        hue = hues.index(series.colour or series.label)
+        # Intervals at the same name would hide each other.
+        aside = 0.3 * ((hue + 0.5) / len(hues) - 0.5) * has_intervals
+        places = [names.index(x) + aside if isinstance(x, str) else x for x in series.x]
+        _line(axes, series, places, COLOURS[hue % len(COLOURS)])
+    axes.set(xscale="log" if figure.log_x else "linear", yscale="log" if figure.log_y else "linear")
+    axes.set_ylim(*figure.y_limits)
+    _number_ticks(axes.yaxis, [y for series in figure.series for y in series.y])
+    if names:
+        _name_ticks(axes, names)
+    else:
+        _number_ticks(axes.xaxis, [x for series in figure.series for x in series.x])
+    axes.grid(axis="y")
+    return _LINES_HEIGHT
+
+
+def _line(axes: Axes, series: Series, places: list[float], colour: str) -> None:
+    y, is_marked = np.array(series.y, dtype=float), len(places) <= _MAX_MARKED_POINTS
+    style: dict[str, Any] = {"marker": "o" * is_marked, "markersize": 4, **_STYLES[series.style]}
+    axes.plot(places, y, color=colour, **style)
+    if series.interval is not None:
+        reach = np.array(series.interval, dtype=float)
+        if is_marked:
+            axes.vlines(places, y - reach, y + reach, color=colour, linewidth=1.1)
+        else:
+            axes.fill_between(places, y - reach, y + reach, color=colour, alpha=0.15, linewidth=0)
+    for place, note in zip(places, series.notes or (), strict=False):
+        if note:
+            at_foot = axes.get_xaxis_transform()
+            axes.text(place, 0.02, note, transform=at_foot, rotation=90, color=colour, ha="center")
+
+
+def _plot_bars(bars: Bars, axes: Axes) -> float:
+    """Each name stands above its bar, where it has the whole width."""
+    values = [bar.value for bar in bars.bars]
+    colours = [_GREY if bar.is_baseline else COLOURS[0] for bar in bars.bars]
+    axes.barh(range(len(values)), values, height=0.42, color=colours)
+    for place, bar in enumerate(bars.bars):
+        axes.text(0, place - 0.29, shortened(bar.label, 56))
+        text = bar.text or compact(bar.value)
+        axes.annotate(
+            text, (bar.value, place), (4, 0), textcoords="offset points", va="center_baseline"
+        )
+    axes.set(xlim=(0, 1.2 * max(values, default=0) or 1), ylim=(len(values) - 0.6, -0.7))
+    axes.set(xticks=[], yticks=[])
+    axes.spines["bottom"].set_visible(False)
+    return _BAR_HEIGHT * len(values)
+
+
+def _number_ticks(axis: Axis, values: Sequence[Any] = (), most: int = 6) -> None:
+    """Give the axis only a few ticks, since each takes a millisecond to draw."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() == "log" and high > 5 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
+    else:
+        is_whole = len(values) > 0 and all(isinstance(value, int) for value in values)
+        axis.set_major_locator(
+            MaxNLocator(most, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=1)
+        )
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: compact(value, 7))
+
+
+def _name_ticks(axes: Axes, names: list[str]) -> None:
+    places = range(0, len(names), math.ceil(len(names) / _MAX_NAMED_TICKS))
+    shown = [shortened(names[place], 24) for place in places]
+    is_long = len(shown) * (1 + max(map(len, shown))) > _MAX_LEVEL_CHARACTERS
+    axes.set_xticks(places, shown, rotation=90 * is_long)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def _plot_map(picture: Map, axes: Axes) -> float:
+    outlines = picture.corners_m[:, None] + picture.side_m * np.array(
+        [[0, 0], [1, 0], [1, 1], [0, 1]]
+    )
+    colours = PowerNorm(0.5, 0, picture.top)
+    squares = PolyCollection(list(outlines), array=picture.values, cmap=_LOSS, norm=colours)
+    squares.set(edgecolor="white", linewidth=0.4)
+    axes.add_collection(squares)
+    _frame(axes, outlines.reshape(-1, 2))
+    ticks = [picture.top * share for share in (0, 0.05, 0.25, 0.5, 1)]
+    key = axes.figure.colorbar(squares, cax=axes.inset_axes((0.885, 0.1, 0.03, 0.72)))
+    key.set_ticks(ticks, labels=[*map(compact, ticks[:-1]), f"{compact(picture.top)}+"])
+    key.ax.set_frame_on(False)
+    key.ax.tick_params(length=0)
+    axes.text(1.02, 0.86, picture.value_label, transform=axes.transAxes, ha="right")
+    return _MAP_HEIGHT
+
+
+def _frame(axes: Axes, places: FloatArray) -> None:
+    """Give both axes one scale, and leave room on the right for the key."""
+    low, high = places.min(axis=0), places.max(axis=0)
+    room = np.array([_PLOT_WIDTH * (1 - _KEY_SHARE), _MAP_HEIGHT])
+    scale = 1.05 * ((high - low) / room).max() or 1 / _MAP_HEIGHT
+    left, bottom = (low + high - scale * room) / 2
+    axes.set(xlim=(left, left + scale * _PLOT_WIDTH), ylim=(bottom, bottom + scale * _MAP_HEIGHT))
+    _number_ticks(axes.xaxis, most=4)
+    _number_ticks(axes.yaxis, most=4)
+
+
+def _plot_patterns(picture: Patterns, axes: Axes) -> float:
+    return _ridges(picture, axes) if len(picture.elevations_deg) == 1 else _tiles(picture, axes)
+
+
+def _ridges(picture: Patterns, axes: Axes) -> float:
+    """Heights are amplitudes, each beam's up to its own peak."""
+    count, outline = len(picture.gains), np.pad(picture.azimuths_deg, 1, "edge")
+    for number, gain in enumerate(picture.gains[:, 0]):
+        foot, colour = count - 1 - number, COLOURS[number % len(COLOURS)]
+        height = 0.95 * np.sqrt(gain / gain.max())
+        axes.fill(outline, foot + np.pad(height, 1), color=colour, linewidth=0.3)
+    axes.set(xlim=(-90, 90), ylim=(-0.1, count))
+    axes.set_xticks(angles := range(-90, 91, 30), [f"{angle}°" for angle in angles])
+    axes.set_yticks(np.arange(count)[::-1] + 0.35, map(str, range(count)))
+    axes.grid(axis="x")
+    return min(max(4, count), 11) * _RIDGE_HEIGHT
+
+
+def _tiles(picture: Patterns, axes: Axes) -> float:
+    num_rows = math.ceil(len(picture.gains) / _TILES_ACROSS)
+    for number, gain in enumerate(picture.gains):
+        row, left = divmod(number, _TILES_ACROSS)
+        extent = (left + 0.03, left + 0.97, row + 0.97, row + 0.03)
+        axes.imshow(
+            np.sqrt(gain[::-1]), "magma", aspect="auto", interpolation="none", extent=extent
+        )
+        axes.text(left + 0.08, row + 0.2, str(number), color="white")
+    axes.set(xlim=(0, _TILES_ACROSS), ylim=(num_rows, 0), xticks=[], yticks=[], frame_on=False)
+    return num_rows * _PLOT_WIDTH / _TILES_ACROSS
+
+
+_PLOTS: dict[type, Callable[[Any, Axes], float]] = {
+    Figure: _plot_lines,
+    Bars: _plot_bars,
+    Map: _plot_map,
+    Patterns: _plot_patterns,
+}

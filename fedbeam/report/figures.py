@@ -1,11 +1,13 @@
-"""Figures as plain data. Every string is shown as it is: none is markup or a formula."""
+"""What a page is made of, as plain data. Every string is shown as it is: none is markup."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from fedbeam.ndarrays import FloatArray
 from fedbeam.report.spreadsheet import Row
+
+_MAX_SHOWN_ROWS = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,7 @@ class Picture:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure(Picture):
-    """Lines. A limit of None follows the data."""
+    """A plot of lines or points. A limit of None follows the data."""
 
     series: Sequence[Series]
     log_x: bool = False
@@ -67,7 +69,7 @@ class Figure(Picture):
 
 @dataclass(frozen=True)
 class Bar:
-    """`text` stands at the bar's end, in place of the value. Baselines are grey."""
+    """One bar. `text` stands at its end, in place of the value. Baselines are grey."""
 
     label: str
     value: float
@@ -77,7 +79,7 @@ class Bar:
 
 @dataclass(frozen=True, kw_only=True)
 class Bars(Picture):
-    """Level bars from zero, the first on top."""
+    """Horizontal bars from zero, the first on top."""
 
     bars: Sequence[Bar]
 
@@ -87,24 +89,24 @@ class Bars(Picture):
 
 @dataclass(frozen=True, kw_only=True)
 class Map(Picture):
-    """Dots at `places` [rows, 2], coloured from 0 to `top`, over grey dots at `backdrop`."""
+    """Squares with their lower left `corners_m` [squares, 2], coloured from 0 to `top`."""
 
-    places: FloatArray
+    side_m: float
+    corners_m: FloatArray
     values: FloatArray
-    backdrop: FloatArray
     value_label: str
     top: float
 
     def rows(self) -> list[Row]:
         return [
-            {"x": x, "y": y, self.value_label: value}
-            for (x, y), value in zip(self.places.tolist(), self.values.tolist(), strict=True)
+            {"x_m": x, "y_m": y, "side_m": self.side_m, self.value_label: value}
+            for (x, y), value in zip(self.corners_m.tolist(), self.values.tolist(), strict=True)
         ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Patterns(Picture):
-    """Beams' linear `gains` [beams, elevations, azimuths]: ridges at one elevation, else tiles."""
+    """Beam patterns, from their linear `gains` [beams, elevations, azimuths]."""
 
     gains: FloatArray
     azimuths_deg: FloatArray
@@ -117,3 +119,57 @@ class Patterns(Picture):
             for row, elevation in enumerate(self.elevations_deg.tolist())
             for column, azimuth in enumerate(self.azimuths_deg.tolist())
         ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """A table whose columns are its rows' keys. It is also saved as `stem`.csv, with every digit.
+
+    Attributes:
+        formats: a format such as ".1%" for a column's numbers. Otherwise a float gets four digits.
+        strong_rows: the places of the rows to emphasise.
+        is_folded: whether the reader has to open it.
+        is_narrow: whether it may stand beside a figure.
+    """
+
+    stem: str
+    title: str
+    rows: Sequence[Mapping[str, Any]]
+    caption: str = ""
+    formats: Mapping[str, str] = field(default_factory=dict)
+    strong_rows: Collection[int] = ()
+    is_folded: bool = False
+    is_narrow: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.rows for key in row))
+
+    @property
+    def shown_rows(self) -> Sequence[Mapping[str, Any]]:
+        return self.rows[:_MAX_SHOWN_ROWS]
+
+    @property
+    def numeric_columns(self) -> set[str]:
+        return {key for row in self.shown_rows for key in row if isinstance(row[key], int | float)}
+
+    def cell(self, row: Mapping[str, Any], column: str) -> str:
+        value = row.get(column)
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if not isinstance(value, int | float):
+            return "" if value is None else str(value)
+        usual = ",.0f" if isinstance(value, int) or abs(value) >= 1000 else "#.4g"
+        return format(value, self.formats.get(column, usual))
+
+
+Block = Picture | Table | str
+"""A string is a paragraph."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled part of a page. Figures stand two abreast; tables and paragraphs take its width."""
+
+    title: str
+    blocks: Sequence[Block]

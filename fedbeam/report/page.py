@@ -9,9 +9,8 @@ from typing import Any
 import jinja2
 
 from fedbeam.files import replacing
-from fedbeam.report.blocks import Section, Table
 from fedbeam.report.drawing import save_figure
-from fedbeam.report.figures import Picture
+from fedbeam.report.figures import Picture, Section, Table
 from fedbeam.report.spreadsheet import write_csv
 from fedbeam.report.words import printable
 

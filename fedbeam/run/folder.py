@@ -27,10 +27,17 @@ logger = logging.getLogger(__name__)
 Summary = dict[str, Any]
 
 REPORT = "report.html"
+LOSS_MAP = "loss_map.npz"
+MEMBERS = "members.jsonl"
 ARRAYS = "given_arrays"
 """The subfolder for arrays that came from Python, which is written before the run begins."""
 SNAPSHOTS = "snapshots"
 NOT_STORED = {"out", "resume", "ray"}
+# Where and how patiently a run is served. Nothing else may change when it resumes.
+FREE_ON_RESUME = NOT_STORED | {
+    *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
+    *("quorum", "min_deadline_s", "patience_s", "report"),
+}
 # The processes of a launcher that was killed need a moment to let go.
 _LOCK_WAIT_S = 2.0
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fedbeam.errors import FedbeamError
-from fedbeam.report.runs.writing import preload
+from fedbeam.report.writing import preload
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.processes import Children, Event

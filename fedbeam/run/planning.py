@@ -24,8 +24,13 @@ from fedbeam.settings.compiling import CompileSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.models import recipe_for
 from fedbeam.settings.task import CUSTOM
-from fedbeam.tasks.checks import check_measurement, check_model
-from fedbeam.tasks.choose import choose_model, data_for, task_defaults
+from fedbeam.tasks.choose import (
+    check_measurement,
+    check_model,
+    choose_model,
+    data_for,
+    task_defaults,
+)
 from fedbeam.tasks.codebook import bundle_codebook, choose_codebook
 
 S = TypeVar("S", bound=RunSettings)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedbeam.errors import InputError
-from fedbeam.run.folder import NOT_STORED
+from fedbeam.run.folder import FREE_ON_RESUME
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings, ServerSettings, TrainSettings
 from fedbeam.settings.config import load_settings, stored_keys
@@ -12,11 +12,6 @@ from fedbeam.settings.config import load_settings, stored_keys
 S = TypeVar("S", bound=RunSettings)
 
 _COMMANDS: dict[str, type[RunSettings]] = {"train": TrainSettings, "server": ServerSettings}
-# Where and how patiently a run is served. Nothing else may change when it resumes.
-FREE_ON_RESUME = NOT_STORED | {
-    *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
-    *("quorum", "min_deadline_s", "patience_s", "report"),
-}
 
 
 def with_stored_settings(settings: S) -> S:

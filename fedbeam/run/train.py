@@ -7,8 +7,8 @@ from threadpoolctl import threadpool_limits
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, require_extra
-from fedbeam.evaluation.central import central_results
-from fedbeam.report.runs.writing import add_report
+from fedbeam.report.writing import add_report
+from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder
 from fedbeam.run.launcher import launch

@@ -2,20 +2,23 @@
 
 import functools
 import hashlib
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.ndarrays import Array, FloatArray, IntArray
+from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
+from fedbeam.seeds import stream
 from fedbeam.settings.task import ExampleSettings
+from fedbeam.tasks.searches import Effort, Meter
 from fedbeam.tasks.tally import MODEL, Tally, best_three, tally_ranking
 from fedbeam.tasks.task import Layers, Predict
 
 CENTRAL, NEIGHBOURS, MOST_FREQUENT = "central_model", "nearest_neighbours", "most_frequent_beam"
+BOUND = "best_beam"
+"""The name of the choice that knows the true powers, which no method can beat."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Trial:
     rng: np.random.Generator
     snr_db: float
 
+    def aside(self, purpose: str) -> "Trial":
+        """Return the same pass with noise of its own, which leaves the model's as it is."""
+        return replace(self, rng=stream(0, purpose, str(self.rng.bit_generator.state)))
+
 
 def in_band(method: str, band: str) -> str:
     """Return the name of a method's tally at one SNR, or in one band of them."""
@@ -37,12 +44,10 @@ class BeamTask(ABC):
     """A `Task` whose classes are beams.
 
     Attributes:
-        num_measurements: what each method measures to choose a beam; None for a bound.
         noise: the noise model, in words.
     """
 
     tables: Mapping[str, Array]
-    num_measurements: Mapping[str, int | None]
     noise: str
 
     def __init__(self, settings: ExampleSettings) -> None:
@@ -63,16 +68,19 @@ class BeamTask(ABC):
     def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
         """Return scores [num_rows, num_beams] by method; the higher, the better the beam."""
 
-    def methods(self) -> dict[str, int | None]:
-        """Return `num_measurements`, with those of the methods that need pooled rows."""
-        own = self.num_measurements[MODEL]
-        return {
-            MODEL: own,
-            CENTRAL: own,
-            MOST_FREQUENT: 0,
-            NEIGHBOURS: own,
-            **self.num_measurements,
-        }
+    @abstractmethod
+    def meter(self, trial: Trial) -> Meter:
+        """Return what measures single beams on the trial's rows, with its noise."""
+
+    @abstractmethod
+    def efforts(self) -> dict[str, Effort]:
+        """Return what each method of `rank` spends, the model first."""
+
+    def methods(self) -> dict[str, Effort]:
+        """Return `efforts`, with those of the methods that need pooled rows."""
+        efforts = self.efforts()
+        own = efforts[MODEL]
+        return {MODEL: own, CENTRAL: own, MOST_FREQUENT: Effort(0, 0), NEIGHBOURS: own} | efforts
 
     def labels(self, rows: Dataset, power: FloatArray) -> IntArray:
         return np.asarray(power.argmax(axis=1))
@@ -105,28 +113,39 @@ class BeamTask(ABC):
         rng: np.random.Generator,
         by_snr: bool,
     ) -> dict[str, Tally]:
+        """Score each method of `rank`. Its three best beams are then measured, with noise."""
         power = self.true_power(rows)
         labels = self.labels(rows, power)
 
         @functools.cache
-        def rankings(snr_db: float) -> dict[str, IntArray]:
-            scores = rank(Trial(rows, layers, rng, snr_db))
-            return {method: best_three(scores[method]) for method in scores}
+        def choices(snr_db: float) -> dict[str, tuple[IntArray, IntArray]]:
+            trial, chosen = Trial(rows, layers, rng, snr_db), {}
+            meter = self.meter(trial.aside("of 3"))
+            for method, scores in rank(trial).items():
+                ranking = best_three(scores)
+                heard = meter.codebook_db(ranking).argmax(axis=1) * (method != BOUND)
+                chosen[method] = ranking, ranking[np.arange(len(rows)), heard]
+            return chosen
 
-        ranked = rankings(self.settings.snr_db)
-        tallies = {method: tally_ranking(ranked[method], labels, power) for method in ranked}
-        if not by_snr:
-            return tallies
-        band_of = self.band_of(rows)
-        for index, band in enumerate(self.snr_bands()):
-            chosen = slice(None) if band_of is None else band_of == index
-            here = rankings(self.settings.report_snr_db[index]) if band_of is None else ranked
-            tallies |= {
-                in_band(method, band): tally_ranking(ranking[chosen], labels[chosen], power[chosen])
-                for method, ranking in here.items()
-                if len(labels[chosen]) and self.methods()[method]
+        def tallies(snr_db: float, kept: slice | BoolArray) -> dict[str, Tally]:
+            return {
+                method: tally_ranking(ranking[kept], labels[kept], power[kept], checked[kept])
+                for method, (ranking, checked) in choices(snr_db).items()
             }
-        return tallies
+
+        found = tallies(self.settings.snr_db, slice(None))
+        band_of = self.band_of(rows) if by_snr else None
+        for index, band in enumerate(self.snr_bands() if by_snr else ()):
+            if band_of is None:
+                here = tallies(self.settings.report_snr_db[index], slice(None))
+            else:
+                here = tallies(self.settings.snr_db, band_of == index)
+            found |= {
+                in_band(method, band): tally
+                for method, tally in here.items()
+                if tally.num_rows and method not in (BOUND, MOST_FREQUENT)
+            }
+        return found
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         digest = hashlib.sha256(b"".join(layer.tobytes() for layer in layers.values()))
@@ -139,10 +158,3 @@ class BeamTask(ABC):
 
     def artifacts(self, layers: Layers) -> dict[str, Array]:
         return {}
-
-
-def bands_between(edges_db: tuple[float, ...]) -> list[str]:
-    if not edges_db:
-        return []
-    inner = [f"{low:g} to {high:g}" for low, high in itertools.pairwise(edges_db)]
-    return [f"below {edges_db[0]:g}", *inner, f"from {edges_db[-1]:g}"]

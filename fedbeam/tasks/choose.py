@@ -1,4 +1,4 @@
-"""Chooses the model for some data, and the task for a model."""
+"""Chooses the model for some data, and the task for a model. Refuses settings that cannot apply."""
 
 import math
 from typing import Any
@@ -6,19 +6,20 @@ from typing import Any
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.data.dataset import DataShape
+from fedbeam.data.fit import describe
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, ComplexArray
 from fedbeam.settings.antennas import ArraySettings
-from fedbeam.settings.task import ExampleSettings, TaskSettings
+from fedbeam.settings.base import flag
+from fedbeam.settings.models import models_for
+from fedbeam.settings.task import CUSTOM, ExampleSettings, MeasurementSettings, TaskSettings
 from fedbeam.tasks import images
 from fedbeam.tasks.beams import BeamTask
-from fedbeam.tasks.channel_probes import ChannelProbeTask
-from fedbeam.tasks.checks import check_measurement, check_model
+from fedbeam.tasks.channels import WholeChannelTask
 from fedbeam.tasks.codebook import choose_codebook, measured_grid, spec_codebook
-from fedbeam.tasks.measured_probes import MeasuredProbeTask
+from fedbeam.tasks.probes import ChannelProbeTask, MeasuredProbeTask
 from fedbeam.tasks.task import Task
-from fedbeam.tasks.whole_channel import WholeChannelTask
 
 _DEFAULT_PROBES = 8
 # Learned probes train on this many of a wideband row's subcarriers at a time.
@@ -107,3 +108,38 @@ def beam_task(
     if spec.probes:
         return ChannelProbeTask(spec, spec.array, codebook, settings, probes)
     return WholeChannelTask(codebook, settings)
+
+
+def check_model(settings: TaskSettings, shape: DataShape) -> None:
+    is_own = settings.model_name == CUSTOM
+    if settings.model not in models_for(shape.kind) and not is_own:
+        raise InputError(
+            f"--model {settings.model} cannot learn from {describe(shape)}. "
+            f"Choose from: {', '.join(models_for(shape.kind))}."
+        )
+    takes_probes = settings.model == "probe" or (is_own and shape.kind != "image")
+    if (settings.probes or settings.probe_kind) and not takes_probes:
+        raise InputError(f"--model {settings.model} takes no probes; only --model probe does.")
+    if shape.kind == "power" and settings.probe_kind != "subset":
+        raise InputError(
+            f"--probe-kind {settings.probe_kind} needs channels. The probes of "
+            f"{describe(shape)} can only be a subset of those beams."
+        )
+    if settings.label == "direction" and settings.probes:
+        raise InputError("--label direction does not go with probes, which learn the best beam.")
+    if settings.label == "direction" and not shape.has_direction:
+        raise InputError("--label direction needs a 'direction' (radians) for each row.")
+
+
+def check_measurement(settings: MeasurementSettings, spec: ModelSpec) -> None:
+    if spec.kind == "power":
+        unused = ["snr_db", "phase_bits"]
+        reason = "measured powers, which come with their own noise and beams"
+    elif spec.kind == "image":
+        unused, reason = ["noise_floor_db", "phase_bits", "power_step_db"], "images"
+    else:
+        unused = [] if spec.probes else ["phase_bits", "power_step_db"]
+        reason = "a model of the whole channel, only to one with --probes"
+    for key in unused:
+        if getattr(settings, key) != MeasurementSettings.model_fields[key].default:
+            raise InputError(f"{flag(key)} does not apply to {reason}.")

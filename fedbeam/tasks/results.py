@@ -4,45 +4,54 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, BeamTask, in_band
+from fedbeam.tasks.beams import BOUND, CENTRAL, NEIGHBOURS, BeamTask, in_band
 from fedbeam.tasks.tally import MODEL, Tally
 from fedbeam.tasks.task import Task
 
 Results = dict[str, Any]
-_FITTED_OR_ORACLE = {"best_beam", CENTRAL, NEIGHBOURS}
+_FITTED_OR_ORACLE = {BOUND, CENTRAL, NEIGHBOURS}
 
 
 def score_tables(task: Task, tallies: Mapping[str, Tally], **coverage: int) -> Results:
-    """Return `test` and `baselines`; for beams also the `noise` model and both `by_snr`.
+    """Return `test` and `baselines`; for beams also `noise`, `by_snr` and `searches`.
 
-    `coverage` is added to every method's scores.
+    `searches` says how each tree and the random probes were set. `coverage` is added to every
+    method's scores.
     """
     if not isinstance(task, BeamTask):
         return _table({name: tally.means() | coverage for name, tally in tallies.items()})
 
+    efforts = task.methods()
+
     def scores(band: str | None) -> dict[str, Results]:
         return {
-            method: tally.means() | coverage | {"measurements": num_measurements}
-            for method, num_measurements in task.methods().items()
+            method: tally.means()
+            | coverage
+            | {"measurements": effort.measurements, "stages": effort.stages}
+            for method, effort in efforts.items()
             if (tally := tallies.get(in_band(method, band) if band else method))
         }
 
     by_snr = {band: _table(methods) for band in task.snr_bands() if (methods := scores(band))}
-    return _table(scores(None)) | {"noise": task.noise, "by_snr": by_snr}
+    chosen = {name: effort.setting for name, effort in efforts.items() if effort.setting}
+    return _table(scores(None)) | {"noise": task.noise, "by_snr": by_snr, "searches": chosen}
 
 
 def with_baselines(results: Results, task: Task, tallies: Mapping[str, Tally]) -> Results:
-    """Return `score_tables` results, with more baselines ahead of those that they have."""
+    """Return `score_tables` results, with baselines added or replaced."""
     more = score_tables(task, tallies)
 
     def merged(table: Results, extra: Results) -> Results:
-        return table | {"baselines": extra.get("baselines", {}) | table["baselines"]}
+        baselines = table["baselines"] | extra.get("baselines", {})
+        order = task.methods() if isinstance(task, BeamTask) else baselines
+        return table | {"baselines": {name: baselines[name] for name in order if name in baselines}}
 
     by_snr = {
         band: merged(table, more["by_snr"].get(band, {}))
         for band, table in results.get("by_snr", {}).items()
     }
-    return merged(results, more) | ({"by_snr": by_snr} if by_snr else {})
+    for_beams = {"by_snr": by_snr, "searches": more["searches"]} if "searches" in more else {}
+    return merged(results, more) | for_beams
 
 
 def best_unlearned(summaries: Sequence[Results]) -> str | None:
@@ -59,6 +68,19 @@ def best_unlearned(summaries: Sequence[Results]) -> str | None:
         and all(name in table for table in tables)
     }
     return max(totals, key=totals.__getitem__, default=None)
+
+
+def cheapest_better(results: Results) -> str | None:
+    """Name the unlearned method that beats the model with the fewest extra measurements."""
+    model = results["test"]
+    better = {
+        name: (scores["measurements"], -scores["gain"])
+        for name, scores in results["baselines"].items()
+        if name not in _FITTED_OR_ORACLE
+        and (scores.get("measurements") or 0) > (model.get("measurements") or math.inf)
+        and scores["gain"] > model["gain"]
+    }
+    return min(better, key=better.__getitem__, default=None)
 
 
 def _table(methods: dict[str, Results]) -> Results:

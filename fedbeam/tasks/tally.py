@@ -19,8 +19,8 @@ MAX_LOSS_DB = 60.0
 class Tally:
     """Sums over rows. `gain` is the chosen beam's share of the best beam's power.
 
-    The `top3_` sums hold for a handset that measures the three best-ranked beams and keeps the
-    strongest.
+    The `top3_` sums hold for a handset that goes on to measure the three best-ranked beams, and
+    keeps the one that it hears strongest.
     """
 
     num_rows: int = 0
@@ -67,20 +67,26 @@ def best_of(scores: FloatArray, count: int) -> IntArray:
     return np.stack(ranked, axis=1)
 
 
-def tally_ranking(ranking: IntArray, labels: IntArray, power: FloatArray | None = None) -> Tally:
+def tally_ranking(
+    ranking: IntArray,
+    labels: IntArray,
+    power: FloatArray | None = None,
+    checked: IntArray | None = None,
+) -> Tally:
     """Score a method.
 
     Args:
         ranking: [num_rows, 1 to 3], its choices, best first.
         labels: [num_rows], the right class.
         power: [num_rows, num_beams], the true linear power of every beam; None for images.
+        checked: [num_rows], the beam that it keeps after measuring its choices; None for images.
     """
     hits = ranking == labels[:, None]
     counts = len(labels), float(hits[:, 0].sum()), float(hits.any(axis=1).sum())
-    if power is None:
+    if power is None or checked is None:
         return Tally(*counts)
-    share = chosen_share(power, ranking)
-    return Tally(*counts, *_gain_and_loss(share[:, 0]), *_gain_and_loss(share.max(axis=1)))
+    share = chosen_share(power, np.column_stack([ranking[:, 0], checked]))
+    return Tally(*counts, *_gain_and_loss(share[:, 0]), *_gain_and_loss(share[:, 1]))
 
 
 def chosen_share(power: FloatArray, ranking: IntArray) -> FloatArray:

@@ -13,7 +13,7 @@ from fedbeam.bundle.predictor import as_pairs
 from fedbeam.bundle.runtime import open_session
 from fedbeam.bundle.variants import round_to_8_bits
 from fedbeam.errors import InputError
-from fedbeam.evaluation.export import export
+from fedbeam.run.export import export
 from fedbeam.settings.export import ExportSettings
 
 MODELS = ("beamspace", "probe", "measured", "mlp", "flhb")

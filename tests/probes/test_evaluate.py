@@ -7,9 +7,9 @@ from support import fedbeam
 from fedbeam import BeamPredictor
 from fedbeam.errors import InputError
 from fedbeam.evaluation import evaluate as evaluation
+from fedbeam.evaluation import pooled
 from fedbeam.evaluation.evaluate import evaluate, score_model
 from fedbeam.settings.evaluation import EvaluateSettings
-from fedbeam.tasks import pooled
 
 
 def scored(model, data, **flags):

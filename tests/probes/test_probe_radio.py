@@ -4,7 +4,6 @@ import pytest
 from fedbeam.radio import probes
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.radio.codebooks import beam_gain, dft_codebook
-from fedbeam.tasks.sweeps import Sweeps
 
 ARRAYS = [AntennaArray(num_columns=64), AntennaArray(num_columns=8, num_rows=8)]
 
@@ -54,17 +53,3 @@ def test_noise_adds_its_power_to_each_probe():
 
 def test_steps_keep_a_probe_that_was_not_heard():
     assert probes.in_steps(np.array([-70.9, -71.1, -np.inf]), 2).tolist() == [-70, -72, -np.inf]
-
-
-def test_a_sweep_chooses_only_among_the_beams_that_it_measured():
-    sweeps, beam_db = Sweeps((8,), 2), np.array([[9.0, 1, 0, 0, 0, 2, 0, 3]])
-
-    scores = sweeps.scores(beam_db, beam_db[:, sweeps.subset])
-
-    assert {name: each.argmax() for name, each in scores.items()} == {
-        "strongest_probe": 5,
-        "two_stage_sweep": 7,
-        "exhaustive_sweep": 0,
-    }
-    counts = sweeps.num_measurements(has_wide_beams=False)
-    assert [counts[name] for name in scores] == [2, 5, 8]

@@ -11,22 +11,33 @@ from fedbeam.errors import InputError
 from fedbeam.learning.model import Model
 from fedbeam.radio.probes import in_steps, to_db
 from fedbeam.settings.training import UeSettings
+from fedbeam.tasks.results import best_unlearned
 
 
-def test_eight_learned_probes_meet_their_targets_on_the_sample(learned):
-    test, baselines = learned[1]["test"], learned[1]["baselines"]
+def test_eight_learned_probes_beat_every_unlearned_method_of_as_few_measurements(learned):
+    """Seeds, and processors, give a gain of 0.934 ± 0.007, and 0.984 ± 0.004 of 3.
 
-    assert test["gain"] >= 0.93
-    assert test["top3_gain"] >= 0.98
-    assert {name: scores["measurements"] for name, scores in baselines.items()} == {
-        "most_frequent_beam": 0,
-        "nearest_neighbours": 8,
-        "strongest_probe": 8,
-        "two_stage_sweep": 16,
-        "exhaustive_sweep": 64,
+    The bounds lie five deviations lower. `benchmarks/probes.py` measures the means.
+    """
+    summary = learned[1]
+    test, baselines = summary["test"], summary["baselines"]
+
+    assert test["gain"] > 0.9 > baselines[best_unlearned([summary])]["gain"] + 0.05
+    assert test["top3_gain"] > 0.965
+    assert {name: (each["measurements"], each["stages"]) for name, each in baselines.items()} == {
+        "most_frequent_beam": (0, 0),
+        "nearest_neighbours": (8, 1),
+        "strongest_probe": (8, 1),
+        "random_probes": (8, 1),
+        "budget_tree": (8, 5),
+        "budget_tree_plus_3": (11, 3),
+        "tree_of_4s": (12, 3),
+        "binary_tree": (12, 6),
+        "two_stage_sweep": (16, 2),
+        "exhaustive_sweep": (64, 1),
     }
     assert {scores["rows"] for scores in baselines.values()} == {test["rows"]}
-    assert learned[1]["untrained"]["gain"] < 0.1
+    assert summary["untrained"]["gain"] < 0.1
 
 
 def test_gain_rises_with_snr(learned):

@@ -8,7 +8,7 @@ from pages import figures, numbers, words
 from support import fedbeam, fedbeam_json
 
 from fedbeam.errors import InputError
-from fedbeam.report.runs.writing import make_report
+from fedbeam.report.writing import make_report
 from fedbeam.settings.report import ReportSettings
 
 

@@ -7,8 +7,7 @@ import pytest
 from browsers import chromium
 from pages import numbers
 
-from fedbeam.report.blocks import Section, Table
-from fedbeam.report.figures import Bar, Bars, Figure, Series
+from fedbeam.report.figures import Bar, Bars, Figure, Section, Series, Table
 from fedbeam.report.page import write_page
 
 

@@ -2,19 +2,23 @@
 
 import json
 import os
+import re
 import shutil
 
 import numpy as np
 import pytest
 from pages import figures, numbers, words
 from support import fedbeam, fedbeam_json
+from version1 import FROZEN
 
+from fedbeam import train as train_in_python
 from fedbeam.errors import InputError
 from fedbeam.learning.work import Scores
-from fedbeam.report.runs.writing import make_report
+from fedbeam.report.writing import make_report
 from fedbeam.run.members import MemberLog, add_test_scores
 from fedbeam.settings.report import ReportSettings
 from fedbeam.tasks.tally import Tally
+from fedbeam_tools.tables import show_summary
 
 OF_EVERY_RUN = {"baselines", "by_snr", "each_member", "validation", "training_loss", "bytes"}
 
@@ -54,13 +58,67 @@ def test_the_ues_scores_add_up_to_the_runs_even_behind_edges(request, name, num_
     assert mean == pytest.approx(summary_of(run)["test"]["gain"], abs=1e-6)  # Of float32.
 
 
-def test_the_map_holds_the_test_rows_and_agrees_with_their_score(probe_run):
-    summary, dots = summary_of(probe_run), numbers(probe_run, "baseline_loss_map")
-    losses = np.array([float(dot["dB lost"]) for dot in dots])
+def test_the_map_holds_squares_from_its_own_corner_and_agrees_with_the_score(probe_run):
+    summary, squares = summary_of(probe_run), numbers(probe_run, "loss_map")
+    stored = dict(np.load(probe_run / "loss_map.npz"))
+    corners = np.array([[float(each[key]) for key in ("x_m", "y_m")] for each in squares])
 
-    assert len(dots) == summary["test_rows"]
-    # Only the noise is drawn anew, which at 20 dB seldom changes the strongest probe.
-    assert losses.mean() == pytest.approx(summary["baselines"]["strongest_probe"]["loss_db"], abs=1)
+    assert corners.min(axis=0).tolist() == [0, 0]
+    assert not (corners % stored["side_m"]).any()
+    assert stored["num_rows"].min() >= 5
+    assert 0.75 * summary["test_rows"] <= stored["num_rows"].sum() <= summary["test_rows"]
+    lost = stored["loss_db"][stored["methods"].tolist().index("strongest_probe")]
+    # A row's loss deviates by about 12 dB, and up to a quarter of the 150 rows are left out.
+    expected = summary["baselines"]["strongest_probe"]["loss_db"]
+    assert np.average(lost, weights=stored["num_rows"]) == pytest.approx(expected, abs=3)
+
+
+@pytest.mark.parametrize("owner", ["group", "ue", "position"])
+def test_no_square_rests_on_one_user_and_no_gps_fix_is_passed_on(small_cell, tmp_path, owner):
+    """A crowd shares one street. 3 km away, one user has a third of all rows."""
+    channels, rng = np.load(small_cell)["h"][:1800], np.random.default_rng(0)
+    is_loner = np.arange(1800) % 3 == 0
+    metres = rng.uniform(0, 40, (1800, 2))
+    metres[is_loner] = 3000 + metres[is_loner] * (owner != "position")
+    users = np.where(is_loner, 9, rng.integers(9, size=1800))
+    rows = {owner: users} | {"h": channels, "position": metres / 111_320 + (33.42, -111.93)}
+    rows["split"] = rng.integers(3, size=1800)
+
+    train_in_python(rows, out=tmp_path, rounds=2, in_process=True)
+
+    squares = numbers(tmp_path, "loss_map")
+    assert 0 < max(float(each["y_m"]) + float(each["side_m"]) for each in squares) <= 100
+    passed_on = (tmp_path / "figures/loss_map.csv").read_text() + words(tmp_path)
+    assert not re.search(r"33\.4[24]\d{3}|111\.9\d{3}", passed_on)
+
+
+def test_an_older_runs_map_of_single_rows_is_not_passed_on(tmp_path):
+    run = shutil.copytree(FROZEN / "runs/own", tmp_path / "own")
+    (run / "figures").mkdir()
+    (run / "figures/loss_map.csv").write_text("x,y\n33.4,-111.9\n")
+
+    remake(run)
+
+    assert not list(run.glob("figures/*loss_map*"))
+    assert "There is no map" in words(run)
+
+
+def test_the_page_and_the_printed_result_lead_with_the_ues_that_they_leave_out(copy, capsys):
+    summary = summary_of(copy) | {"missing_ues": ["ue1", "van <b>"], "num_missing_ues": 3}
+    (copy / "summary.json").write_text(json.dumps(summary))
+
+    remake(copy)
+    show_summary(summary)
+
+    told = "INCOMPLETE: the scores leave out 3 UEs: ue1, van <b>, 1 more."
+    assert capsys.readouterr().out.startswith(told)
+    assert 0 < words(copy).index(told) < words(copy).index("the model reaches")
+
+
+def test_modelled_transmission_time_is_in_seconds(plain_run):
+    units = {row["cost"]: row["unit"] for row in numbers(plain_run, "costs")}
+
+    assert units["transmission time"] == "s"
 
 
 def test_a_probe_that_is_steered_to_an_angle_is_drawn_there(probe_run, tmp_path):

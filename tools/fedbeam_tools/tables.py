@@ -1,4 +1,4 @@
-"""Prints results for people."""
+"""Prints results in the terminal."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,21 +7,13 @@ from typing import Any
 import click
 
 from fedbeam.plurals import counted
-from fedbeam.report.words import in_bytes, method_title
+from fedbeam.report.words import SCORES, in_bytes, left_out, method_title, verdict
 from fedbeam_tools.command import Result
-
-_COLUMNS = {
-    "measurements": "measures",
-    "top1": "top-1",
-    "top3": "top-3",
-    "gain": "gain",
-    "loss_db": "dB lost",
-    "top3_gain": "gain\nof 3",
-    "top3_loss_db": "dB lost\nof 3",
-}
 
 
 def show_summary(summary: Result) -> None:
+    for sentence in left_out(summary):
+        click.secho(sentence, bold=True)
     click.echo(
         f"{summary['model']}: {summary['parameters']:,} parameters, "
         f"{counted(summary['rounds'], 'round')} in {summary['train_seconds']:.1f} s"
@@ -51,12 +43,15 @@ def show_results(results: Result) -> None:
     split = results.get("split", "held back from training by each UE")
     click.echo(f"\nOn {counted(test['rows'], 'test row')}{holders}: {split}.")
     if "noise" in results:
-        click.echo(f"Noise: {results['noise']}. 'Of 3' takes 3 more measurements.")
+        click.echo(f"Noise: {results['noise']}. 'Of 3' takes 3 more such measurements.")
+        click.echo(verdict(results))
     untrained = {"untrained (validation)": results.get("untrained")}
     show_scores(untrained | {"model": test} | results["baselines"])
     for name, scores in results["baselines"].items():
         if scores["rows"] != test["rows"]:
             click.echo(f"  {method_title(name)}: scored on {counted(scores['rows'], 'row')}")
+    for name, setting in results.get("searches", {}).items():
+        click.echo(f"  {method_title(name)}: {setting}")
     if by_snr := results.get("by_snr"):
         _show_by_snr(by_snr, test["rows"])
     if "sum_rate" in results:
@@ -67,9 +62,9 @@ def show_results(results: Result) -> None:
 
 def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
     scored = {name: scores for name, scores in methods.items() if scores}
-    keys = [key for key in _COLUMNS if any(s.get(key) is not None for s in scored.values())]
+    keys = [key for key in SCORES if any(s.get(key) is not None for s in scored.values())]
     rows = [[method_title(name), *(_cell(scored[name], key) for key in keys)] for name in scored]
-    print_table([_COLUMNS[key] for key in keys], rows)
+    print_table([SCORES[key].replace(" of", "\nof") for key in keys], rows)
 
 
 def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
@@ -86,7 +81,7 @@ def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
     counts = [band["model"]["rows"] for band in bands]
     if set(counts) != {num_rows}:
         rows.append(["rows", "", *(f"{count:,}" for count in counts)])
-    print_table([_COLUMNS["measurements"], *(f"{band} dB" for band in by_snr)], rows)
+    print_table([SCORES["measurements"], *(f"{band} dB" for band in by_snr)], rows)
 
 
 def _pair(scores: Mapping[str, Any] | None) -> str:

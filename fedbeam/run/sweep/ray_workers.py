@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import FedbeamError
 from fedbeam.files import pack_files, unpack_files
-from fedbeam.report.runs.writing import add_report
+from fedbeam.report.writing import add_report
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.planning import prepare_bundle

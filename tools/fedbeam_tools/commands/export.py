@@ -31,6 +31,6 @@ def _show(result: Result) -> None:
 @command(ExportSettings, _show, positional=("model",))
 def export(settings: ExportSettings) -> Result:
     """Write a model with 8-bit weights or a fixed batch size, and report what accuracy it loses."""
-    from fedbeam.evaluation.export import export as run
+    from fedbeam.run.export import export as run
 
     return run(settings)

@@ -85,7 +85,7 @@ def cancel(settings: OneJobSettings) -> Result:
 @command(FetchSettings, show_summary, positional=["id"])
 def fetch(settings: FetchSettings) -> Result:
     """Copy the run folder of a job of your own, and draw its report."""
-    from fedbeam.report.runs.writing import add_report
+    from fedbeam.report.writing import add_report
     from fedbeam.run.folder import RunFolder, lock_folder, read_summary
 
     Operator(settings).fetch(settings.id, settings.run, out := settings.out)

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbeam.report.blocks import Block, Section, Table
-from fedbeam.report.figures import Figure, Series
+from fedbeam.report.figures import Block, Figure, Section, Series, Table
 from fedbeam.report.page import write_page
 from fedbeam.report.spreadsheet import Row
 from fedbeam.report.words import COSTS

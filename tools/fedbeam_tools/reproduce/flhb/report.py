@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fedbeam.report.blocks import Section, Table
-from fedbeam.report.figures import Bar, Bars, Figure, Series
+from fedbeam.report.figures import Bar, Bars, Figure, Section, Series, Table
 from fedbeam.report.page import write_page
 from fedbeam.report.spreadsheet import Row
 from fedbeam.tasks.results import Results

@@ -18,8 +18,8 @@ import numpy as np
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, rows_of
-from fedbeam.evaluation.central import sum_rates
 from fedbeam.evaluation.exported import exported_task
+from fedbeam.evaluation.pooled import sum_rates
 from fedbeam.files import write_whole
 from fedbeam.radio.codebooks import beam_gain
 from fedbeam.radio.precoding import somp_beams

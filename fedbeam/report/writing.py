@@ -2,6 +2,8 @@
 
 import importlib
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from fedbeam.errors import require_empty, require_extra
@@ -14,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 def preload() -> None:
     """Load the libraries now, to save the time later. `add_report` meets any failure again."""
-    importlib.import_module("fedbeam.report.runs.single")
+    importlib.import_module("fedbeam.report.run_page")
     importlib.import_module("fedbeam.report.page").template()
 
 
@@ -31,12 +33,24 @@ def add_report(folder: RunFolder, settings: RunSettings) -> None:
         )
 
 
+@contextmanager
+def report_if_stopped(folder: RunFolder, settings: RunSettings) -> Iterator[None]:
+    """Give a run that is stopped, fails or diverges in here a page of its log so far."""
+    try:
+        yield
+    except BaseException:
+        if settings.report:
+            with suppress(Exception):  # The run's own failure is the one to tell.
+                make_report(ReportSettings.parse({"runs": [folder.path]}))
+        raise
+
+
 def make_report(settings: ReportSettings) -> dict[str, Any]:
     """Remake one run's report, or compare several runs."""
     require_extra("service", "A report")
-    from fedbeam.report.runs.comparison import write_comparison
-    from fedbeam.report.runs.record import read_record
-    from fedbeam.report.runs.single import write_run_page
+    from fedbeam.report.comparison import write_comparison
+    from fedbeam.report.record import read_record
+    from fedbeam.report.run_page import write_run_page
 
     runs = list(map(read_record, {path.resolve(): path for path in settings.runs}.values()))
     out = settings.out or (runs[0].path if len(runs) == 1 else fresh_path("comparisons"))

@@ -1,23 +1,25 @@
 """Several runs on one page. Only those on the same problem share a table or a figure."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from fedbeam.report.blocks import Block, Section, Table
-from fedbeam.report.figures import Figure, Series
+from fedbeam.report.drawing import COLOURS
+from fedbeam.report.figures import Block, Figure, Section, Series, Table
 from fedbeam.report.page import write_page
-from fedbeam.report.plots import COLOURS
-from fedbeam.report.runs.likeness import differences, doubts, labelled, problem
-from fedbeam.report.runs.record import METRICS, Record
-from fedbeam.report.runs.results import FORMATS, conditions, score_cells
-from fedbeam.report.runs.spending import cost_units
+from fedbeam.report.record import Record
+from fedbeam.report.results import FORMATS, conditions, score_cells
+from fedbeam.report.run_page import cost_units
 from fedbeam.report.spreadsheet import Row
-from fedbeam.report.words import COSTS, method_title
+from fedbeam.report.words import COSTS, SCORES, as_text, left_out, method_title
+from fedbeam.run.folder import FREE_ON_RESUME
 
 Runs = dict[str, Record]
 """By label."""
 _MAX_COLOURED = len(COLOURS)
-_BASELINE = "A run's baseline is the best method with no learning and no more measurements."
+_BASELINE = "A run's baseline is the best one with no learning and no more measurements."
+_MAX_SETTINGS_IN_LABEL = 2
 
 
 def write_comparison(records: Sequence[Record], path: Path) -> None:
@@ -40,10 +42,10 @@ def _verdict(runs: Runs) -> str:
     scores = {label: run.test.get(run.metric) or 0 for label, run in runs.items() if run.test}
     if len(scores) < 2:
         return "Fewer than two of these runs have a test score, so only their curves compare."
-    if reasons := doubts([*runs.values()]):
+    if reasons := _obstacles([*runs.values()]):
         return f"Compare each run with its own baseline first: {', and '.join(reasons)}."
     best, worst = max(scores, key=scores.__getitem__), min(scores, key=scores.__getitem__)
-    metric, high, low = METRICS[runs[best].metric], f"{scores[best]:.3f}", f"{scores[worst]:.3f}"
+    metric, high, low = SCORES[runs[best].metric], f"{scores[best]:.3f}", f"{scores[worst]:.3f}"
     if high == low:
         return f"On the same test rows, every finished run has a {metric} of {high}."
     return (
@@ -93,6 +95,8 @@ def _cells(run: Record) -> Row:
         return {"rounds": run.num_rounds, "remark": "no test rows" if run.summary else "unfinished"}
     row: Row = {"rounds": run.num_rounds, "bytes sent": run.summary.uplink_bytes}
     row |= score_cells(run.test, "measurements", "top1", "loss_db", "gain")
+    if caveats := left_out(vars(run.summary)):
+        row = {"remark": " ".join(caveats)} | row
     if name := run.baseline:
         score = run.summary.baselines[name].get(run.metric)
         row |= {"baseline": method_title(name), "its score": score}
@@ -110,10 +114,52 @@ def _curves(runs: Runs, key: str, label: str, prefix: str) -> Figure:
     ends = [float(each.x[-1]) for each in series]
     return Figure(
         stem=f"{prefix}by_{key}",
-        title=f"Validation {METRICS[metric]} by {label.partition(' (')[0]}",
+        title=f"Validation {SCORES[metric]} by {label.partition(' (')[0]}",
         caption=f"Runs after the first {_MAX_COLOURED} are faint." * (len(series) > _MAX_COLOURED),
         x_label=label,
-        y_label=METRICS[metric],
+        y_label=SCORES[metric],
         log_x=0 < 10 * min(ends) < max(ends),
         series=series,
     )
+
+
+def problem(run: Record) -> str:
+    """Name the data and the task. Scores on different problems say nothing of each other."""
+    if not (spec := run.spec):
+        return f"{run.source}, by {SCORES[run.metric]}"
+    classes = "classes" if spec.kind == "image" else "beams"
+    antennas = f"{spec.array} antennas, " if spec.array else ""
+    return f"{run.source}: {antennas}{spec.num_classes} {classes}"
+
+
+def differences(rows: Sequence[Mapping[str, Any]]) -> list[Row]:
+    """Return the rows as text, with only the keys on which they disagree."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    differing = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
+    return [{key: as_text(row.get(key, "unset")) for key in differing} for row in rows]
+
+
+def labelled(runs: Sequence[Record]) -> dict[str, Record]:
+    """Label each run by its folder, and by the settings that differ if they are few."""
+    counts, by_label = Counter(run.name for run in runs), {}
+    for run, row in zip(runs, differences([run.settings for run in runs]), strict=True):
+        label = run.name if counts[run.name] == 1 else str(run.path)
+        told = [f"{key} {Path(row[key]).name}" for key in row if key not in FREE_ON_RESUME]
+        is_brief = 0 < len(told) <= _MAX_SETTINGS_IN_LABEL
+        by_label[f"{label} ({', '.join(told)})" if is_brief else label] = run
+    return by_label
+
+
+def _obstacles(runs: Sequence[Record]) -> list[str]:
+    """Say what, besides their models, may set the scores of runs on one problem apart."""
+    summaries = [run.summary for run in runs if run.summary and run.test]
+    test_sets = {summary.test_sha256 for summary in summaries}
+    rules = {f"{run.settings.get('label')} {run.settings.get('codebook')}" for run in runs}
+    possible = {
+        "nothing shows that their test rows are the same": None in test_sets,
+        "their test rows differ": len(test_sets - {None}) > 1,
+        "some leave out UEs": any(each.missing_ues or each.num_missing_ues for each in summaries),
+        "their noise differs": len({summary.noise for summary in summaries}) > 1,
+        "their labels or codebooks differ": len(rules) > 1,
+    }
+    return [reason for reason, holds in possible.items() if holds]

@@ -10,8 +10,7 @@ from fedbeam.bundle.variants import VARIANT_KEY, make_variant, mobile_usability
 from fedbeam.data.split import Part, rows_of
 from fedbeam.data.store import write_dataset
 from fedbeam.errors import InputError
-from fedbeam.evaluation.evaluate import score_model
-from fedbeam.evaluation.seen_rows import run_folder
+from fedbeam.evaluation.evaluate import run_folder, score_model
 from fedbeam.files import write_whole
 from fedbeam.run.federation import stored_federation
 from fedbeam.settings.evaluation import ScoringSettings

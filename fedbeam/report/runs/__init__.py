@@ -1,1 +1,0 @@
-"""What the reports of runs say. They read nothing but run folders."""

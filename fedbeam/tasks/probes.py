@@ -1,0 +1,268 @@
+"""Choosing a beam from the powers of a few probes: simulated on channels, or as measured."""
+
+import functools
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.bundle.metadata import pack_beams
+from fedbeam.bundle.predictor import as_pairs
+from fedbeam.bundle.runtime import column_inputs
+from fedbeam.data.dataset import Dataset
+from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
+from fedbeam.radio import probes as radio
+from fedbeam.radio.arrays import AntennaArray
+from fedbeam.radio.channels import draw_noise, unit_power
+from fedbeam.settings.task import MAX_PHASE_BITS, ExampleSettings
+from fedbeam.tasks import searches
+from fedbeam.tasks.beams import BeamTask, Trial
+from fedbeam.tasks.channels import ChannelTask
+from fedbeam.tasks.codebook import Codebook
+from fedbeam.tasks.searches import Effort, Search, Sweeps, WideBeams
+from fedbeam.tasks.tally import MODEL, chosen_share
+from fedbeam.tasks.task import Layers, Predict, in_chunks, soft_labels
+
+# Radians for one unit of the parameter `phases`: they must move far faster than weights do.
+_PHASE_GAIN = 15.0
+# The deviation of the sine of the angle by which each use of a row turns it.
+_TURN = 0.015
+_LABEL_SHARPNESS = 4
+# The graph always rounds; by this little, it changes nothing.
+_FINEST_STEP_DB = 2.0**-12
+# Measured neighbours differ by tenths of a dB, so their labels must be sharper than a channel's.
+_MEASURED_LABEL_SHARPNESS = 12
+# Keeps the model from telling a few drives apart by their last decimals.
+_JITTER_DB = 0.05
+
+
+class ProbeTask(BeamTask):
+    """What both tasks on probes share: the baselines that a model of probes has to beat."""
+
+    _spec: ModelSpec
+    _sweeps: Sweeps
+    _wide_beams: WideBeams | None = None
+
+    def efforts(self) -> dict[str, Effort]:
+        sweeps = self._sweeps.efforts(has_wide_beams=self._wide_beams is not None)
+        efforts = sweeps | {name: search.effort for name, search in self._searches.items()}
+        by_cost = sorted(efforts.items(), key=lambda pair: pair[1].measurements or 0)
+        return {MODEL: Effort(self._spec.input_shape[0]), **dict(by_cost)}
+
+    def tune(self, validation: Dataset, rng: np.random.Generator) -> list[str]:
+        """Give each search that has a choice its best for these rows. Name those that changed."""
+        trials = [Trial(rows, {}, rng, self.settings.snr_db) for rows in in_chunks(validation)]
+        chunks = [(self.meter(trial), self.true_power(trial.rows)) for trial in trials]
+
+        def gain(search: Search) -> float:
+            picks = ((power, search.scores(meter).argmax(axis=1)) for meter, power in chunks)
+            return sum(chosen_share(power, beams[:, None]).sum() for power, beams in picks)
+
+        before = self.efforts()
+        self._searches |= {name: max(each, key=gain) for name, each in self._choices().items()}
+        return [name for name, effort in self.efforts().items() if effort != before[name]]
+
+    def search_scores(self, trial: Trial, names: Collection[str] = ()) -> dict[str, FloatArray]:
+        """Return the scores of the trees and of the random probes, or of those in `names`."""
+        meter = self.meter(trial.aside("searches"))
+        return {name: self._searches[name].scores(meter) for name in names or self._searches}
+
+    @functools.cached_property
+    def _searches(self) -> dict[str, Search]:
+        """Until they are tuned, those with a choice have their first."""
+        firsts = {name: next(choices) for name, choices in self._choices().items()}
+        return firsts | searches.fixed_trees(self._spec.output_grid, self._wide_beams)
+
+    def _choices(self) -> dict[str, Iterator[Search]]:
+        grid, budget = self._spec.output_grid, self._spec.input_shape[0]
+        larger_budget = budget + searches.NUM_CHECKED
+        return {
+            searches.BUDGET_TREE: searches.trees_within(grid, budget, self._wide_beams),
+            searches.LARGER_BUDGET_TREE: searches.trees_within(
+                grid, larger_budget, self._wide_beams
+            ),
+        }
+
+
+class ChannelProbeTask(ProbeTask, ChannelTask):
+    """Probes simulated on channels. `fixed` ones, as an exported model has, replace the spec's."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        array: AntennaArray,
+        codebook: Codebook,
+        settings: ExampleSettings,
+        fixed: ComplexArray | None = None,
+    ) -> None:
+        super().__init__(codebook, settings)
+        self._spec, self._array = spec, array
+        self._sweeps = Sweeps(codebook.grid, spec.input_shape[0])
+        self._wide_beams = self._form_wide_beams
+        self._wide = self._form_wide_beams(self._sweeps.sector)
+        self._fixed = self._fixed_probes() if fixed is None else self._formed(fixed)
+        self.tables = {**self.tables, **self._probe_tables()}
+        self.noise += f", {settings.phase_bits}-bit phases" if settings.phase_bits else ""
+        self.noise += f", {settings.power_step_db:g} dB steps" if settings.power_step_db else ""
+
+    def probes(self, layers: Layers) -> ComplexArray:
+        """Return the beams that the base station transmits, [num_probes, num_antennas]."""
+        if self._fixed is not None:
+            return self._fixed
+        phase = self.tables["first_phases"] + self.tables["phase_gain"] * layers["phases"]
+        return self._formed(np.exp(1j * phase) / np.sqrt(phase.shape[1]))
+
+    def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
+        """Learned probes are applied inside the graph, so that their phases get a gradient."""
+        channels, level_db = unit_power(rows.values)
+        channels = channels * self._turns(len(rows), rng)[:, None]
+        snr_db = self.training_snr_db(level_db, rng)
+        gain, batch = self.band_gain(channels), column_inputs(rows.columns)
+        batch |= {"target": soft_labels(gain, _LABEL_SHARPNESS), "beam_power": gain}
+        if self._fixed is not None:
+            power = radio.received_power(channels, self._fixed, snr_db, rng)
+            return batch | {"power_db": self.reported_db(power, level_db)}
+        channels = _some_subcarriers(channels, self._spec.num_subcarriers, rng)
+        noise = draw_noise(snr_db, (channels.shape[1], self._spec.input_shape[0]), rng)
+        return batch | {
+            "channel": as_pairs(channels),
+            "noise": as_pairs(noise),
+            "level_db": level_db[:, None].astype(np.float32),
+        }
+
+    def observed_power(self, trial: Trial) -> FloatArray:
+        return radio.relative_power(self.meter(trial).formed_db(self.probes(trial.layers)))
+
+    def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
+        measure = self.meter(trial).formed_db
+        probe_db = measure(self.probes(trial.layers))
+        scores = {MODEL: predict({"power_db": probe_db} | column_inputs(trial.rows.columns))}
+        if with_baselines:
+            scores |= self._sweeps.scores(measure(self.codebook.vectors), measure(self._wide))
+            scores |= self.search_scores(trial)
+        return scores
+
+    def metadata(self, layers: Layers) -> dict[str, str]:
+        described = {"kind": self._spec.probes, "count": self._spec.input_shape[0]}
+        entries = {"probes": json.dumps(described | pack_beams(self.probes(layers)))}
+        if self._spec.probes == "subset":
+            entries["probe_beams"] = json.dumps(self._sweeps.subset.tolist())
+        return super().metadata(layers) | entries
+
+    def artifacts(self, layers: Layers) -> dict[str, Array]:
+        return super().artifacts(layers) | {"probes": self.probes(layers)}
+
+    def _choices(self) -> dict[str, Iterator[Search]]:
+        paths, count = (
+            searches.SinglePaths(self._array, self.codebook.vectors),
+            self._spec.input_shape[0],
+        )
+        drawn = searches.random_probes(paths, count, self._formed)
+        return {searches.RANDOM_PROBES: drawn, **super()._choices()}
+
+    def _form_wide_beams(self, sector: IntArray) -> ComplexArray:
+        return self._formed(radio.wide_beams(self.codebook.vectors, sector, self._array))
+
+    def _formed(self, beams: ComplexArray) -> ComplexArray:
+        return radio.quantize_phases(beams, self.settings.phase_bits).astype(np.complex64)
+
+    def _fixed_probes(self) -> ComplexArray | None:
+        if self._spec.probes == "subset":
+            return self._formed(self.codebook.vectors[self._sweeps.subset])
+        return self._wide if self._spec.probes == "wide" else None
+
+    def _probe_tables(self) -> dict[str, Array]:
+        if self._fixed is not None:
+            return {"probes": as_pairs(self._fixed)}
+        scalars = {
+            "phase_gain": _PHASE_GAIN,
+            "phase_step": 2 * np.pi / 2 ** (self.settings.phase_bits or MAX_PHASE_BITS),
+            "power_step_db": self.settings.power_step_db or _FINEST_STEP_DB,
+        }
+        tables = {name: np.array([value], dtype=np.float32) for name, value in scalars.items()}
+        return tables | {"first_phases": radio.chirp_phases(self._array, self._spec.input_shape[0])}
+
+    def _turns(self, num_rows: int, rng: np.random.Generator) -> ComplexArray:
+        """Return exp(jπ·m·ε) along each axis of the array: the row, seen from a little aside."""
+        places = np.indices(self._array.grid, dtype=np.float32).reshape(len(self._array.grid), -1)
+        slopes = rng.standard_normal((num_rows, len(places)), dtype=np.float32)
+        phase = np.float32(np.pi * _TURN) * slopes @ places
+        return np.stack([np.cos(phase), np.sin(phase)], axis=-1).view(np.complex64)[..., 0]
+
+
+@dataclass(frozen=True)
+class _Readings:
+    """The meter of measured powers: it looks a beam up in `beam_db`, [num_rows, num_beams]."""
+
+    beam_db: FloatArray
+
+    def codebook_db(self, beams: IntArray) -> FloatArray:
+        return np.take_along_axis(self.beam_db, beams, axis=1)
+
+    def formed_db(self, beams: ComplexArray) -> FloatArray:
+        raise TypeError("Measured powers hold only the codebook's own beams.")
+
+
+class MeasuredProbeTask(ProbeTask):
+    """Probes among measured beams. The rows hold their own noise, so scoring adds none."""
+
+    def __init__(self, spec: ModelSpec, settings: ExampleSettings) -> None:
+        super().__init__(settings)
+        self._spec = spec
+        self._sweeps = Sweeps(spec.output_grid, spec.input_shape[0])
+        self.tables = {}
+        floor_db, step_db = settings.noise_floor_db, settings.power_step_db
+        self.noise = "powers as measured"
+        self.noise += f", not heard below {floor_db:g} dB" if floor_db is not None else ""
+        self.noise += f", {step_db:g} dB steps" if step_db else ""
+
+    def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
+        probe_db = rows.values[:, self._sweeps.subset]
+        jitter_db = _JITTER_DB * rng.standard_normal(probe_db.shape, dtype=np.float32)
+        power = self.true_power(rows)
+        return column_inputs(rows.columns) | {
+            "power_db": self._reported(probe_db + jitter_db),
+            "target": soft_labels(power, _MEASURED_LABEL_SHARPNESS),
+            "beam_power": power,
+        }
+
+    def true_power(self, rows: Dataset) -> FloatArray:
+        return radio.relative_power(rows.values)
+
+    def observed_power(self, trial: Trial) -> FloatArray:
+        return radio.relative_power(self._reported(trial.rows.values[:, self._sweeps.subset]))
+
+    def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
+        beam_db = self._reported(trial.rows.values)
+        probe_db = np.ascontiguousarray(beam_db[:, self._sweeps.subset])
+        scores = {MODEL: predict({"power_db": probe_db} | column_inputs(trial.rows.columns))}
+        if with_baselines:
+            scores |= self._sweeps.scores(beam_db, probe_db) | self.search_scores(trial)
+        return scores
+
+    def meter(self, trial: Trial) -> _Readings:
+        return _Readings(self._reported(trial.rows.values))
+
+    def metadata(self, layers: Layers) -> dict[str, str]:
+        return super().metadata(layers) | {
+            "codebook": json.dumps({"family": "measured", "grid": self._spec.output_grid}),
+            "probes": json.dumps({"kind": "subset", "count": len(self._sweeps.subset)}),
+            "probe_beams": json.dumps(self._sweeps.subset.tolist()),
+        }
+
+    def _reported(self, power_db: FloatArray) -> FloatArray:
+        if self.settings.noise_floor_db is not None:
+            power_db = np.where(power_db < self.settings.noise_floor_db, -np.inf, power_db)
+        return radio.in_steps(power_db, self.settings.power_step_db)
+
+
+def _some_subcarriers(channels: ComplexArray, count: int, rng: np.random.Generator) -> ComplexArray:
+    """Return `count` evenly spaced subcarriers, from a random start."""
+    num_subcarriers = channels.shape[1]
+    if num_subcarriers == count:
+        return channels
+    return channels[
+        :, (np.arange(count) * num_subcarriers + rng.integers(num_subcarriers)) // count
+    ]
