@@ -81,10 +81,10 @@ def sum_rates(
         predictor.predict,
         task.codebook.vectors,
         task.settings.snr_db,
-        link_snr_db,
+        [link_snr_db],
         stream(seed, "sum rate"),
     )
-    return {"link_snr_db": link_snr_db, "sum_rate": rates}
+    return {"link_snr_db": link_snr_db, "sum_rate": rates[link_snr_db]}
 
 
 def _fitted_tallies(
@@ -125,13 +125,14 @@ def mean_sum_rates(
     choose_beams: Callable[[ComplexArray], IntArray],
     codebook: ComplexArray,
     snr_db: float,
-    link_snr_db: float,
+    link_snrs_db: Sequence[float],
     rng: np.random.Generator,
-) -> dict[str, float]:
-    """Return each method's mean in bit/s/Hz, over draws of one channel from each of up to 8 UEs.
+) -> dict[float, dict[str, float]]:
+    """Return each method's mean in bit/s/Hz, for each link SNR.
 
-    Channels are scaled to ‖h‖² = N. Beams are chosen from noisy estimates at `snr_db`; the
-    baseband stage and the rate use the true channels.
+    The mean is over draws of one channel from each of up to 8 UEs, scaled to ‖h‖² = N. Beams are
+    chosen once, from noisy estimates at `snr_db`; the baseband stage and the rate use the true
+    channels.
     """
     num_antennas = codebook.shape[1]
     num_users = min(MAX_USERS, len(channels_by_ue), num_antennas)
@@ -153,8 +154,11 @@ def mean_sum_rates(
     precoders = {name: precoding.hybrid_precoder(channels, beams[name]) for name in beams}
     precoders["digital"] = precoding.digital_precoder(channels)
     return {
-        name: float(precoding.sum_rate(channels, precoder, link_snr_db).mean())
-        for name, precoder in precoders.items()
+        link_snr_db: {
+            name: float(precoding.sum_rate(channels, precoder, link_snr_db).mean())
+            for name, precoder in precoders.items()
+        }
+        for link_snr_db in link_snrs_db
     }
 
 

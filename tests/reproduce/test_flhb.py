@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import tomllib
 
 import numpy as np
@@ -11,6 +12,7 @@ from support import fedbeam
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.split import Part, rows_of
 from fedbeam.errors import DivergedError
+from fedbeam.radio import precoding
 from fedbeam.radio.codebooks import angle_index
 from fedbeam.run.sweep.runs import Outcome
 from fedbeam_tools.commands.reproduce import _show_flhb
@@ -112,14 +114,30 @@ def test_the_papers_split_scores_the_training_channels(tiny):
     assert top1["copies"] > top1["new"] + 0.3
 
 
-def test_the_same_command_trains_nothing_again(tiny):
-    out, results, _ = tiny
+def test_beams_are_chosen_once_for_all_link_snrs(tiny, tmp_path, monkeypatch):
+    out, _, runs = tiny
+    run, calls, somp_beams = runs[Case("default")], [], precoding.somp_beams
+    folder = shutil.copytree(out / run["folder"], tmp_path / "run")
+    (folder / "paper_scores.json").unlink()
+    monkeypatch.setattr(precoding, "somp_beams", lambda *a: calls.append(1) or somp_beams(*a))
+    outcome = Outcome(folder, json.loads((folder / "summary.json").read_text()))
+
+    scores = score_run(outcome, channels_of(Case("default"), TINY, 0), 0)
+
+    assert len(calls) == 2  # One for each split.
+    rates = [each["somp"] for each in scores["new"]["sum_rate"].values()]
+    assert len(rates) == 7
+    assert np.all(np.diff(rates) > 0)
+
+
+def test_the_same_command_trains_nothing_again_after_the_folder_has_moved(tiny, tmp_path):
+    out, results = shutil.copytree(tiny[0], tmp_path / "moved"), tiny[1]
     written = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/model.onnx")}
 
     again = run_tiny(out)
 
     assert again["runs"] == results["runs"]
-    assert {path: path.stat().st_mtime_ns for path in written} == written
+    assert {path: path.stat().st_mtime_ns for path in out.glob("runs/*/model.onnx")} == written
     assert json.loads((out / "summary.json").read_text())["format_version"] == 1
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from services import is_alive, logged_rounds, until
 from support import fedbeam, fedbeam_json
 
-from fedbeam.errors import InputError
+from fedbeam.errors import DivergedError, InputError
 from fedbeam.report.spreadsheet import write_csv
 from fedbeam.run.sweep.folder import place_runs
 from fedbeam.run.sweep.runs import run_all
@@ -119,6 +119,21 @@ def test_a_runs_folder_follows_its_settings_and_the_content_of_its_files(tmp_pat
     assert folders(a) != folders(a | {"seed": 1})
     # Side by side, two copies are told apart: each may import other files.
     assert len(set(folders(a, b))) == 2
+
+
+def test_a_run_that_diverges_on_a_ray_node_brings_its_log_home(small_cell, tmp_path):
+    """The reproductions read that log. The node's half and the driver's run here in one process."""
+    from fedbeam.run.sweep.ray_workers import _keep, _train_on_node, plan, prepare_bundle
+
+    (run,) = place_runs([TrainSettings.parse({"data": small_cell, "rate": 1e3})], tmp_path)
+    settings, federation = plan(run.settings)
+    bundle = prepare_bundle(settings, federation.rows.shape)
+
+    ending = _keep(settings, *_train_on_node("run", settings, federation, bundle))
+
+    assert isinstance(ending, DivergedError)
+    assert logged_rounds(run.folder)[0]["round"] == 1
+    assert not (run.folder / "summary.json").exists()
 
 
 def test_a_reproduction_reads_each_input_file_once(small_cell, tmp_path, monkeypatch):

@@ -90,9 +90,9 @@ def place_runs(runs: Sequence[TrainSettings], folder: Path) -> list[PlacedRun]:
             values = lacking | stored[name] | toml_values(run, set(keys))
             if values != stored[name]:
                 write_whole(folder / name / "run.toml", tomli_w.dumps(values).encode())
-        else:
-            run = run.with_defaults(split)
-        run = TrainSettings.of(run, out=folder / name, resume=True, in_process=True)
+        run = TrainSettings.of(
+            run.with_defaults(split), out=folder / name, resume=True, in_process=True
+        )
         placed.append(PlacedRun(folder / name, run))
     return placed
 

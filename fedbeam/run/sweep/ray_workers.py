@@ -1,8 +1,11 @@
 """Carries out a sweep's runs as Ray tasks. Nodes need none of the driver's files."""
 
+import logging
 import shutil
 import tempfile
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import DivergedError, FedbeamError
 from fedbeam.files import pack_files, unpack_files
 from fedbeam.report.writing import add_report
 from fedbeam.run.federation import Federation
@@ -20,6 +23,8 @@ from fedbeam.run.planning import prepare_bundle
 from fedbeam.run.train import carry_out, plan
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation.ray_cluster import MAX_RETRIES, places
+
+Ending = Summary | DivergedError
 
 
 class RayWorkers:
@@ -41,7 +46,8 @@ class RayWorkers:
     def start(self, name: str, settings: TrainSettings) -> None:
         try:
             with threadpool_limits(1):
-                settings, federation = plan(settings)
+                with _only_warnings():
+                    settings, federation = plan(settings)
                 bundle = prepare_bundle(settings, federation.rows.shape)
             task = _train.options(**places(settings.device)[1])
         except (FedbeamError, OSError) as error:
@@ -62,28 +68,46 @@ class RayWorkers:
             return name, FedbeamError(f"Ray gave the run up ({type(error).__name__}).")
 
 
-def _keep(settings: TrainSettings, summary: Summary, files: dict[str, bytes]) -> Summary:
-    with claim_folder(settings) as folder:
+@contextmanager
+def _only_warnings() -> Iterator[None]:
+    """Keep the lines that each run logs out of the sweep's progress, as local workers do."""
+    logger = logging.getLogger("fedbeam")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _keep(settings: TrainSettings, ending: Ending, files: dict[str, bytes]) -> Ending:
+    """Write the run folder that a node has sent. That of a diverged run has its log so far."""
+    with _only_warnings(), claim_folder(settings) as folder:
         unpack_files(files, folder.path)
         folder.write_settings(settings)
-        folder.write_summary(summary := summary | {"out": str(folder.path)})
+        if isinstance(ending, DivergedError):
+            return ending
+        folder.write_summary(summary := ending | {"out": str(folder.path)})
         add_report(folder, settings)
     return summary
 
 
 def _train_on_node(
     name: str, settings: TrainSettings, federation: Federation, bundle: Bundle
-) -> tuple[Summary, dict[str, bytes]]:
+) -> tuple[Ending, dict[str, bytes]]:
     with (
         threadpool_limits(1),
         tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch,
         claim_folder(TrainSettings.of(settings, out=Path(scratch, name))) as folder,
     ):
-        summary = carry_out(settings, federation, bundle, folder)
+        try:
+            ending: Ending = carry_out(settings, federation, bundle, folder)
+        except DivergedError as error:
+            ending = error
         for of_resuming in (folder.checkpoints, folder.ue_states):
             shutil.rmtree(of_resuming, ignore_errors=True)
         (folder.path / "run.toml").unlink()  # Its paths mean something only to the driver.
-        return summary, pack_files(folder.path.rglob("*"), folder.path)
+        return ending, pack_files(folder.path.rglob("*"), folder.path)
 
 
 _train: Any = ray.remote(max_retries=MAX_RETRIES)(_train_on_node)

@@ -1,7 +1,5 @@
 """`fedbeam sweep`."""
 
-import logging
-
 import click
 
 from fedbeam.errors import require_extra
@@ -43,5 +41,4 @@ def sweep(settings: SweepSettings) -> Result:
     require_extra("server", "A sweep")
     from fedbeam.run.sweep.sweep import sweep as run
 
-    logging.getLogger("fedbeam.run.federation").setLevel(logging.WARNING)  # A line for each run.
     return run(settings, RunProgress())

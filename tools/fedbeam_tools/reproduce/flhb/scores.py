@@ -19,8 +19,9 @@ from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, rows_of
 from fedbeam.evaluation.exported import exported_task
-from fedbeam.evaluation.pooled import sum_rates
+from fedbeam.evaluation.pooled import mean_sum_rates
 from fedbeam.files import write_whole
+from fedbeam.ndarrays import ComplexArray
 from fedbeam.radio.codebooks import beam_gain
 from fedbeam.radio.precoding import somp_beams
 from fedbeam.run.folder import SNAPSHOTS
@@ -71,7 +72,7 @@ def _split_scores(outcome: Outcome, rows: Dataset, seed: int) -> Results:
 
 def _point(snapshot: Path, by_ue: list[Dataset], seed: int) -> Results:
     predictor = BeamPredictor(snapshot)
-    task, rng = _task(predictor, by_ue[0], VALIDATION_SNR_DB), stream(seed, "curve")
+    task, rng = _task(predictor, by_ue[0]), stream(seed, "curve")
     tallies = [score_rows(task, rows, predictor.run, {}, rng, False)[MODEL] for rows in by_ue]
     return {
         "round": int(snapshot.stem),
@@ -82,23 +83,29 @@ def _point(snapshot: Path, by_ue: list[Dataset], seed: int) -> Results:
 
 def _by_snr(predictor: BeamPredictor, rows: Dataset, seed: int) -> Results:
     """Return, for each test SNR, the scores of the model (`test`) and of its `baselines`."""
-    task = _task(predictor, rows, VALIDATION_SNR_DB)
+    task = _task(predictor, rows)
     tallies = score_rows(task, rows, predictor.run, {}, stream(seed, "by SNR"), True)
     by_snr: Results = score_tables(task, tallies)["by_snr"]
     return by_snr
 
 
 def _by_link_snr(predictor: BeamPredictor, by_ue: list[Dataset], seed: int) -> dict[str, Any]:
-    """Every run and link SNR gets the same draws of users and noise."""
-    task, users = _task(predictor, by_ue[0], SUM_RATE_SNR_DB), [rows.values for rows in by_ue]
-    return {
-        str(snr_db): sum_rates(task, predictor, users, snr_db, seed)["sum_rate"]
-        for snr_db in LINK_SNRS_DB
-    }
+    """Return the sum rates at each link SNR. Every run gets the same draws of users and noise."""
+    users, codebook = [rows.values[:, 0] for rows in by_ue], _codebook(predictor.path.parent)
+    rng = stream(seed, "sum rate")
+    rates = mean_sum_rates(users, predictor.predict, codebook, SUM_RATE_SNR_DB, LINK_SNRS_DB, rng)
+    return {str(snr_db): rates[snr_db] for snr_db in LINK_SNRS_DB}
 
 
-def _task(predictor: BeamPredictor, rows: Dataset, snr_db: float) -> BeamTask:
-    settings = MeasurementSettings.parse({"snr_db": snr_db, "report_snr_db": TEST_SNRS_DB})
+def _codebook(run: Path) -> ComplexArray:
+    codebook: ComplexArray = np.load(run / "codebook.npy")
+    return codebook
+
+
+def _task(predictor: BeamPredictor, rows: Dataset) -> BeamTask:
+    settings = MeasurementSettings.parse(
+        {"snr_db": VALIDATION_SNR_DB, "report_snr_db": TEST_SNRS_DB}
+    )
     return exported_task(predictor, rows, settings)
 
 
@@ -108,7 +115,7 @@ def choice_times_s(runs: Mapping[str, Path], rows: Dataset) -> dict[str, float]:
     The methods are the models of `runs`, SOMP and the matched filter.
     """
     channels = rows.values[np.unique(rows.columns["ue"], return_index=True)[1], 0]
-    codebook = np.load(next(iter(runs.values())) / "codebook.npy")
+    codebook = _codebook(next(iter(runs.values())))
     methods: dict[str, Callable[[], object]] = {
         **{name: partial(BeamPredictor(run).predict, channels) for name, run in runs.items()},
         "somp": lambda: somp_beams(channels, codebook),
