@@ -6,14 +6,14 @@ from typing import Any
 from bs_server.serve import relay
 from bs_server.transport import GrpcTransport
 from fedbeam.data.dataset import Dataset
+from fedbeam.errors import StoppedError
+from fedbeam.federation.server import Server
 from fedbeam.run.folder import RunFolder
 from fedbeam.run.processes import Tell, serve_parent
-from fedbeam.run.root import conduct
-from fedbeam.run.station import Station
+from fedbeam.run.root import run_root
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.wire.grpc_client import Dialler
-from fedbeam.wire.responder import StoppedError
 
 
 def work(
@@ -30,19 +30,19 @@ def work(
     with (
         suppress(StoppedError),  # The root tells the launcher why.
         GrpcTransport(Address("127.0.0.1", 0)) as transport,
-        Station(folder.name if folder else name, settings, transport, validation) as station,
+        Server(folder.name if folder else name, settings, transport, validation) as server,
     ):
-        station.optimizer = optimizer
+        server.optimizer = optimizer
         tell("listening", str(transport.address))
         if folder:
-            return conduct(
-                station,
+            return run_root(
+                server,
                 folder,
                 data_sha256,
                 on_round=lambda line, _: tell("round", line),
                 on_start=lambda: tell("started", None),
             )
-        return relay(station, Dialler(Address.parse(parent)), settings.ues)
+        return relay(server, Dialler(Address.parse(parent)), settings.ues)
     return None
 
 

@@ -7,7 +7,7 @@ import grpc
 
 from fedbeam.errors import FedbeamError
 from fedbeam.wire.grpc_client import Dialler
-from fedbeam.wire.messages import METHOD
+from fedbeam.wire.serialization import METHOD
 
 _RETRY_S = 0.25
 

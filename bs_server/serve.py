@@ -7,24 +7,20 @@ from dataclasses import asdict
 
 from bs_server.auth import TlsAuth
 from bs_server.transport import GrpcTransport
+from fedbeam.federation.client import ClientSession, ServesJobsError
+from fedbeam.federation.edge import EdgeClient
+from fedbeam.federation.server import Server, check_optimizer
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.report.writing import add_report
-from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.resuming import with_stored_settings
-from fedbeam.run.root import OnRound, conduct
-from fedbeam.run.station import Station, check_optimizer
+from fedbeam.run.root import OnRound, run_root
 from fedbeam.settings.address import Address
 from fedbeam.settings.base import flag
-from fedbeam.settings.commands import ServerSettings, SharedSettings
-from fedbeam.settings.task import TaskSettings
-from fedbeam.settings.training import StepSettings
+from fedbeam.settings.commands import PARENTS_KEYS, ServerSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
-from fedbeam.wire.responder import Responder, ServesJobsError
 
 logger = logging.getLogger(__name__)
-
-_AN_EDGES_OWN = {"ues", "optimizer", "optimizer_timeout_s"}
 
 
 def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
@@ -36,8 +32,8 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     ):
         if not (summary := folder.finished_summary()):
             logger.info("Listening on %s", transport.address)
-            with open_station(settings, transport, tls, folder.name) as station:
-                summary = conduct(station, folder, "", on_round)
+            with open_server(settings, transport, tls, folder.name) as server:
+                summary = run_root(server, folder, "", on_round)
                 folder.write_summary(summary)
         add_report(folder, settings)
     return summary
@@ -48,12 +44,7 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
 
     An edge keeps nothing on disk.
     """
-    parents_own = {
-        *SharedSettings.model_fields,
-        *TaskSettings.model_fields,
-        *StepSettings.model_fields,
-    }
-    warn_of_ignored(settings, parents_own - _AN_EDGES_OWN, "The parent")
+    warn_of_ignored(settings, {*PARENTS_KEYS} - {"ues"}, "The parent")
     tls = open_tls(settings)
     with GrpcTransport(Address.parse(settings.listen), tls) as transport:
         dialler = Dialler(
@@ -61,21 +52,21 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
         )
         logger.info("Listening on %s", transport.address)
         default_name = f"{socket.gethostname()[:50]}-{transport.address.port}"
-        with open_station(settings, transport, tls, default_name) as station:
+        with open_server(settings, transport, tls, default_name) as server:
             with suppress(ServesJobsError):
                 if not settings.jobs:
-                    return relay(station, dialler, settings.given().get("ues", 1))
+                    return relay(server, dialler, settings.given().get("ues", 1))
             from bs_server.jobs.serve import relay_jobs
 
             logger.info("Relaying the jobs of %s.", parent)
             transport.hang_up()  # UEs that were waiting for a single run dial again.
-            return relay_jobs(station, transport, dialler)
+            return relay_jobs(server, transport, dialler)
 
 
-def relay(station: Station, dialler: Dialler, num_ues: int) -> Summary:
-    take_part(dialler, Responder(EdgeHost(station, num_ues)))
-    counts = asdict(station.cohort.counts)
-    return {"name": station.name} | {key.removeprefix("num_"): n for key, n in counts.items()}
+def relay(server: Server, dialler: Dialler, num_ues: int) -> Summary:
+    take_part(dialler, ClientSession(EdgeClient(server, num_ues)))
+    counts = asdict(server.clients.counts)
+    return {"name": server.name} | {key.removeprefix("num_"): n for key, n in counts.items()}
 
 
 def warn_of_ignored(settings: ServerSettings, keys: set[str], decider: str) -> None:
@@ -97,9 +88,9 @@ def open_tls(settings: ServerSettings) -> TlsAuth | None:
     return TlsAuth(CertsFolder(settings.certs, [role], settings.name))
 
 
-def open_station(
+def open_server(
     settings: ServerSettings, transport: GrpcTransport, tls: TlsAuth | None, default_name: str
-) -> Station:
+) -> Server:
     if tls is None:
-        return Station(settings.name or default_name, settings, transport)
-    return Station(tls.certs.name, settings, transport, None, settings.certs, tls.expiries)
+        return Server(settings.name or default_name, settings, transport)
+    return Server(tls.certs.name, settings, transport, None, settings.certs, tls.expiries)

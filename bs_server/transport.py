@@ -17,7 +17,7 @@ from fedbeam.errors import FedbeamError
 from fedbeam.pki.credentials import Identity
 from fedbeam.settings.address import Address
 from fedbeam.wire import limits
-from fedbeam.wire.messages import METHOD
+from fedbeam.wire.serialization import METHOD
 from fedbeam.wire.transport import Event
 
 T = TypeVar("T")

@@ -9,11 +9,18 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __all__ = [
     "BeamPredictor",
+    "ClientInfo",
+    "ClientUpdate",
+    "Codec",
     "FedbeamError",
     "InputError",
+    "RoundInfo",
+    "Strategy",
     "TrainResult",
     "TunedRun",
+    "Turn",
     "UeWork",
+    "UpdateTransform",
     "ask_analytics",
     "train",
 ]
@@ -21,20 +28,32 @@ __all__ = [
 if TYPE_CHECKING:
     from fedbeam.bundle.predictor import BeamPredictor
     from fedbeam.errors import FedbeamError, InputError
+    from fedbeam.learning.codecs import Codec
+    from fedbeam.learning.selection import ClientInfo
+    from fedbeam.learning.strategy import RoundInfo, Strategy
+    from fedbeam.learning.transforms import Turn, UpdateTransform
+    from fedbeam.learning.updates import ClientUpdate
     from fedbeam.run.api import train
     from fedbeam.run.result import TrainResult
     from fedbeam.tuning.costs import UeWork
-    from fedbeam.wire.optimizer_client import ask_analytics
+    from fedbeam.wire.optimizer_analytics import ask_analytics
     from fedbeam.wire.optimizer_run import TunedRun
 else:
     _HOMES = {
         "BeamPredictor": "bundle.predictor",
+        "ClientInfo": "learning.selection",
+        "ClientUpdate": "learning.updates",
+        "Codec": "learning.codecs",
         "FedbeamError": "errors",
         "InputError": "errors",
+        "RoundInfo": "learning.strategy",
+        "Strategy": "learning.strategy",
+        "Turn": "learning.transforms",
+        "UpdateTransform": "learning.transforms",
         "TrainResult": "run.result",
         "TunedRun": "wire.optimizer_run",
         "UeWork": "tuning.costs",
-        "ask_analytics": "wire.optimizer_client",
+        "ask_analytics": "wire.optimizer_analytics",
         "train": "run.api",
     }
 

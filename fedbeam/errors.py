@@ -45,6 +45,10 @@ class QuorumLostError(TransientError):
     """A server has given up waiting for its UEs."""
 
 
+class StoppedError(FedbeamError):
+    """The server has ended the run, because it has failed."""
+
+
 class DivergedError(FedbeamError):
     """Training has blown up."""
 

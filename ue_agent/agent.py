@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
+from fedbeam.federation.client import ClientSession, ServesJobsError, UeClient
 from fedbeam.files import make_private_folder, write_whole
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
@@ -15,14 +17,13 @@ from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
-from fedbeam.wire.responder import Responder, ServesJobsError
-from fedbeam.wire.ue_host import UeHost
 from ue_agent.local_data import LocalDataset
 
 
 def run_agent(settings: AgentSettings) -> dict[str, Any]:
     """Serve until the server's run is finished, or for ever if it is a job server."""
     name, dialler = introduce(settings)
+    plugins.load(settings.plugins)
     data = LocalDataset(name, settings)
     if settings.out:
         _check_out(settings.out)
@@ -45,7 +46,7 @@ def serve_rows(
             write_whole(out / "model.onnx", model.export(parameters))
             result["model"] = str(out / "model.onnx")
 
-    take_part(dialler, Responder(UeHost(name, rows, state, keep)))
+    take_part(dialler, ClientSession(UeClient(name, rows, state, keep)))
     return result
 
 

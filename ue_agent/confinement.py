@@ -10,19 +10,21 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError, InputError, is_transient
+from fedbeam.federation.client import ClientSession, UeClient
+from fedbeam.federation.messages import TrainRequest, Update
 from fedbeam.files import write_whole
 from fedbeam.jobs.calls import Call
+from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
-from fedbeam.learning.versions import Version
-from fedbeam.learning.work import Answer, FinishOrder, ScoreOrder, TrainOrder
 from fedbeam.ndarrays import FloatArray
 from fedbeam.run.processes import Children, Tell, serve_parent
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.grpc_client import take_part
-from fedbeam.wire.responder import Responder
-from fedbeam.wire.ue_host import UeHost
 from ue_agent.agent import introduce
 
 logger = logging.getLogger(__name__)
@@ -52,11 +54,12 @@ def serve_confined(
 
 
 def _serve_as_child(_: Tell, name: str, rows: Dataset, call: Call, settings: AgentSettings) -> None:
-    host = _ConfinedHost(name, rows, call, settings)
-    take_part(introduce(settings)[1], Responder(host, call.ticket))
+    plugins.load(settings.plugins)
+    client = _ConfinedClient(name, rows, call, settings)
+    take_part(introduce(settings)[1], ClientSession(client, call.ticket))
 
 
-class _ConfinedHost(UeHost):
+class _ConfinedClient(UeClient):
     """A UE that loads and runs its model under the limits, and keeps its files apart by job."""
 
     def __init__(self, name: str, rows: Dataset, call: Call, settings: AgentSettings) -> None:
@@ -67,13 +70,21 @@ class _ConfinedHost(UeHost):
         super().__init__(name, rows, settings.out and settings.out / "jobs" / call.job, keep)
         self._limits = settings
 
-    def set_up(self, bundle: bytes, settings_json: str) -> Model:
+    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
         with _limited(self._limits):
-            return super().set_up(bundle, settings_json)
+            return super().set_up(bundle, settings_json, split_rule)
 
-    def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer:
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
         with _limited(self._limits):
-            return super().work(version, order)
+            return super().train(version, request)
+
+    def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
+        with _limited(self._limits):
+            return super().evaluate(version, part)
+
+    def finish(self, version: ModelVersion) -> None:
+        with _limited(self._limits):
+            super().finish(version)
 
 
 def keep_model(out: Path, call: Call, model: bytes) -> None:

@@ -11,9 +11,10 @@ from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.learning.model import Model
 from fedbeam.run.planning import implied_settings, resolve
-from fedbeam.settings.commands import JOB_KEYS, RunSettings
+from fedbeam.settings.commands import JOB_KEYS, RunSettings, SharedSettings
 from fedbeam.settings.config import read_json_settings
 from fedbeam.settings.jobs import RepeatSettings
+from fedbeam.settings.plugins import PLUGIN_KEYS
 from fedbeam.settings.task import CUSTOM, ModelName
 from fedbeam.settings.training import UeSettings
 from fedbeam.tasks.choose import data_for
@@ -28,6 +29,8 @@ def admit(owner: str, packed: bytes, settings_json: str) -> Job:
     repeat = RepeatSettings.parse(
         {k: given.pop(k) for k in RepeatSettings.model_fields & given.keys()}
     )
+    # Here a plug-in can only be a name. `RunSettings` would also take a path, and run that file.
+    SharedSettings.parse({key: given[key] for key in given.keys() & PLUGIN_KEYS})
     try:
         check_bundle(packed)
     except FedbeamError as error:

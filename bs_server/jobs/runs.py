@@ -13,18 +13,16 @@ from bs_server.jobs.store import Job, JobStore
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError
+from fedbeam.federation.server import Server
 from fedbeam.files import make_private_folder, write_whole
 from fedbeam.jobs.calls import Call
-from fedbeam.learning.rounds import total_scores
-from fedbeam.learning.tier import Tier
-from fedbeam.learning.versions import Version
-from fedbeam.learning.work import ScoreOrder, Scores
+from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.metrics import total_metrics
 from fedbeam.ndarrays import FloatArray
 from fedbeam.report.writing import add_report
-from fedbeam.run import checkpoints
+from fedbeam.run import checkpoint
 from fedbeam.run.folder import RunFolder, lock_folder, read_summary
-from fedbeam.run.root import conduct
-from fedbeam.run.station import Station
+from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tasks.choose import data_for
 
@@ -36,7 +34,7 @@ _PIECE_BYTES = 1 << 20
 class JobRunner:
     """Trains stored jobs on the waiting clients, with the server's metrics and optimizer."""
 
-    def __init__(self, store: JobStore, clients: WaitingClients, server: Station) -> None:
+    def __init__(self, store: JobStore, clients: WaitingClients, server: Server) -> None:
         self._store, self._clients, self._server = store, clients, server
 
     def plan(self, job: Job) -> tuple[Call, RunSettings]:
@@ -62,7 +60,7 @@ class JobRunner:
         try:
             self._lay_out(folder, job, settings, comparison.standing)
             with self._server.for_job(settings, self._clients) as server:
-                summary = conduct(
+                summary = run_root(
                     server, folder, "", lambda line, _: on_round(line), comparison.better_model
                 )
             verdict = {"accepted": comparison.is_accepted, "compared": comparison.scores}
@@ -82,7 +80,7 @@ class JobRunner:
         if not job.accepted_run:
             return None
         run = self._store.run_path(job, job.accepted_run)
-        if last := checkpoints.load_latest(run / "checkpoints"):
+        if last := checkpoint.load_latest(run / "checkpoints"):
             return last.progress.version.parameters
         raise FedbeamError(f"The checkpoints of {run.name} are gone, so no run can start from it.")
 
@@ -107,29 +105,26 @@ class _Comparison:
     scores: dict[str, float | None] | None = None
     is_accepted: bool = True
 
-    def better_model(self, tier: Tier, trained: Version) -> Version:
+    def better_model(self, server: Server, trained: ModelVersion) -> ModelVersion:
         """Score both now, with the same noise, on the clients that answer for both."""
         if self.standing is None:
             return trained
-        standing = Version.whole(self.standing)
-        answers = [_validate_afresh(tier, version) for version in (trained, standing)]
+        standing = ModelVersion.whole(self.standing)
+        answers = []
+        for version in (trained, standing):
+            server.evaluate(version, Part.VALIDATION)
+            answers.append(server.client_metrics)
         names = sorted(
             name
             for name in answers[0].keys() & answers[1].keys()
             if answers[0][name].num_ues == answers[1][name].num_ues
         )
-        new, old = (tier.accuracy(total_scores(each[name] for name in names)) for each in answers)
+        new, old = (
+            server.accuracy(total_metrics(each[name] for name in names)) for each in answers
+        )
         self.scores = {"new": new, "standing": old}
         self.is_accepted = new is not None and old is not None and new >= old
         return trained if self.is_accepted else standing
-
-
-def _validate_afresh(tier: Tier, version: Version) -> dict[str, Scores]:
-    """Validate, without letting a late client's earlier score stand in as a round does."""
-    exchange, order = tier.rounds.exchange, ScoreOrder(Part.VALIDATION)
-    requests = tier.cohort.ask(version, {member.name: order for member in exchange.responsive()})
-    answered = exchange.wait_for(requests, exchange.settings.quorum)
-    return {each.name: each.answer for each in answered if isinstance(each.answer, Scores)}
 
 
 def owners_copy(run: Path) -> Iterator[tuple[str, bytes]]:

@@ -16,8 +16,8 @@ from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.store import Job, JobStore
 from fedbeam.data.fit import describe
 from fedbeam.errors import FedbeamError, QuorumLostError, TransientError, is_transient
+from fedbeam.federation.round import first_hyperparameters
 from fedbeam.jobs.calls import Call, Fleet, JobOver, fits
-from fedbeam.learning.engine import first_hyperparameters
 from fedbeam.plurals import counted
 from fedbeam.settings.commands import RunSettings
 from fedbeam.wire.limits import LONGEST_WAIT_S

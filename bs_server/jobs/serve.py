@@ -10,18 +10,18 @@ from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.runs import JobRunner
 from bs_server.jobs.scheduler import Scheduler
 from bs_server.jobs.store import JobStore
-from bs_server.serve import open_station, open_tls, warn_of_ignored
+from bs_server.serve import open_server, open_tls, warn_of_ignored
 from bs_server.transport import GrpcTransport
 from fedbeam.errors import InputError, require_extra
+from fedbeam.federation.client import ClientSession
+from fedbeam.federation.edge import EdgeClient
+from fedbeam.federation.server import Server
 from fedbeam.jobs.calls import Call, PresenceStream
-from fedbeam.run.edge_host import EdgeHost
 from fedbeam.run.folder import lock_folder
-from fedbeam.run.station import Station
 from fedbeam.settings.address import Address
 from fedbeam.settings.commands import JOB_KEYS, RunSettings, ServerSettings
 from fedbeam.settings.task import TaskSettings
 from fedbeam.wire.grpc_client import Dialler, take_part
-from fedbeam.wire.responder import Responder
 from fedbeam.wire.transport import Transport
 
 logger = logging.getLogger(__name__)
@@ -44,10 +44,10 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
         transport = GrpcTransport(Address.parse(settings.listen), tls)
         store, clients = JobStore(out), WaitingClients(transport)
         transport.add_services.append(JobService(store, clients, transport.auth).add_to)
-        with transport, open_station(settings, transport, tls, out.resolve().name) as station:
+        with transport, open_server(settings, transport, tls, out.resolve().name) as server:
             logger.info("Listening on %s", transport.address)
             logger.info("Jobs are kept in %s", out)
-            scheduler = Scheduler(store, clients, JobRunner(store, clients, station), time.time)
+            scheduler = Scheduler(store, clients, JobRunner(store, clients, server), time.time)
             while True:
                 clients.receive(_IDLE_S)
                 scheduler.step()
@@ -55,7 +55,7 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
         os.close(lock)
 
 
-def relay_jobs(edge: Station, transport: Transport, dialler: Dialler) -> NoReturn:
+def relay_jobs(edge: Server, transport: Transport, dialler: Dialler) -> NoReturn:
     """Pass each of the parent's calls on to the eligible UEs, and be their edge for that job."""
     clients = WaitingClients(transport)
     presence = PresenceStream(edge.name, is_edge=True, fleet=lambda: clients.fleet)
@@ -64,9 +64,9 @@ def relay_jobs(edge: Station, transport: Transport, dialler: Dialler) -> NoRetur
     def relay(call: Call) -> None:
         with (
             clients.calling(call, lambda: presence.check(call)),
-            edge.for_job(settings, clients) as station,
+            edge.for_job(settings, clients) as server,
         ):
-            station.cohort.roster.shape = call.shape
-            take_part(dialler, Responder(EdgeHost(station, 1), call.ticket))
+            server.clients.shape = call.shape
+            take_part(dialler, ClientSession(EdgeClient(server, 1), call.ticket))
 
     presence.serve(dialler, relay, pause=lambda: clients.receive(_IDLE_S))

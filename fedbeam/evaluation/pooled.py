@@ -11,7 +11,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import DivergedError
-from fedbeam.learning import optimizers
+from fedbeam.learning import server_optimizers
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import ComplexArray, FloatArray, IntArray
 from fedbeam.plurals import counted
@@ -200,12 +200,12 @@ class PooledTraining:
             "Training centrally: %s on %d rows each.", counted(steps.rounds, "step"), batch_size
         )
         parameters = self.bundle.first_parameters(plan.seed)
-        slots: optimizers.Slots = {}
+        slots: server_optimizers.Slots = {}
         for number in range(1, steps.rounds + 1):
             chosen = rows.take(rng.choice(len(rows), batch_size, replace=False, shuffle=False))
             _, gradient = model.runtime.gradient(parameters, model.task.batch(chosen, rng), rng)
             plain_step = parameters - plan.local_rate * gradient
-            parameters, slots = optimizers.step(steps, parameters, slots, gradient, number)
+            parameters, slots = server_optimizers.step(steps, parameters, slots, gradient, number)
             if model.statistics is not None:
                 parameters[model.statistics] = plain_step[model.statistics]
         return parameters

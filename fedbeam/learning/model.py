@@ -3,40 +3,59 @@
 import functools
 from typing import Self
 
+import numpy as np
+
+from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import export_model
 from fedbeam.bundle.runtime import Runtime
+from fedbeam.errors import InputError
 from fedbeam.learning.codecs import Codec, make_codec
 from fedbeam.learning.codecs.statistics import WithStatistics
-from fedbeam.learning.versions import Downlink
+from fedbeam.learning.downlink import Downlink
+from fedbeam.learning.transforms import ErrorFeedback, UpdateTransform
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.training import UeSettings
 from fedbeam.tasks.choose import open_task
 
 
 class Model:
-    """Everything about a model but its parameters. UEs in one process share it."""
+    """Everything about a model but its parameters: its graphs, its task and its codecs.
+
+    Attributes:
+        codec: encodes the UEs' updates.
+        edge_codec: encodes the edges' updates.
+        statistics: marks the parameters that are running statistics, if there are any.
+    """
 
     def __init__(self, bundle: Bundle, settings: UeSettings) -> None:
-        self.bundle = bundle
-        self.settings = settings
+        self.bundle, self.settings = bundle, settings
         self.task = open_task(bundle, settings)
         self.statistics = bundle.manifest.statistics
-        self.codec = self._codec(settings.bits, settings.keep)
-        # An edge carries no remainder over, so that it needs no disk. Its link can afford that.
-        self.edge_codec = self._codec(4) if settings.keep < 1 else self.codec
-        changes = self._codec(settings.downlink_bits, settings.downlink_keep)
+        sizes = bundle.manifest.trained_layer_sizes
+        if settings.codec:
+            own = plugins.find(Codec, settings.codec, settings.option_values)  # type: ignore[type-abstract]
+            self.codec = self._beside_statistics(own(sizes))
+        else:
+            self.codec = self._beside_statistics(make_codec(sizes, settings.bits, settings.keep))
+        # An edge does without error feedback, so that it needs no disk. Its link can afford that.
+        self.edge_codec = self.codec
+        if self.codec.needs_error_feedback:
+            self.edge_codec = self._beside_statistics(make_codec(sizes, 4))
+        changes = make_codec(sizes, settings.downlink_bits, settings.downlink_keep)
         is_exact = settings.downlink_bits == 32 and settings.downlink_keep == 1
-        self.downlink = Downlink(None if is_exact else changes, settings.downlink_weights)
+        self.downlink = Downlink(
+            None if is_exact else self._beside_statistics(changes), settings.downlink_weights
+        )
 
-    def _codec(self, bits: int, keep: float = 1.0) -> Codec:
-        codec = make_codec(self.bundle.manifest.trained_layer_sizes, bits, keep)
-        return codec if self.statistics is None else WithStatistics(codec, self.statistics)
+    @classmethod
+    def shared(cls, packed_bundle: bytes, settings: UeSettings) -> Self:
+        """Return one model for all the UEs of a process, until a plug-in is defined anew."""
+        return cls._cached(packed_bundle, settings, tuple(map(id, plugins.registered())))
 
     @classmethod
     @functools.lru_cache(maxsize=1)
-    def shared(cls, packed_bundle: bytes, settings: UeSettings) -> Self:
-        """Return one model for all the UEs of a process."""
+    def _cached(cls, packed_bundle: bytes, settings: UeSettings, _plugins: object) -> Self:
         return cls(Bundle.from_bytes(packed_bundle), settings)
 
     @functools.cached_property
@@ -47,11 +66,35 @@ class Model:
         """Load the graphs now, so that the time it takes counts against no round's deadline."""
         return self.runtime
 
+    @functools.cached_property
+    def transforms(self) -> list[type[UpdateTransform]]:
+        """What each UE applies to its gradients, in order."""
+        options, names = self.settings.option_values, self.settings.transforms
+        chosen = [plugins.find(UpdateTransform, name, options) for name in names]
+        return chosen + [ErrorFeedback] * self.codec.needs_error_feedback
+
+    @property
+    def ues_have_state(self) -> bool:
+        return bool(self.settings.transforms) or self.codec.needs_error_feedback
+
     @property
     def has_beams(self) -> bool:
         return self.bundle.manifest.spec.kind != "image"
+
+    def as_vector(self, values: object, source: str) -> FloatArray:
+        """Return what a plug-in has computed as float32, or say that it is no parameter vector."""
+        if not isinstance(values, np.ndarray) or values.shape != (self.codec.num_values,):
+            found = f"shape {values.shape}" if isinstance(values, np.ndarray) else repr(values)
+            raise InputError(
+                f"{source} must return an array of shape ({self.codec.num_values},), "
+                f"not {found:.80}."
+            )
+        return np.ascontiguousarray(values, dtype=np.float32)
 
     def export(self, parameters: FloatArray) -> bytes:
         """Return the content of `model.onnx`."""
         metadata = self.task.metadata(self.bundle.layers(parameters))
         return export_model(self.bundle, parameters, self.task.tables, metadata)
+
+    def _beside_statistics(self, codec: Codec) -> Codec:
+        return codec if self.statistics is None else WithStatistics(codec, self.statistics)

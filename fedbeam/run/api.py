@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
+from fedbeam import plugins
 from fedbeam.errors import InputError, require_extra
 from fedbeam.run import train as job
 from fedbeam.run.arrays import as_files
@@ -17,6 +18,7 @@ from fedbeam.run.result import TrainResult
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import load_settings
+from fedbeam.settings.plugins import PLUGIN_KEYS
 from fedbeam.settings.task import CUSTOM
 from fedbeam.settings.tuning import TunerName
 
@@ -40,6 +42,7 @@ def train(
     beams: int | str | None = None,
     probes: int | None = None,
     snr_db: float | None = None,
+    strategy: str | type[plugins.Plugin] | None = None,
     ues: int | None = None,
     edges: int | None = None,
     participants: int | None = None,
@@ -63,6 +66,8 @@ def train(
             the names of an .npz file, such as `h`, `position` and `group`.
         model: a name, "FILE.py:FUNCTION", a `torch.nn.Module`, or a function that builds one from
             the shape of a row and the number of classes.
+        strategy: a name, "FILE.py:NAME" or a subclass of `Strategy`. So too `codec`, and each of
+            `transforms`.
         config: a TOML file of settings, which the arguments override.
         on_round: is given each round's line of `rounds.jsonl`, and the number of rounds at most.
         more: any other flag of the command, with _ for -.
@@ -81,6 +86,7 @@ def train(
     if module and "bundle" in given:
         raise InputError("Give a torch model or a bundle, not both.")
     given |= {"model": CUSTOM} if module else {}
+    given |= _registered_classes(given)
     for column in ("position", "group", "ue"):
         if not isinstance(given.get(f"{column}_from", ""), str):
             raise InputError(
@@ -94,6 +100,25 @@ def train(
     with given_or_fresh(settings.out) as path, as_files(arrays, folder := path.absolute()) as files:
         summary = job.train(TrainSettings.of(settings, out=folder, **files), on_round, module)
     return TrainResult(folder, summary)
+
+
+def _registered_classes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that name the plug-ins which were given as classes.
+
+    A class from a notebook cannot be sent to another process, so its run is simulated in this one.
+    """
+    named: dict[str, Any] = {}
+    for key in given.keys() & PLUGIN_KEYS:
+        is_list = isinstance(given[key], list | tuple)
+        references = given[key] if is_list else [given[key]]
+        if not all(isinstance(each, str) for each in references):
+            names = [
+                each if isinstance(each, str) else plugins.register(each) for each in references
+            ]
+            named |= {key: names if is_list else names[0], "in_process": True}
+    if named and given.get("in_process") is False:
+        raise InputError("A plug-in that is given as a class needs in_process. Give FILE.py:NAME.")
+    return named
 
 
 def _compiler(source: "Source") -> CompileModule:

@@ -14,9 +14,9 @@ from fedbeam.data.split import Part, hash_rows, rows_of
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.evaluation.loss_map import record_loss_map
 from fedbeam.evaluation.pooled import PooledTraining, TrainingPlan, comparisons, sum_rates
+from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.model import Model
-from fedbeam.learning.ue import Ue
-from fedbeam.run import checkpoints
+from fedbeam.run import checkpoint
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import LOSS_MAP, RunFolder, Summary
 from fedbeam.run.members import add_test_scores
@@ -75,9 +75,12 @@ def _scored_users(federation: Federation, summary: Summary) -> list[Dataset]:
 
 def _score_each_ue(federation: Federation, model: Model, folder: RunFolder) -> None:
     """The root has seen only the edges' sums. With the UEs' own noise, these add up to them."""
-    if last := checkpoints.load_latest(folder.checkpoints):
+    if last := checkpoint.load_latest(folder.checkpoints):
         parameters, ues = last.progress.version.parameters, federation.ues
-        scores = {name: Ue(name, ues[name], model).score(parameters, Part.TEST) for name in ues}
+        scores = {
+            name: LocalTrainer(name, ues[name], model).evaluate(parameters, Part.TEST)
+            for name in ues
+        }
         add_test_scores(folder.path, scores, are_edges=False)
 
 

@@ -36,7 +36,7 @@ NOT_STORED = {"out", "resume", "ray"}
 # Where and how patiently a run is served. Nothing else may change when it resumes.
 FREE_ON_RESUME = NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
-    *("quorum", "min_deadline_s", "patience_s", "report"),
+    *("quorum", "min_deadline_s", "patience_s", "report", "plugins"),
 }
 # The processes of a launcher that was killed need a moment to let go.
 _LOCK_WAIT_S = 2.0

@@ -52,7 +52,14 @@ def launch(
         }
         for name, rows in federation.ues.items():
             server = servers.get(name, root_address)
-            children.instruct(name, name=name, rows=rows, server=server, state=folder.ue_states)
+            children.instruct(
+                name,
+                name=name,
+                rows=rows,
+                server=server,
+                state=folder.ue_states,
+                files=settings.plugins,
+            )
         if settings.report:
             aside.submit(preload)  # An import here could swallow a signal, and delay progress.
         return _follow(children, settings.rounds, on_round)

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedbeam.errors import TransientError
 from fedbeam.files import write_whole
-from fedbeam.learning.work import Scores
+from fedbeam.learning.metrics import Metrics
 
 FILE = "members.jsonl"
 # Each logged round is this many times the one before, so 100,000 rounds take about 100 lines.
@@ -29,7 +29,7 @@ class MemberLog:
         if self._path.exists():
             write_whole(self._path, b"".join(kept))
 
-    def add_validation(self, number: int, members: Mapping[str, Scores], is_last: bool) -> None:
+    def add_validation(self, number: int, members: Mapping[str, Metrics], is_last: bool) -> None:
         if members and (is_last or number >= _GROWTH * self._last_round):
             values = {name: members[name].value(self._metric) for name in sorted(members)}
             rounded = {name: round(value, 4) for name, value in values.items() if value is not None}
@@ -37,7 +37,7 @@ class MemberLog:
             self._last_round = number
 
 
-def add_test_scores(folder: Path, members: Mapping[str, Scores], are_edges: bool) -> None:
+def add_test_scores(folder: Path, members: Mapping[str, Metrics], are_edges: bool) -> None:
     """Log each member's means by method, but not by SNR. Of several such lines, the last counts."""
     test = {
         name: {method: scores.means(method) for method in scores.tallies if "@" not in method}

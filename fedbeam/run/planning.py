@@ -16,6 +16,7 @@ from fedbeam.data.reading import read_dataset
 from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
+from fedbeam.learning.strategies import with_strategy_settings
 from fedbeam.run.bundles import compile_file, obtain_bundle, read_bundle
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.base import flag
@@ -40,6 +41,7 @@ CompileModule = Callable[[ModelSpec, int], Bundle]
 
 def resolve(settings: S, shape: DataShape) -> S:
     """Fill in the defaults that depend on the data, on the model and on each other."""
+    settings = with_strategy_settings(settings)
     if source := resumed_bundle(settings) or settings.bundle or settings.init:
         settings = settings.with_defaults(implied_settings(read_bundle(source).manifest.spec))
     settings = with_parents_split_rule(settings)

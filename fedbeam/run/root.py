@@ -4,14 +4,14 @@ import hashlib
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError
-from fedbeam.files import write_whole
-from fedbeam.learning.cohort import Counts, census
-from fedbeam.learning.engine import (
+from fedbeam.federation.collect import some_of
+from fedbeam.federation.round import (
     History,
     Progress,
     first_hyperparameters,
@@ -19,21 +19,20 @@ from fedbeam.learning.engine import (
     run_rounds,
     score_on_test_rows,
 )
-from fedbeam.learning.tier import Tier
-from fedbeam.learning.versions import Version
-from fedbeam.learning.work import Scores
-from fedbeam.run import checkpoints
-from fedbeam.run.bundles import check_can_obtain
-from fedbeam.run.checkpoints import Checkpoint
+from fedbeam.federation.server import NO_ROUND, Server, with_counts
+from fedbeam.files import write_whole
+from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.metrics import Metrics
+from fedbeam.run import checkpoint
+from fedbeam.run.bundles import check_can_obtain, read_bundle
+from fedbeam.run.checkpoint import Checkpoint, RoundLog
 from fedbeam.run.folder import RunFolder, Summary
-from fedbeam.run.journal import Journal
 from fedbeam.run.members import MemberLog, add_test_scores
 from fedbeam.run.planning import prepare_bundle, resolve
-from fedbeam.run.station import Station
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
+from fedbeam.tasks.choose import data_for
 from fedbeam.tasks.results import score_tables
-from fedbeam.tuning.hyperparameters import RoundReport
 
 logger = logging.getLogger(__name__)
 
@@ -42,117 +41,131 @@ OnRound = Callable[[dict[str, Any], int], None]
 SUMMARY_VERSION = 1
 
 
-def conduct(
-    station: Station,
+@plugins.errors_explained()
+def run_root(
+    server: Server,
     folder: RunFolder,
     data_sha256: str,
     on_round: OnRound,
-    choose_for_ues: Callable[[Tier, Version], Version] = lambda tier, trained: trained,
+    choose_for_ues: Callable[[Server, ModelVersion], ModelVersion] = lambda _, trained: trained,
     on_start: Callable[[], None] = lambda: None,
 ) -> Summary:
     """Train, test and export. The caller writes the summary, which marks the run as finished."""
-    settings = station.settings if folder.is_laid_out else _lay_out(station, folder)
-    bundle = Bundle.from_bytes(folder.bundle.read_bytes())
-    start = _start(folder, bundle, settings.seed, data_sha256)
-    earlier = start.progress.history
-    station.split_rule = stored_split_rule(folder.path)
-    tier = station.open_tier(bundle, settings, is_edge=False)
-    _await_start(station, settings, earlier)
+    if folder.is_laid_out:
+        settings = server.settings.of(server.settings, split_rule=stored_split_rule(folder.path))
+        bundle = Bundle.from_bytes(folder.bundle.read_bytes())
+    else:
+        settings, bundle = _plan_from_clients(server)
+    start = _starting_point(folder, bundle, settings.seed, data_sha256)
+    server.start(bundle, settings)
+    _wait_for_start(server, start.progress.history)
+    if not folder.is_laid_out:  # Only now, so that a restart forgets the data of a stray agent.
+        folder.lay_out(settings, bundle)
     on_start()
-    progress = _train(tier, settings, folder, start, on_round)
-    test = score_on_test_rows(tier, progress)
-    are_edges = any(member.is_edge for member in tier.cohort.members())
-    add_test_scores(folder.path, tier.rounds.member_scores, are_edges)
-    write_whole(folder.model, tier.model.export(progress.version.parameters))
-    folder.write_arrays(tier.model.task.artifacts(bundle.layers(progress.version.parameters)))
-    present = census(tier.cohort)
-    tier.rounds.finish(choose_for_ues(tier, progress.version))
-    tier.report(None)
-    summary = _summary(settings, tier, progress, test, earlier.counts + tier.cohort.counts)
-    return summary | {
-        "ues": present.num_ues,
-        "data_bytes": present.data_bytes,
-        "out": str(folder.path),
-    }
+
+    progress = _train(server, folder, start, on_round)
+
+    test, parameters = score_on_test_rows(server, progress), progress.version.parameters
+    are_edges = any(client.is_edge for client in server.clients.ready())
+    add_test_scores(folder.path, server.client_metrics, are_edges)
+    write_whole(folder.model, server.model.export(parameters))
+    folder.write_arrays(server.model.task.artifacts(bundle.layers(parameters)))
+    fleet = _fleet(server, progress.history, test)
+    server.finish(choose_for_ues(server, progress.version))
+    counts = start.progress.history.counts + server.clients.counts
+    progress = replace(progress, history=replace(progress.history, counts=counts))
+    return _summary(server, progress, test) | fleet | {"out": str(folder.path)}
 
 
-def _train(
-    tier: Tier, settings: RunSettings, folder: RunFolder, start: Checkpoint, on_round: OnRound
-) -> Progress:
-    """All else about a round is written before the journal, whose checkpoint commits it."""
-    members = MemberLog(folder.path, start.progress.history.num_rounds, tier.metric)
-    with Journal(folder, start, tier.rounds.keep if settings.keep < 1 else None) as journal:
-        for finished in run_rounds(tier, settings, start.progress):
-            history, version = finished.progress.history, finished.progress.version
-            number, is_last = history.num_rounds, is_finished(history, settings)
-            if finished.scores:
-                members.add_validation(number, tier.rounds.member_scores, is_last)
-            if settings.snapshot_every and number % settings.snapshot_every == 0:
-                write_whole(folder.snapshot(number), tier.model.export(version.parameters))
-            on_round(journal.add(finished), settings.rounds)
-    return journal.progress
-
-
-def _lay_out(station: Station, folder: RunFolder) -> RunSettings:
-    """A server that holds no data learns from its first UE what the data is like."""
-    if not (station.settings.bundle or station.settings.init):
+def _plan_from_clients(server: Server) -> tuple[RunSettings, Bundle]:
+    """A server holds no data. A stored model says what the data is like, or else most UEs do."""
+    given = server.settings
+    if source := given.bundle or given.init:
+        server.clients.shape = data_for(read_bundle(source).manifest.spec, given.label)
+        shape = server.wait_for_data(1)
+    else:
         check_can_obtain()
-    shape = station.await_hellos(1)
-    settings = resolve(station.settings, shape)
-    folder.lay_out(settings, prepare_bundle(settings, shape))
-    return settings
+        shape = server.wait_for_data(given.ues // 2 + 1, edge_weight=given.ues / (given.edges or 1))
+    settings = resolve(given, shape)
+    return settings, prepare_bundle(settings, shape)
 
 
-def _start(folder: RunFolder, bundle: Bundle, seed: int, data_sha256: str) -> Checkpoint:
-    if start := checkpoints.load_latest(folder.checkpoints):
+def _starting_point(folder: RunFolder, bundle: Bundle, seed: int, data_sha256: str) -> Checkpoint:
+    if start := checkpoint.load_latest(folder.checkpoints):
         if start.data_sha256 != data_sha256:
             raise InputError(f"The data has changed since the run in {folder.path} began.")
         logger.info("Resuming after round %d.", start.progress.history.num_rounds)
         return start
     first = bundle.first_parameters(seed)
-    return Checkpoint(Progress(Version.whole(first), first, {}, History()), 0, data_sha256)
+    return Checkpoint(Progress(ModelVersion.whole(first), first), 0, data_sha256)
 
 
-def _await_start(station: Station, settings: RunSettings, earlier: History) -> None:
+def _wait_for_start(server: Server, earlier: History) -> None:
     """A run starts with every UE. It resumes with a quorum if the rest do not come back soon."""
+    settings = server.settings
     if earlier.num_rounds == 0:
-        station.await_members(settings.ues, settings.edges)
+        server.wait_for_clients(settings.ues, settings.edges)
         return
-    station.await_members(settings.ues, settings.edges, math.ceil(settings.quorum * settings.ues))
-    counts = earlier.counts
-    station.record(
-        RoundReport(
-            accuracy=None,
-            costs=earlier.costs,
-            hyperparameters=first_hyperparameters(settings),
-            round_s=earlier.train_seconds,
-            num_rounds=earlier.num_rounds,
-            uplink_bytes=counts.uplink_bytes,
-            downlink_bytes=counts.downlink_bytes,
-            num_late=counts.num_late,
-            num_rejected=counts.num_rejected,
-        )
+    server.wait_for_clients(settings.ues, settings.edges, math.ceil(settings.quorum * settings.ues))
+    so_far = replace(
+        with_counts(NO_ROUND, earlier.counts),
+        costs=earlier.costs,
+        hyperparameters=first_hyperparameters(settings),
+        round_s=earlier.train_seconds,
+        num_rounds=earlier.num_rounds,
     )
+    server.export(so_far)
 
 
-def _summary(
-    settings: RunSettings, tier: Tier, progress: Progress, test: Scores, counts: Counts
-) -> Summary:
-    history = progress.history
+def _train(server: Server, folder: RunFolder, start: Checkpoint, on_round: OnRound) -> Progress:
+    """All else about a round is written before its log line, whose checkpoint commits it."""
+    settings = server.settings
+    members = MemberLog(folder.path, start.progress.history.num_rounds, server.metric)
+    save_clients = server.save_client_state if server.model.ues_have_state else None
+    with RoundLog(folder, start, save_clients, server.clock) as log:
+        for finished in run_rounds(server, start.progress):
+            history, version = finished.progress.history, finished.progress.version
+            number, is_last = history.num_rounds, is_finished(history, settings)
+            if finished.validation:
+                members.add_validation(number, server.client_metrics, is_last)
+            if settings.snapshot_every and number % settings.snapshot_every == 0:
+                write_whole(folder.snapshot(number), server.model.export(version.parameters))
+            on_round(log.add(finished), settings.rounds)
+    return log.progress
+
+
+def _fleet(server: Server, history: History, test: Metrics) -> Summary:
+    """Return who is there at the end, and whom the test scores leave out."""
+    present = server.clients.stats()
+    missing = sorted((history.ue_names | server.clients.ue_names) - set(test.ue_names))
+    # UEs under different edges may share a name, so there can be more than are named.
+    num_missing = max(len(missing), server.settings.ues - len(test.ue_names))
+    if num_missing:
+        logger.warning("The test scores leave out %s.", some_of(missing) or "some UEs")
+    return {
+        "ues": present.num_ues,
+        "missing_ues": missing,
+        "num_missing_ues": num_missing,
+        "data_bytes": present.data_bytes,
+    }
+
+
+def _summary(server: Server, progress: Progress, test: Metrics) -> Summary:
+    settings, history = server.settings, progress.history
     return {
         "format_version": SUMMARY_VERSION,
         "model": settings.model_name,
         "rounds": history.num_rounds,
         "parameters": len(progress.version.parameters),
         "parameters_sha256": hashlib.sha256(progress.version.parameters.tobytes()).hexdigest(),
-        **{name.removeprefix("num_"): count for name, count in asdict(counts).items()},
+        **{name.removeprefix("num_"): count for name, count in asdict(history.counts).items()},
         "train_seconds": history.train_seconds,
         "costs": asdict(history.costs),
         "costs_are": settings.costs,
         "target": settings.target,
         "reached_target": history.reached_target if settings.target else None,
-        "snr_db": settings.snr_db if tier.model.bundle.manifest.spec.kind == "channel" else None,
+        "snr_db": settings.snr_db if server.model.bundle.manifest.spec.kind == "channel" else None,
         "untrained": history.untrained and history.untrained.means(),
         "validation": history.validation and history.validation.means(),
-        **score_tables(tier.model.task, test.tallies, ues=test.num_ues),
+        **score_tables(server.model.task, test.tallies, ues=test.num_ues),
     }

@@ -6,30 +6,29 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.run.edge_host import EdgeHost
+from fedbeam.federation.edge import EdgeClient
+from fedbeam.federation.server import Server
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
-from fedbeam.run.root import OnRound, conduct
-from fedbeam.run.station import Station
+from fedbeam.run.root import OnRound, run_root
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.simulation.local import LocalTransport
+from fedbeam.simulation.local import LocalTransport, simulated_ues
 from fedbeam.simulation.ray_cluster import MAX_RETRIES, joined
-from fedbeam.simulation.simulated import simulated_ues
 from fedbeam.wire.transport import Transport, UesLostError
 
 logger = logging.getLogger(__name__)
 
 Reach = Callable[[Mapping[str, Dataset]], Transport]
-"""Brings the UEs of one station to life, and returns the way to them."""
+"""Brings the UEs of one server to life, and returns the way to them."""
 
 
 def simulate(
     settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
 ) -> Summary:
     def run(reach: Reach) -> Summary:
-        with ExitStack() as stations:
-            root = _open_stations(stations, folder.name, settings, federation, reach)
-            return conduct(root, folder, federation.fingerprint(), on_round)
+        with ExitStack() as servers:
+            root = _open_servers(servers, folder.name, settings, federation, reach)
+            return run_root(root, folder, federation.fingerprint(), on_round)
 
     if settings.ray is None:
         return run(functools.partial(simulated_ues, state=folder.ue_states, device=settings.device))
@@ -53,17 +52,17 @@ def _on_ray(run: Callable[[Reach], Summary], settings: TrainSettings, folder: Ru
     return attempt()
 
 
-def _open_stations(
-    stations: ExitStack, name: str, settings: TrainSettings, federation: Federation, reach: Reach
-) -> Station:
+def _open_servers(
+    servers: ExitStack, name: str, settings: TrainSettings, federation: Federation, reach: Reach
+) -> Server:
     """Open the edges, if there are any, and return the root."""
 
-    def open_station(name: str, settings: TrainSettings, transport: Transport) -> Station:
-        return stations.enter_context(Station(name, settings, transport, federation.validation))
+    def open_server(name: str, settings: TrainSettings, transport: Transport) -> Server:
+        return servers.enter_context(Server(name, settings, transport, federation.validation))
 
     at_edge, ues = TrainSettings.of(settings, metrics=None), federation.ues
     edges = [
-        EdgeHost(open_station(edge, at_edge, reach({ue: ues[ue] for ue in group})), len(group))
+        EdgeClient(open_server(edge, at_edge, reach({ue: ues[ue] for ue in group})), len(group))
         for edge, group in federation.edges.items()
     ]
-    return open_station(name, settings, LocalTransport(edges) if edges else reach(ues))
+    return open_server(name, settings, LocalTransport(edges) if edges else reach(ues))

@@ -11,6 +11,7 @@ from fedbeam.settings.base import Settings, flag
 from fedbeam.settings.costs import CostSettings
 from fedbeam.settings.evaluation import ComparisonSettings
 from fedbeam.settings.jobs import ConsentSettings, OperatorSettings, RepeatSettings
+from fedbeam.settings.plugins import PluginSettings
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.settings.rounds import RoundSettings
 from fedbeam.settings.splitting import SplitRuleSettings, SplitSettings
@@ -23,12 +24,12 @@ from fedbeam.settings.tuning import TuningSettings
 NAME_PATTERN = re.compile(r"^\w[\w .@+-]{0,63}\Z")
 
 
-class SharedSettings(TuningSettings, CostSettings, UeSettings, FederationSettings):
+class SharedSettings(TuningSettings, CostSettings, UeSettings, RoundSettings, FederationSettings):
     """What the root decides for every tier, and sends to its edges."""
 
 
 class RunSettings(
-    SharedSettings, RoundSettings, StepSettings, TaskSettings, SplitRuleSettings, ReadSettings
+    SharedSettings, PluginSettings, StepSettings, TaskSettings, SplitRuleSettings, ReadSettings
 ):
     """The run"""
 
@@ -67,10 +68,13 @@ class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSet
     )
 
 
+PARENTS_KEYS = frozenset(
+    {*SharedSettings.model_fields, *TaskSettings.model_fields, *StepSettings.model_fields}
+    - {*RoundSettings.model_fields, "optimizer", "optimizer_timeout_s"}
+)
+"""What an edge's parent decides, whatever the edge's own flags say."""
 JOB_KEYS = {
-    key
-    for group in (SharedSettings, RoundSettings, StepSettings, RepeatSettings)
-    for key in group.model_fields
+    key for group in (SharedSettings, StepSettings, RepeatSettings) for key in group.model_fields
 } - {"optimizer", "optimizer_timeout_s"} | {"report"}
 """What a job may set on its server. None of them names a file or an address."""
 
@@ -79,7 +83,7 @@ class SubmitSettings(TrainSettings, RepeatSettings, OperatorSettings):
     """The submission"""
 
     refused = frozenset(TrainSettings.model_fields).difference(
-        JOB_KEYS, ["data"], TaskSettings.model_fields, ReadSettings.model_fields
+        JOB_KEYS, ["data", "plugins"], TaskSettings.model_fields, ReadSettings.model_fields
     )
 
     data: Path | None = Field(
@@ -141,7 +145,7 @@ class ServerSettings(RunSettings, LinkSettings):
         return self
 
 
-class AgentSettings(LinkSettings, ConsentSettings, SplitSettings):
+class AgentSettings(LinkSettings, PluginSettings, ConsentSettings, SplitSettings):
     """The agent"""
 
     server: HostPort = Field(description="The server's HOST:PORT.")

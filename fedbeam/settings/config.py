@@ -11,6 +11,7 @@ import tomli_w
 
 from fedbeam.errors import InputError, require_path
 from fedbeam.settings.base import Settings, choices, quoted
+from fedbeam.settings.plugins import PLUGIN_KEYS
 
 FORMAT_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
@@ -114,10 +115,20 @@ def _read(config: Path, kind: type[Settings]) -> dict[str, Any]:
     return values
 
 
+def _from_folder(reference: Any, folder: Path) -> Any:
+    """Start the paths of FILE.py and FILE.py:NAME, alone or in a list, from this folder."""
+    if isinstance(reference, list):
+        return [_from_folder(each, folder) for each in reference]
+    is_file = isinstance(reference, str) and ".py" in reference
+    return str(folder / Path(reference).expanduser()) if is_file else reference
+
+
 def _interpret(key: str, value: Any, kind: type[Settings], config: Path) -> Any:
     """Start relative paths from the file's folder, and keep `true` from passing as 1."""
     if key not in kind.model_fields:
         return value
+    if key in (*PLUGIN_KEYS, "plugins"):
+        return _from_folder(value, config.parent)
     annotation = kind.model_fields[key].annotation
     types = (annotation, *get_args(annotation))
     if isinstance(value, bool) and bool not in types:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from fedbeam.errors import suggest
-from fedbeam.settings.base import Settings
+from fedbeam.settings.base import CommaSeparated, Settings
+from fedbeam.settings.plugins import Options, PluginName
 from fedbeam.settings.task import ExampleSettings
 
 OptimizerName = Literal["momentum", "sgd", "adam"]
@@ -66,6 +67,20 @@ class UeSettings(ExampleSettings):
     local_rate: float = Field(
         0.001, gt=0, description="The rate of a UE's own SGD steps; --rate, except under Adam."
     )
+    codec: PluginName | None = Field(
+        None,
+        description="Your own codec for updates, as FILE.py:NAME, in place of --bits and --keep.",
+    )
+    transforms: Annotated[tuple[PluginName, ...], CommaSeparated] = Field(
+        (), description="What each UE applies to its gradients, in order: names, or FILE.py:NAME."
+    )
+    options: Options = Field(
+        (), description="Numbers that the strategy, codec or transforms take, such as mu=0.1."
+    )
+
+    @property
+    def option_values(self) -> dict[str, float]:
+        return {name: float(value) for name, value in (pair.split("=") for pair in self.options)}
 
     @model_validator(mode="after")
     def _downlink_converges(self) -> Self:
@@ -95,6 +110,11 @@ class StepSettings(Settings):
 class FederationSettings(Settings):
     """The federation"""
 
+    strategy: PluginName | None = Field(
+        None,
+        description="The algorithm: paper, fedavg, fedadam, fedbuff, fedprox, scaffold, or your "
+        "own as FILE.py:NAME. Default: averaging, and a step of --server-optimizer.",
+    )
     ues: int = Field(8, ge=1, le=_MAX_COUNT, description="UEs that must join before round 1.")
     edges: int = Field(0, ge=0, le=10_000, description="Edge servers between the UEs and the root.")
     participants: int | None = Field(

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
+from fedbeam.errors import InputError
+from fedbeam.federation.client import UeClient
+from fedbeam.federation.messages import TrainRequest, Update
+from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.model import Model
-from fedbeam.learning.ue import Turn, Ue
-from fedbeam.learning.versions import Version
-from fedbeam.learning.work import Answer, FinishOrder, ScoreOrder, TrainOrder, Update
+from fedbeam.learning.transforms import UpdateTransform
 from fedbeam.models.batched import BatchedSteps, open_device
-from fedbeam.ndarrays import FloatArray
 from fedbeam.simulation.local import LocalTransport
-from fedbeam.wire.messages import Received
-from fedbeam.wire.ue_host import UeHost
+from fedbeam.wire.serialization import Received
 
 # What one batch of UEs may hold on the device: 1 GiB for each copy of their models, and their rows.
 _MAX_VALUES = 1 << 28
@@ -29,14 +29,17 @@ class BatchedTransport(LocalTransport):
     def __init__(self, ues: Mapping[str, Dataset], state: Path, device: str) -> None:
         open_device(device)
         self._batcher = _Batcher(device)
-        self._hosts = [_Host(name, rows, state, self._batcher) for name, rows in ues.items()]
-        super().__init__(self._hosts)
+        self._ues = [_BatchedUe(name, rows, state, self._batcher) for name, rows in ues.items()]
+        super().__init__(self._ues)
 
-    def _deliver_all(self, orders: Sequence[tuple[int, Received]]) -> None:
-        training = [(link, o.order) for link, o in orders if isinstance(o.order, TrainOrder)]
-        self._batcher.expect({self._hosts[link].ue: order for link, order in training})
-        first = len(self._events)
-        super()._deliver_all(orders)
+    def _deliver_all(self, requests: Sequence[tuple[int, Received]]) -> None:
+        training: dict[UeClient, TrainRequest] = {
+            self._ues[link]: received.request
+            for link, received in requests
+            if isinstance(received.request, TrainRequest)
+        }
+        self._batcher.waiting, first = dict(training), len(self._events)
+        super()._deliver_all(requests)
         if training:  # The first UE of a batch has waited for all, and is no slower for that.
             events = self._events[first:]
             mean_s = sum(event.took_s or 0 for event in events) / len(events)
@@ -44,75 +47,69 @@ class BatchedTransport(LocalTransport):
 
 
 class _Batcher:
-    """When one UE is asked for its update, it also computes those of the next that will be.
+    """When one UE is asked for its update, it also computes those of the UEs that are `waiting`.
 
-    The orders of one send are all about one version of the model.
+    The requests of one send are all about one version of the model.
     """
 
     def __init__(self, device: str) -> None:
         self.device = device
+        self.waiting: dict[UeClient, TrainRequest] = {}
+        self._updates: dict[UeClient, Update] = {}
 
-    def expect(self, orders: Mapping[Ue, TrainOrder]) -> None:
-        self._turns = {ue: ue.begin(order) for ue, order in orders.items()}
-        self._updates: dict[Ue, Update] = {}
-
-    def update(self, ue: Ue, parameters: FloatArray) -> Update:
+    def update(self, ue: UeClient, version: ModelVersion) -> Update:
         if ue not in self._updates:
-            self._compute(self._batch_with(ue, len(parameters)), ue.model, parameters)
+            self._compute(self._batch_with(ue), version)
         return self._updates.pop(ue)
 
-    def _batch_with(self, first: Ue, num_values: int) -> dict[Ue, Turn]:
-        """Take the waiting UEs whose work has the same shape, as many as fit."""
-        own = self._turns.pop(first)
-        room = min(_MAX_VALUES // num_values, _MAX_ROWS // own.batch_size)
-        alike = (
-            ue
-            for ue, turn in self._turns.items()
-            if (turn.batch_size, turn.order.hyperparameters)
-            == (own.batch_size, own.order.hyperparameters)
-        )
-        others = list(itertools.islice(alike, max(0, room - 1)))
-        return {first: own} | {ue: self._turns.pop(ue) for ue in others}
+    def _batch_with(self, first: UeClient) -> list[UeClient]:
+        """Return the waiting UEs whose work has the same shape, as many as fit."""
 
-    def _compute(self, turns: dict[Ue, Turn], model: Model, parameters: FloatArray) -> None:
-        started, num_steps = (
-            time.perf_counter(),
-            next(iter(turns.values())).order.hyperparameters.local_steps,
-        )
+        def shape_of_work(ue: UeClient) -> tuple[int, int]:
+            return ue.trainer.batch_size, self.waiting[ue].hyperparameters.local_steps
+
+        num_values = first.trainer.model.codec.num_values
+        room = min(_MAX_VALUES // num_values, _MAX_ROWS // first.trainer.batch_size)
+        others = (ue for ue in self.waiting if ue is not first)
+        alike = (ue for ue in others if shape_of_work(ue) == shape_of_work(first))
+        return [first, *itertools.islice(alike, max(0, room - 1))]
+
+    @np.errstate(all="ignore")  # The server sees and reports a gradient that has overflowed.
+    def _compute(self, ues: list[UeClient], version: ModelVersion) -> None:
+        started, model = time.perf_counter(), ues[0].trainer.model
+        turns = {ue: ue.begin(version, self.waiting.pop(ue)) for ue in ues}
         steps = (
-            [model.runtime.with_masks(ue.draw(turn), turn.rng) for ue, turn in turns.items()]
-            for _ in range(num_steps)
+            [model.runtime.with_masks(ue.trainer.batch(t.rng), t.rng) for ue, t in turns.items()]
+            for _ in range(turns[ues[0]].local_steps)
         )
-        with np.errstate(all="ignore"):  # The server sees and reports a gradient that overflowed.
-            engine = _engine(model, self.device)
-            losses, means = engine.descend(parameters, steps, model.settings.local_rate)
-            share_s = (time.perf_counter() - started) / len(turns)
-            for (ue, turn), loss, mean in zip(turns.items(), losses, means, strict=True):
-                as_if_alone = time.perf_counter() - share_s
-                self._updates[ue] = ue.conclude(turn, float(loss), mean, as_if_alone)
+        engine = _engine(model, self.device)
+        losses, means = engine.descend(version.parameters, steps, model.settings.local_rate)
+        share_s = (time.perf_counter() - started) / len(turns)
+        for (ue, turn), loss, mean in zip(turns.items(), losses, means, strict=True):
+            self._updates[ue] = ue.reply(turn, float(loss), mean, time.perf_counter() - share_s)
 
 
 @functools.lru_cache(maxsize=1)
 def _engine(model: Model, device: str) -> BatchedSteps:
     """Return one engine for the UEs of all edges."""
+    for transform in model.transforms:
+        if transform.correct is not UpdateTransform.correct:
+            raise InputError(
+                f"--device takes plain steps of SGD, and {transform.__name__} corrects each step. "
+                "Leave --device out."
+            )
     return BatchedSteps(model.bundle, model.task.tables, open_device(device))
 
 
-class _Host(UeHost):
+class _BatchedUe(UeClient):
     def __init__(self, name: str, rows: Dataset, state: Path, batcher: _Batcher) -> None:
         super().__init__(name, rows, state)
         self._batcher = batcher
 
-    @property
-    def ue(self) -> Ue:
-        return self._ue
-
-    def set_up(self, bundle: bytes, settings_json: str) -> Model:
-        model = super().set_up(bundle, settings_json)
+    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
+        model = super().set_up(bundle, settings_json, split_rule)
         _engine(model, self._batcher.device)  # Now, so that it counts against no round.
         return model
 
-    def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer:
-        if isinstance(order, TrainOrder):
-            return self._batcher.update(self._ue, version.parameters)
-        return super().work(version, order)
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
+        return self._batcher.update(self, version)

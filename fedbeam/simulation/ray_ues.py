@@ -12,12 +12,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from threadpoolctl import threadpool_limits
 
+from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import FedbeamError
 from fedbeam.files import pack_files, unpack_files
-from fedbeam.simulation.local import LocalTransport
+from fedbeam.simulation.local import LocalTransport, simulated_ues
 from fedbeam.simulation.ray_cluster import places
-from fedbeam.simulation.simulated import simulated_ues
 from fedbeam.wire.transport import Event, UesLostError
 
 Messages = Sequence[tuple[int, bytes | None]]
@@ -26,27 +26,29 @@ _START_S = 30.0
 
 
 class Shard:
-    """An actor: some UEs of each station. Their remainders pass through a folder on its node."""
+    """An actor: some UEs of each server. Their remainders pass through a folder on its node."""
 
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, own_plugins: Sequence[type[plugins.Plugin]]) -> None:
         threadpool_limits(1)
+        for plugin in own_plugins:
+            plugins.register(plugin)
         self._device, self._folder = device, tempfile.TemporaryDirectory(prefix="fedbeam-")
         self._state = Path(self._folder.name)
-        self._stations: dict[int, LocalTransport] = {}
+        self._servers: dict[int, LocalTransport] = {}
 
     def restore(self, files: Mapping[str, bytes]) -> None:
         unpack_files(files, self._state)
 
-    def open(self, station: int, ues: Mapping[str, Dataset]) -> list[Event]:
-        self._stations[station] = simulated_ues(ues, self._state, self._device)
-        return self._stations[station].receive(0)
+    def open(self, server: int, ues: Mapping[str, Dataset]) -> list[Event]:
+        self._servers[server] = simulated_ues(ues, self._state, self._device)
+        return self._servers[server].receive(0)
 
-    def deliver(self, station: int, messages: Messages) -> tuple[list[Event], dict[str, bytes]]:
+    def deliver(self, server: int, messages: Messages) -> tuple[list[Event], dict[str, bytes]]:
         """Return the answers, and the files that the UEs have written for a checkpoint."""
         before = {path: path.stat().st_ino for path in self._state.iterdir()}
-        self._stations[station].send(messages)
+        self._servers[server].send(messages)
         written = [p for p in self._state.iterdir() if p.stat().st_ino != before.get(p)]
-        return self._stations[station].receive(0), pack_files(written, self._state)
+        return self._servers[server].receive(0), pack_files(written, self._state)
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -59,8 +61,10 @@ class Shards:
         count, resources = places(device)
         actor: Any = ray.remote(Shard)
         actor = actor.options(scheduling_strategy="SPREAD", **resources)
-        self._actors = [actor.remote(device) for _ in range(min(count, num_ues))]
-        self._state, self._num_stations = state, 0
+        self._actors = [
+            actor.remote(device, plugins.registered()) for _ in range(min(count, num_ues))
+        ]
+        self._state, self._num_servers = state, 0
 
     def __enter__(self) -> Self:
         kept = ray.put(pack_files(self._state.glob("*"), self._state))
@@ -80,27 +84,27 @@ class Shards:
             ray.kill(actor)
 
     def reach(self, ues: Mapping[str, Dataset]) -> "RayTransport":
-        self._num_stations += 1
-        return RayTransport(self._actors[: len(ues)], self._num_stations, ues, self._state)
+        self._num_servers += 1
+        return RayTransport(self._actors[: len(ues)], self._num_servers, ues, self._state)
 
 
 class RayTransport(LocalTransport):
     """Link i is link i // n of actor i % n. A send waits for every actor, so no UE is ever late."""
 
     def __init__(
-        self, actors: Sequence[Any], station: int, ues: Mapping[str, Dataset], state: Path
+        self, actors: Sequence[Any], server: int, ues: Mapping[str, Dataset], state: Path
     ) -> None:
         super().__init__([])
-        self._actors, self._station, self._state = actors, station, state
+        self._actors, self._server, self._state = actors, server, state
         shares = [dict([*ues.items()][at :: len(actors)]) for at in range(len(actors))]
-        calls = [a.open.remote(station, share) for a, share in zip(actors, shares, strict=True)]
+        calls = [a.open.remote(server, share) for a, share in zip(actors, shares, strict=True)]
         self._queue(dict(enumerate(_results(calls))), range(len(ues)))
 
     def send(self, messages: Messages) -> None:
         shares = defaultdict[int, list[tuple[int, bytes | None]]](list)
         for link, message in messages:
             shares[link % len(self._actors)].append((link // len(self._actors), message))
-        calls = [self._actors[at].deliver.remote(self._station, shares[at]) for at in shares]
+        calls = [self._actors[at].deliver.remote(self._server, shares[at]) for at in shares]
         answers = {}
         for at, (events, files) in zip(shares, _results(calls), strict=True):
             answers[at] = events

@@ -1,4 +1,4 @@
-"""Statistics of UEs' speeds: as an edge reports them, and as the optimizer sums them up."""
+"""What an edge tells of its UEs each round, and what the optimizer makes of recent rounds."""
 
 import statistics
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from fedbeam.tuning.costs import MAX_COST, UeWork
 
 @dataclass(frozen=True)
 class Spread:
-    """The range and the median of one quantity over UEs, which names no single UE."""
+    """One quantity over UEs. No single UE is named."""
 
     lowest: float = 0.0
     median: float = 0.0
@@ -37,7 +37,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class UeTimes:
-    """The UEs' speeds, as measured on the updates of one round.
+    """Measured on the updates of one round.
 
     Attributes:
         uplink_bps: an update's bits over all the time that was not spent computing it.
@@ -56,7 +56,7 @@ class UeTimes:
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeAnalytics:
-    """A summary of the latest `num_rounds` rounds of one server that UEs report to.
+    """The latest `num_rounds` rounds of one server that UEs report to.
 
     Attributes:
         age_s: since its last report.

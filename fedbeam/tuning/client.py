@@ -1,29 +1,28 @@
-"""A server's interface to its tuner, and the client for a tuner in the same process."""
+"""How a server takes advice, wherever its tuner runs."""
 
 from typing import Literal, Protocol
 
 from pydantic import Field
 
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport, State
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
+from fedbeam.tuning.state import State
 from fedbeam.tuning.tuners import Event, advance, make_tuner
 
 
 class TunerClient(Protocol):
-    """Takes a server's reports to a tuner, local or remote, and brings back its choices."""
-
     @property
     def hyperparameters(self) -> Hyperparameters:
         """Those for the next round. Even the first may differ from the config's start."""
 
     def report(self, report: RoundReport) -> Hyperparameters:
-        """Report a finished round, and return the hyperparameters for the next."""
+        """Tell of a finished round, and return the hyperparameters for the next."""
 
     def restart(self) -> None:
-        """Replace the tuner by a fresh one, within the same run."""
+        """Go on with a fresh tuner, under the same run."""
 
     def state(self) -> bytes:
-        """Return the saved state, from which a local or a remote client can resume."""
+        """Return what any client's constructor needs to go on from here."""
 
     def close(self) -> None: ...
 

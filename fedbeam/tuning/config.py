@@ -1,4 +1,4 @@
-"""A tuner's configuration, and how it follows from a run's settings."""
+"""All that a tuner is told about a run. Nothing here is about beams."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -21,12 +21,12 @@ from fedbeam.tuning.pricing import Pricing, modelled_pricing
 
 @dataclass(frozen=True, kw_only=True)
 class TunerConfig:
-    """All that a tuner knows of a run. With no `tuner`, the hyperparameters stay at `start`.
+    """With no `tuner`, the hyperparameters stay at `start`.
 
     Attributes:
         preferences: The weights of the four costs.
-        measured_costs: Whether costs are measured or modelled. Only the metrics' labels use it.
-        convergence: Used by the `priced` tuner, as `pricing` is. The last four are for `fedtune`.
+        measured_costs: Only for the metrics to say which kind they show.
+        convergence: For `priced`, as is `pricing`. The last four settings are for `fedtune`.
     """
 
     start: Hyperparameters

@@ -1,4 +1,4 @@
-"""Predicts how many epochs a run takes. The constants were fitted on MNIST and on one site."""
+"""How many epochs a run is expected to take. Its numbers were fitted on MNIST and on one site."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ _USEFUL_STEPS: dict[OptimizerName, float] = {"sgd": 600.0, "momentum": 60.0, "ad
 
 @dataclass(frozen=True, kw_only=True)
 class ConvergenceModel:
-    """Predicts a run's length for any hyperparameters, from what is known before it starts.
+    """What is known of a run's length before it starts.
 
     Attributes:
         target: The accuracy that it stops at.
@@ -68,7 +68,7 @@ class ConvergenceModel:
 def convergence_model(
     target: float | None, root: StepSettings | None, *, has_beams: bool, is_sparse: bool
 ) -> ConvergenceModel:
-    """Return a server's model. An edge gives no `root`: it only averages, with no round limit."""
+    """An edge has no `root` settings: it always averages, and its parent counts the rounds."""
     difficulty = _BEAM_DIFFICULTY if has_beams else _IMAGE_DIFFICULTY
     return ConvergenceModel(
         target=target,

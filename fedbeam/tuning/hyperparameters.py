@@ -1,10 +1,8 @@
-"""What passes between a server and its tuner: hyperparameters, reports and saved state."""
+"""What passes between a server and its tuner."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fedbeam.errors import InputError
 from fedbeam.settings.tuning import MAX_HYPERPARAMETER
@@ -24,13 +22,7 @@ def run_label(name: str) -> str:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """The settings that a tuner may change from round to round.
-
-    Attributes:
-        participants: K, the number of UEs that are selected for a round.
-        local_steps: E_c, the steps that each of them takes on its own data.
-        edge_rounds: E_b, the rounds that an edge runs before it reports to the cloud.
-    """
+    """K, E_c and E_b: the settings that may change from round to round."""
 
     participants: int
     local_steps: int
@@ -52,7 +44,7 @@ class Hyperparameters:
 
 @dataclass(frozen=True, kw_only=True)
 class RoundReport:
-    """What a tuner is told of one round: a global epoch at the cloud, an edge round at an edge.
+    """One round of a server: a global epoch at the cloud, an edge round at an edge.
 
     Attributes:
         accuracy: The validation score in [0, 1], or None if this round was not scored.
@@ -101,30 +93,3 @@ class RoundReport:
             round_s=self.round_s + later.round_s,
             **{name: getattr(self, name) + getattr(later, name) for name in _SUMMED},
         )
-
-
-class State(BaseModel):
-    """A tuner's state. It is saved as JSON, which keeps floats exact, and checked on loading."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        defer_build=True,
-        # The stored format, like the protobuf messages, calls hyperparameters "knobs".
-        alias_generator=lambda name: name.replace("hyperparameters", "knobs"),
-        populate_by_name=True,
-    )
-
-    def dump(self) -> bytes:
-        return self.model_dump_json(by_alias=True).encode()
-
-    @classmethod
-    def load(cls, saved: bytes) -> Self:
-        try:
-            return cls.model_validate_json(saved)
-        except ValidationError as error:
-            reason = error.errors()[0]["msg"]
-            raise InputError(
-                f"The tuner's saved state is damaged, or is another tuner's: {reason}."
-            ) from None

@@ -13,8 +13,9 @@ from pydantic import Field
 from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.convergence import MAX_DIFFICULTY
-from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport, State
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.pricing import geometric_grid
+from fedbeam.tuning.state import State
 
 Floats = NDArray[np.float64]
 
@@ -28,12 +29,10 @@ _PROGRESS_SHARE = 0.05
 _STALL_SCORES, _STALL_STEPS, _STALL_PRICE_SHARE = 2, 40, 0.15
 _DIFFICULTY_GROWTH = 2.0
 # After this share of the rounds allowed, a run must learn as fast as it would have untuned.
-_SLOW_ROUNDS_SHARE = 0.25
+_LEISURE_SHARE = 0.25
 
 
 class PricedState(State):
-    """The `stall_` fields count from the last round that made progress."""
-
     difficulty: float = Field(gt=0, le=MAX_DIFFICULTY)
     num_rounds: int = Field(default=0, ge=0, lt=2**128)
     best_accuracy: float = 0.0
@@ -59,8 +58,6 @@ def candidates(config: TunerConfig) -> Floats:
 
 
 class Priced:
-    """Chooses, after each round, the candidate that should reach the target most cheaply."""
-
     def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
         self._config, self._convergence = config, config.convergence
         self._start_costs = config.pricing.costs(np.array([config.start.as_tuple()], float))
@@ -85,7 +82,7 @@ class Priced:
         self.hyperparameters = self._cheapest()
 
     def _judge(self, state: PricedState, accuracy: float) -> PricedState:
-        """Note any progress. After too long without it, take the task to be more difficult."""
+        """End the stretch without progress: by progress, or by calling it a stall."""
         ended: dict[str, float] = {"stall_scores": 0, "stall_steps": 0, "stall_price": 0.0}
         gap = max((self._convergence.target or 1.0) - state.best_accuracy, 0)
         if accuracy > state.best_accuracy + _PROGRESS_SHARE * gap:
@@ -105,10 +102,7 @@ class Priced:
         return np.asarray((relative * self._config.preferences).sum(axis=1))
 
     def _cheapest(self) -> Hyperparameters:
-        """Return the candidate with the least price × epochs.
-
-        A run with a round limit and no target takes all its rounds, so there only the price counts.
-        """
+        """A run with a limit and no target takes all its rounds, so there only the price counts."""
         hyperparameters, convergence = candidates(self._config), self._convergence
         log_epochs = convergence.log_epochs(
             hyperparameters, self.state.difficulty, self._config.pricing.num_edges
@@ -116,20 +110,16 @@ class Priced:
         ends_early = convergence.target is not None or convergence.max_rounds is None
         # Rounded, so that the last bit of a logarithm, which varies by processor, breaks no tie.
         totals = np.round(np.log(self._price(hyperparameters)) + ends_early * log_epochs, 9)
-        totals[np.round(log_epochs - log_epochs[0], 9) > math.log(self._allowed_slowdown())] = (
-            np.inf
-        )
+        totals[np.round(log_epochs - log_epochs[0], 9) > math.log(self._slack())] = np.inf
         if not ends_early:  # Its score is bound to stall, which is no reason to cut training short.
             steps = hyperparameters[:, 1] * hyperparameters[:, 2]
             totals[steps < steps[0]] = np.inf
         return Hyperparameters(*map(int, hyperparameters[np.argmin(totals)]))
 
-    def _allowed_slowdown(self) -> float:
+    def _slack(self) -> float:
         """Return how many times slower than at the start a round may learn."""
         if self._convergence.max_rounds is None:
             return math.inf
         if self._convergence.target is None:
             return 1.0
-        return max(
-            1.0, _SLOW_ROUNDS_SHARE * self._convergence.max_rounds / (self.state.num_rounds + 1)
-        )
+        return max(1.0, _LEISURE_SHARE * self._convergence.max_rounds / (self.state.num_rounds + 1))

@@ -1,4 +1,4 @@
-"""Predicts what a round will cost, from a small table that can be sent to an optimizer."""
+"""What a round is expected to cost before it is run, in plain numbers."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ _SHORTEST, _LONGEST = 1e-100, 1e100
 
 @dataclass(frozen=True)
 class PricePoint:
-    """The time of one local step and of one round's uploads, with this many participants."""
+    """With this many participants: the time of one local step, and of one round's uploads."""
 
     participants: int
     step_time: float

@@ -1,4 +1,4 @@
-"""Builds the configured tuner, adds over-selection to it, and feeds it events."""
+"""The tuners behind one interface."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -7,8 +7,9 @@ from pydantic import Field
 
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.fedtune import FedTune
-from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport, State
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.priced import Priced
+from fedbeam.tuning.state import State
 
 # The weight of a round halves in about seven.
 _MEMORY = 0.9
@@ -17,8 +18,6 @@ _MAX_LOST_SHARE = 0.75
 
 
 class Tuner(Protocol):
-    """Chooses the hyperparameters of the next round from the reports of earlier ones."""
-
     @property
     def hyperparameters(self) -> Hyperparameters: ...
 
@@ -29,7 +28,7 @@ class Tuner(Protocol):
 
 
 class OverSelectionState(State):
-    """`asked` and `missed` are decaying sums of the updates asked for and of those that lacked."""
+    """`asked` and `missed` are fading sums of places in a round."""
 
     tuner: str = ""
     asked: float = Field(default=0.0, ge=0, le=1e18)
@@ -37,10 +36,7 @@ class OverSelectionState(State):
 
 
 class OverSelection:
-    """Selects more UEs where updates get lost, so that as many arrive as the tuner has chosen.
-
-    The tuner's K becomes K / (1 − p), where p is the share of updates that recent rounds lacked.
-    """
+    """Turns a tuner's K into K / (1 − p), where p is the recent share of places left empty."""
 
     def __init__(self, tuner: Tuner, config: TunerConfig, saved: OverSelectionState) -> None:
         self.tuner, self._most = tuner, config.highest.participants
@@ -61,7 +57,7 @@ class OverSelection:
         return OverSelectionState(tuner=tuner, asked=self._asked, missed=self._missed)
 
     def update(self, report: RoundReport) -> None:
-        """Pass a report on. A lost update counts only if no spare UE made up for it."""
+        """A loss counts only if it left a place empty: a spare UE may have filled it."""
         arrived = report.hyperparameters.participants
         empty = max(0, self.hyperparameters.participants - arrived)
         missed = min(report.num_lost / report.num_rounds, empty)
@@ -71,8 +67,6 @@ class OverSelection:
 
 
 class _Fixed:
-    """Stands in for a tuner in a run that has none."""
-
     def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
         self.hyperparameters = config.start
         self.state = State.load(saved) if saved else State()
@@ -83,7 +77,7 @@ class _Fixed:
 
 @dataclass(frozen=True)
 class Event:
-    """A tuner's input: a report, a restart, or a report that is followed by a restart."""
+    """A report, or the order to start a fresh tuner, or the one and then the other."""
 
     report: RoundReport | None = None
     restart: bool = False

@@ -22,7 +22,7 @@ from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.wire import limits, loopback
 from fedbeam.wire.diagnosis import NOBODY_LISTENS, Fault, diagnose
-from fedbeam.wire.messages import METHOD, Received, decode_order
+from fedbeam.wire.serialization import METHOD, Received, decode_request
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
@@ -198,13 +198,13 @@ class Speaker(Protocol):
         """Work while there is no stream."""
 
 
-def take_part(dialler: Dialler, responder: Speaker) -> None:
+def take_part(dialler: Dialler, session: Speaker) -> None:
     """Answer the server's orders until its run is finished, reconnecting as often as it takes."""
     wait_s, last_reason = _FIRST_WAIT_S, ""
     while True:
         stream = _Stream(dialler)
-        stream.converse(responder)
-        if responder.is_finished:
+        stream.converse(session)
+        if session.is_finished:
             return
         if stream.was_answered:
             wait_s, last_reason = _FIRST_WAIT_S, ""
@@ -213,7 +213,7 @@ def take_part(dialler: Dialler, responder: Speaker) -> None:
         # The jitter keeps a cell's UEs from all dialling a restarted server at once.
         resume_at = time.monotonic() + wait_s * random.uniform(0.5, 1)
         while (left_s := resume_at - time.monotonic()) > 0:
-            responder.idle()
+            session.idle()
             time.sleep(min(left_s, _TEND_EVERY_S))
         wait_s = min(2 * wait_s, limits.LONGEST_WAIT_S)
 
@@ -228,26 +228,26 @@ class _Stream:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[Received | None] = queue.SimpleQueue()
 
-    def converse(self, responder: Speaker) -> None:
+    def converse(self, session: Speaker) -> None:
         """Return when the stream breaks, the run is finished or the certificate is renewed."""
         try:
             with self._dialler.open_channel() as channel:
-                self._answer_orders(channel, responder)
+                self._answer_orders(channel, session)
         except NotDialledError as error:
             self.failure = error
 
-    def _answer_orders(self, channel: grpc.Channel, responder: Speaker) -> None:
+    def _answer_orders(self, channel: grpc.Channel, session: Speaker) -> None:
         join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(METHOD)
         replies = join(iter(self._outbox.get, None))
         reader = threading.Thread(target=self._read, args=(replies,), daemon=True)
         reader.start()
-        self._outbox.put(responder.hello())
+        self._outbox.put(session.hello())
         try:
-            while not responder.is_finished and (received := self._next(responder)):
+            while not session.is_finished and (received := self._next(session)):
                 if not (self.was_answered or self._is_from_checked_server(received)):
                     return
                 self.was_answered = True
-                self._outbox.put(responder.respond(received))
+                self._outbox.put(session.respond(received))
                 if self._dialler.is_renewed():
                     return
         except FedbeamError as error:
@@ -266,16 +266,16 @@ class _Stream:
         """
         return first.message.HasField("stop") or self._dialler.is_same_server()
 
-    def _next(self, responder: Speaker) -> Received | None:
+    def _next(self, session: Speaker) -> Received | None:
         while True:
             with suppress(queue.Empty):
-                return self._inbox.get(timeout=_TEND_EVERY_S if responder.needs_tending else None)
-            if news := responder.tend():
+                return self._inbox.get(timeout=_TEND_EVERY_S if session.needs_tending else None)
+            if news := session.tend():
                 self._outbox.put(news)
 
     def _read(self, replies: Iterator[bytes]) -> None:
         try:
-            for received in map(decode_order, replies):
+            for received in map(decode_request, replies):
                 if received.message.HasField("ping"):
                     self._outbox.put(pb.JoinRequest(pong=pb.Pong()).SerializeToString())
                 elif received.message.HasField("revocations"):

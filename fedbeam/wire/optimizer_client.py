@@ -1,13 +1,11 @@
-"""Clients of an edge optimizer: for tuning a run, and for its analytics."""
+"""Takes advice from an optimizer, and goes on without it while it is away."""
 
 import contextlib
 import logging
-import os
 import secrets
 from pathlib import Path
 
-from fedbeam.errors import FedbeamError, InputError
-from fedbeam.tuning.analytics import EdgeAnalytics
+from fedbeam.errors import InputError
 from fedbeam.tuning.client import TunerClientState
 from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport, run_label
@@ -31,9 +29,8 @@ class _NoAdviceError(Exception):
 class RemoteTunerClient:
     """A `TunerClient` whose tuner runs in an optimizer. Use it from one thread at a time.
 
-    While the optimizer cannot be reached, the hyperparameters stay as they are. The client keeps
-    the tuner's state from the last reply and the events since, so that a restarted or another
-    optimizer can continue exactly where the last one stopped.
+    It keeps the tuner's state from each reply, and the events that no reply has covered yet.
+    From those, any optimizer can go on exactly where the last one stopped.
 
     Args:
         name: The run's label in the optimizer's metrics.
@@ -101,7 +98,7 @@ class RemoteTunerClient:
         self._link.close()
 
     def _tell(self, event: Event) -> None:
-        # Events are sent from the front, so no optimizer has seen the last of a full backlog.
+        # Only the backlog's head is ever sent, so no optimizer has counted a full one's last event.
         if len(self._backlog) >= MAX_BACKLOG:
             event = self._backlog.pop().merged(event)
         self._backlog.append(event)
@@ -172,25 +169,3 @@ class RemoteTunerClient:
             if self._config.allows(hyperparameters := messages.read_hyperparameters(message)):
                 return hyperparameters
         raise _NoAdviceError("advised settings outside the run's bounds")
-
-
-def ask_analytics(
-    optimizer: str, certs: str | os.PathLike[str] | None = None, timeout_s: float = 5.0
-) -> list[EdgeAnalytics]:
-    """Return an entry for each server that reports its UEs to the optimizer, by name."""
-    edges: list[EdgeAnalytics] = []
-    link = OptimizerLink(optimizer, Path(certs) if certs else None, timeout_s)
-    with contextlib.closing(link):
-        while True:
-            request = pb.OptimizerRequest(analytics=pb.AskAnalytics(first_edge=len(edges)))
-            reply = link.ask(request, timeout_s)
-            if reply is None:
-                raise FedbeamError(
-                    f"The optimizer at {optimizer} does not answer: it is down, or its CURVE keys "
-                    "differ."
-                )
-            if reply.HasField("error"):
-                raise FedbeamError(f"The optimizer refused: {reply.error.message!r:.300}")
-            edges += map(messages.read_analytics, reply.analytics.edges)
-            if len(edges) >= reply.analytics.num_edges or not reply.analytics.edges:
-                return edges

@@ -22,9 +22,7 @@ class _Settings(TuningSettings, CostSettings):
 
 
 class TunedRun:
-    """A tuned run of your own: train each round with `knobs`, then `report` it.
-
-    While the optimizer cannot be reached, the hyperparameters stay as they are.
+    """Train each round with `knobs`, then `report` it. If the optimizer is away, they stay put.
 
     Args:
         name: the run's label in metrics and analytics.
@@ -84,7 +82,7 @@ class TunedRun:
     def report(
         self, accuracy: float | None, updates: Sequence[UeWork], num_ues: int | None = None
     ) -> Hyperparameters:
-        """Report a round that was run with `knobs`, and return those for the next.
+        """Tell of a round that was run with `knobs`, and return those for the next.
 
         Args:
             accuracy: from 0 to 1, or None if the round was not scored.

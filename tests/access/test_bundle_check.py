@@ -16,8 +16,8 @@ from fedbeam.bundle.bundle import MAX_UNPACKED_BYTES, Bundle
 from fedbeam.bundle.manifest import Layer, Manifest, ModelSpec
 from fedbeam.bundle.verify import OPERATORS, check_bundle
 from fedbeam.errors import FedbeamError
-from fedbeam.wire.messages import decode_order
-from fedbeam.wire.responder import Responder
+from fedbeam.federation.client import ClientSession
+from fedbeam.wire.serialization import decode_request
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 
@@ -111,7 +111,7 @@ def test_a_member_checks_a_bundle_before_its_host_sees_it():
     for complaint, bundle in {"'Loop'": looping, "its hash": SOUND.to_bytes()}.items():
         setup = pb.JoinResponse(setup=pb.Setup(bundle=bundle, bundle_sha256=digest))
         with pytest.raises(FedbeamError, match=complaint):
-            Responder(host=None).respond(decode_order(setup.SerializeToString()))
+            ClientSession(client=None).respond(decode_request(setup.SerializeToString()))
 
 
 def test_an_agent_checks_without_the_heavy_libraries_and_can_load_onnx_afterwards():

@@ -20,8 +20,8 @@ from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.wire import limits
 from fedbeam.wire.grpc_client import Dialler
-from fedbeam.wire.messages import METHOD
 from fedbeam.wire.optimizer_link import OptimizerLink
+from fedbeam.wire.serialization import METHOD
 from fedbeam.wire.v1 import tuning_pb2
 
 BYTES_PER_S = 32_000

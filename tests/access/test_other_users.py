@@ -22,8 +22,8 @@ from fedbeam.run.bundles import check_can_obtain
 from fedbeam.settings.address import Address
 from fedbeam.wire import loopback
 from fedbeam.wire.grpc_client import Dialler, take_part
-from fedbeam.wire.messages import METHOD
 from fedbeam.wire.optimizer_link import OptimizerLink
+from fedbeam.wire.serialization import METHOD
 from fedbeam.wire.v1 import federation_pb2, jobs_pb2, tuning_pb2
 
 NOBODY = 65534

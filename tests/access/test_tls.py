@@ -17,7 +17,7 @@ from fedbeam.pki.credentials import CertsFolder, Identity, Pems
 from fedbeam.settings.address import Address
 from fedbeam.wire.grpc_client import Dialler
 from fedbeam.wire.limits import MAX_STREAMS_PER_DEVICE
-from fedbeam.wire.messages import METHOD
+from fedbeam.wire.serialization import METHOD
 
 
 def folder(path):

@@ -12,8 +12,8 @@ from scripted import ScriptedUe, join
 from services import free_address, logged_rounds, until
 from support import fedbeam
 
-from fedbeam.wire.messages import METHOD, decode_order
-from fedbeam.wire.responder import Responder
+from fedbeam.federation.client import ClientSession
+from fedbeam.wire.serialization import METHOD, decode_request
 
 ENDLESS = "--rounds", 10**8
 RNG = np.random.default_rng(0)
@@ -154,16 +154,16 @@ def test_an_agent_whose_copy_differs_fetches_the_whole_model(start, ues, tmp_pat
         server = start(
             "server", "--listen", "127.0.0.1:0", "--ues", 1, "--rounds", 9, "--out", tmp_path / name
         )
-        responder, turns = None, []
+        session, turns = None, []
 
         def spoil(update, codec):
             turns.append(update)
             if len(turns) == 4:
-                held = responder._version
-                responder._version = replace(held, parameters=held.parameters + np.float32(drift))
+                held = session._version
+                session._version = replace(held, parameters=held.parameters + np.float32(drift))
             return update
 
-        responder = join(server.address, ues[0], spoil)
+        session = join(server.address, ues[0], spoil)
         return server.result(), server.log
 
     (clean, _), (drifted, log) = run("clean", 0), run("drifted", 0.5)
@@ -175,16 +175,16 @@ def test_an_agent_whose_copy_differs_fetches_the_whole_model(start, ues, tmp_pat
 def test_repeated_and_unasked_updates_are_never_counted(serve, ues, tmp_path):
     def run(copies):
         server = serve("--ues", 1, "--rounds", 5, "--out", tmp_path / str(copies))
-        responder, outbox = (
-            Responder(ScriptedUe(ues[0], lambda update, codec: update)),
+        session, outbox = (
+            ClientSession(ScriptedUe(ues[0], lambda update, codec: update)),
             queue.SimpleQueue(),
         )
-        outbox.put(responder.hello())
+        outbox.put(session.hello())
         with grpc.insecure_channel(server.address) as channel:
             for received in map(
-                decode_order, channel.stream_stream(METHOD)(iter(outbox.get, None))
+                decode_request, channel.stream_stream(METHOD)(iter(outbox.get, None))
             ):
-                answer = responder.respond(received)
+                answer = session.respond(received)
                 for _ in range(copies if received.message.HasField("train") else 1):
                     outbox.put(answer)
             outbox.put(None)

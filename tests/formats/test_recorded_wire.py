@@ -185,10 +185,10 @@ def test_a_server_trains_with_the_recorded_member(name, v1, start):
                 expected, answer = script.pop(0)
                 assert kind_of(order) == kind_of(expected), order
             if kind_of(order) == "setup":
-                # A member of version 1 refuses a key that it does not know.
-                assert json.loads(order.setup.settings_json) == json.loads(
-                    expected.setup.settings_json
-                )
+                # A client of version 1 refuses a key that it does not know. An edge fills in the
+                # defaults, but a UE written from the protocol's page may read any setting.
+                sent, known = (json.loads(each.setup.settings_json) for each in (order, expected))
+                assert sent == ({key: known[key] for key in sent} if hello.hello.is_edge else known)
                 assert manifest(order.setup) == manifest(expected.setup)
             answer.order_id = order.order_id
             outbox.put(answer)

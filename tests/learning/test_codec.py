@@ -6,7 +6,6 @@ from hypothesis.extra.numpy import arrays
 
 from fedbeam.learning.codecs import NotFiniteError, make_codec
 from fedbeam.learning.codecs.packing import pack, packed_size, unpack
-from fedbeam.learning.remainder import Remainder
 
 BITS = st.integers(1, 8)
 SIZES = st.lists(st.integers(1, 30), min_size=1, max_size=5)
@@ -121,34 +120,3 @@ def test_a_value_that_is_not_finite_is_never_hidden(bits, keep, bad):
 
     with pytest.raises(NotFiniteError):
         codec.check(codec.encode(np.float32([1, 2, 3, bad]), np.random.default_rng(0)))
-
-
-def test_what_an_update_leaves_out_comes_with_later_ones():
-    gradient, codec = np.float32([1, 0.5, 0.4, 0.3]), make_codec([4], 32, 0.25)
-    remainder = Remainder("ue", None, "")
-
-    sent = sum(
-        codec.decode(remainder.encode(gradient, (number,), codec)) for number in range(1, 101)
-    )
-
-    assert (sent > 0.6 * 100 * gradient).all()
-    assert (sent <= 100 * gradient).all()
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-def test_a_repeated_round_starts_from_the_kept_remainder(tmp_path, restarts):
-    codec, remainder = make_codec([100], 1, 0.1), Remainder("a/b", tmp_path, "run")
-    payloads = {}
-    for number in range(1, 12):
-        payloads[number] = remainder.encode(normal(100, number), (number,), codec)
-        if number in (4, 8):
-            remainder.keep()
-
-    if restarts:
-        remainder = Remainder("a/b", tmp_path, "run")
-
-    for number in (9, 10, 5, 6):
-        assert remainder.encode(normal(100, number), (number,), codec) == payloads[number]
-    assert (
-        Remainder("a/b", tmp_path, "another run").encode(normal(100, 9), (9,), codec) != payloads[9]
-    )

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedbeam.learning.optimizers import step
+from fedbeam.learning.server_optimizers import step
 from fedbeam.radio import precoding
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.radio.channels import draw_channels, draw_directions, draw_noise, unit_power

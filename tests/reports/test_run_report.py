@@ -13,7 +13,7 @@ from version1 import FROZEN
 
 from fedbeam import train as train_in_python
 from fedbeam.errors import InputError
-from fedbeam.learning.work import Scores
+from fedbeam.learning.metrics import Metrics
 from fedbeam.report.writing import make_report
 from fedbeam.run.members import MemberLog, add_test_scores
 from fedbeam.settings.report import ReportSettings
@@ -168,7 +168,7 @@ def test_an_unfinished_run_says_so_until_it_is_finished(train, copy, plain_run):
 
 def test_a_long_run_with_many_ues_gets_a_small_page(copy):
     line = json.loads((copy / "rounds.jsonl").read_text().splitlines()[-1])
-    members = {f"ue{n}": Scores({"model": Tally(1000, n, n, n + 1)}, 1) for n in range(1000)}
+    members = {f"ue{n}": Metrics({"model": Tally(1000, n, n, n + 1)}, 1) for n in range(1000)}
     member_log, last = MemberLog(copy, 0, "gain"), 20_000
     with (copy / "rounds.jsonl").open("w") as log:
         for number in range(1, last + 1):

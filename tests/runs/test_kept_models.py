@@ -4,7 +4,7 @@ import numpy as np
 from support import fedbeam_json
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.run import checkpoints
+from fedbeam.run import checkpoint
 
 
 def test_a_snapshot_is_the_model_of_a_run_that_ends_there(small_cell, tmp_path):
@@ -25,7 +25,7 @@ def test_ues_train_weights_of_few_bits_on_every_tier(small_cell, tmp_path):
     simulated = fedbeam_json(*job, *rounded, "--out", tmp_path / "simulated", "--in-process")
 
     bundle = Bundle.from_bytes((tmp_path / "real/model.bundle").read_bytes())
-    progress = checkpoints.load_latest(tmp_path / "real/checkpoints").progress
+    progress = checkpoint.load_latest(tmp_path / "real/checkpoints").progress
 
     def most_levels(parameters):
         return max(len(np.unique(layer)) for layer in bundle.layers(parameters).values())

@@ -13,7 +13,7 @@ from support import fedbeam_json, program
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.learning.model import Model
-from fedbeam.run import checkpoints
+from fedbeam.run import checkpoint
 from fedbeam.run.federation import gather_federation
 from fedbeam.run.train import train
 from fedbeam.seeds import stream
@@ -57,7 +57,7 @@ def test_two_tiers_of_updates_are_averaged_models(small_cell, tmp_path):
     groups = federation.edges.values()
     weights = [sum(len(training[ue]) for ue in ues) for ues in groups]
     expected = np.average([edge_model(ues) for ues in groups], 0, weights)
-    trained = checkpoints.load_latest(tmp_path / "checkpoints").progress.version.parameters
+    trained = checkpoint.load_latest(tmp_path / "checkpoints").progress.version.parameters
     assert np.abs(expected - bundle.first_parameters(0)).max() > 1e-2
     np.testing.assert_allclose(trained, expected, atol=1e-6)
 

@@ -7,7 +7,7 @@ import pytest
 from services import logged_rounds
 from support import fedbeam
 
-from fedbeam.run import checkpoints
+from fedbeam.run import checkpoint
 from fedbeam.run.train import train
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation import batched
@@ -20,7 +20,7 @@ EXACT = {"bits": 32, "server_optimizer": "sgd", "rounds": 3, "in_process": True}
 
 def run(out, **settings):
     summary = train(TrainSettings.parse(settings | {"out": out}))
-    return summary, checkpoints.load_latest(out / "checkpoints").progress.version.parameters
+    return summary, checkpoint.load_latest(out / "checkpoints").progress.version.parameters
 
 
 @pytest.mark.parametrize(

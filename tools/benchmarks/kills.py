@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.bench import Bench, Row
 from benchmarks.deployment import three_tiers
 from benchmarks.measure import last_round, running, start, wait_for_round
-from fedbeam.run import checkpoints
+from fedbeam.run import checkpoint
 
 _KINDS = ("cloud mid-checkpoint", "agent", "edge", "optimizer", "cloud")
 
@@ -25,7 +25,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         for kind in itertools.islice(itertools.cycle(_KINDS), num_kills):
             victim = names.index(rng.choice([n for n in names if n.startswith(kind.split()[0])]))
             time.sleep(rng.uniform(0, 0.5))
-            newest = checkpoints.stored(out / "checkpoints")[0]
+            newest = checkpoint.stored(out / "checkpoints")[0]
             while "mid" in kind and not _is_being_saved(out, processes[victim].pid):
                 pass
             processes[victim].kill()
@@ -56,8 +56,8 @@ def _is_being_saved(out: Path, pid: int) -> bool:
 def _is_whole_since(out: Path, earlier: Path) -> bool:
     """Whether the newest checkpoint loads, and is no older than one seen before the kill."""
     newest, loaded = (
-        checkpoints.stored(out / "checkpoints")[0],
-        checkpoints.load_latest(out / "checkpoints"),
+        checkpoint.stored(out / "checkpoints")[0],
+        checkpoint.load_latest(out / "checkpoints"),
     )
     is_newest = loaded is not None and newest.stem.endswith(
         f"{loaded.progress.history.num_rounds:010d}"

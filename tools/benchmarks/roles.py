@@ -19,17 +19,15 @@ from benchmarks.measure import MARK
 from fedbeam.bundle.manifest import Layer, Manifest
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.reading import read_dataset
-from fedbeam.learning.model import Model
-from fedbeam.learning.ue import Ue
-from fedbeam.learning.versions import Version
-from fedbeam.learning.work import Answer, FinishOrder, ScoreOrder, TrainOrder, Update
-from fedbeam.ndarrays import FloatArray
+from fedbeam.data.split import Part
+from fedbeam.federation.client import ClientSession, UeClient
+from fedbeam.federation.messages import TrainRequest, Update
+from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.metrics import Metrics
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.address import Address
 from fedbeam.settings.reading import ReadSettings
 from fedbeam.wire.grpc_client import Dialler, take_part
-from fedbeam.wire.responder import Responder
-from fedbeam.wire.ue_host import UeHost
 
 _ROWS = Dataset(
     kind="channel",
@@ -39,22 +37,17 @@ _ROWS = Dataset(
 )
 
 
-class _EchoUe(Ue):
-    def train(self, parameters: FloatArray, order: TrainOrder) -> Update:
-        return self.conclude(self.begin(order), 1.0, parameters, time.perf_counter())
-
-
-class _EchoHost(UeHost):
-    def set_up(self, bundle: bytes, settings_json: str) -> Model:
-        model = super().set_up(bundle, settings_json)
-        self._ue = _EchoUe(self.name, _ROWS, model)
-        return model
+class _EchoUe(UeClient):
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
+        return self.reply(
+            self.begin(version, request), 1.0, version.parameters, time.perf_counter()
+        )
 
 
 def echo_agents(address: str, first: str, count: str, certs: str = "") -> None:
     for name in (f"ue{index}" for index in range(int(first), int(first) + int(count))):
         keys = CertsFolder(Path(certs, name), ["ue"], None) if certs else None
-        arguments = Dialler(Address.parse(address), keys), Responder(_EchoHost(name, _ROWS))
+        arguments = Dialler(Address.parse(address), keys), ClientSession(_EchoUe(name, _ROWS))
         threading.Thread(target=take_part, args=arguments).start()
 
 
@@ -93,14 +86,17 @@ def simulation(data: str) -> None:
 def paced_agent(address: str, data: str, step_s: str) -> None:
     """An agent on a device that takes `step_s` for each order. It sleeps, so cores are no limit."""
 
-    class PacedHost(UeHost):
-        def work(self, version: Version, order: TrainOrder | ScoreOrder | FinishOrder) -> Answer:
-            # Scoring is a forward pass on a few rows: a tenth of a step.
-            time.sleep(float(step_s) * (1 if isinstance(order, TrainOrder) else 0.1))
-            return super().work(version, order)
+    class PacedUe(UeClient):
+        def train(self, version: ModelVersion, request: TrainRequest) -> Update:
+            time.sleep(float(step_s))
+            return super().train(version, request)
 
-    host = PacedHost(Path(data).stem, read_dataset(Path(data), ReadSettings.parse({})))
-    take_part(Dialler(Address.parse(address)), Responder(host))
+        def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
+            time.sleep(float(step_s) / 10)  # Scoring is a forward pass on a few rows.
+            return super().evaluate(version, part)
+
+    ue = PacedUe(Path(data).stem, read_dataset(Path(data), ReadSettings.parse({})))
+    take_part(Dialler(Address.parse(address)), ClientSession(ue))
 
 
 def _mark(*_: object) -> None:

@@ -12,19 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedbeam.data.split import Part, rows_of
-from fedbeam.learning.engine import History, Progress, first_hyperparameters, run_rounds
-from fedbeam.learning.tier import Tier
-from fedbeam.learning.versions import Version
-from fedbeam.run.edge_host import EdgeHost
+from fedbeam.federation.client import Client, UeClient
+from fedbeam.federation.edge import EdgeClient
+from fedbeam.federation.round import Progress, first_hyperparameters, run_rounds
+from fedbeam.federation.server import Server
+from fedbeam.learning.downlink import ModelVersion
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.planning import prepare_bundle, resolve
-from fedbeam.run.station import Station
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation.local import LocalTransport
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
-from fedbeam.wire.responder import Host
-from fedbeam.wire.ue_host import UeHost
 
 Flags = dict[str, object]
 
@@ -80,8 +78,8 @@ class Trial:
     def epochs(self, flags: Flags) -> Iterator[RoundReport]:
         """Yield each epoch up to the target. `flags` may set K, E_c, E_b, tuning and backhaul."""
         settings = self.settings(flags)
-        tier = self._open_root(settings)
-        tuner_client = tier.advise_from(first_hyperparameters(settings), None, settings)
+        root = self._open_root(settings)
+        tuner_client = root.open_tuner(first_hyperparameters(settings))
         # The cloud does not see what the edges' tuners decide, so all that they go by is named.
         at_edges = (settings.tuner, settings.prefer) if settings.tune_mode == "local" else None
         key, engine = _digest(self._flags, settings.tune_mode, at_edges), None
@@ -90,7 +88,7 @@ class Trial:
             if key not in self._cache:
                 engine = engine or itertools.islice(self.train(flags), number, None)
                 self._cache.add(key, next(engine), settings.backhaul_bps)
-            report = self._cache.report(key, settings, tier.model.edge_codec.payload_bytes)
+            report = self._cache.report(key, settings, root.model.edge_codec.payload_bytes)
             yield report
             if settings.goal and (report.accuracy or 0) >= settings.goal.value:
                 return
@@ -100,24 +98,23 @@ class Trial:
         """As `epochs`, but all from the engine."""
         settings = self.settings(flags)
         first = self._bundle.first_parameters(settings.seed)
-        start = Progress(Version.whole(first), first, {}, History())
-        return (epoch.report for epoch in run_rounds(self._open_root(settings), settings, start))
+        start = Progress(ModelVersion.whole(first), first)
+        return (epoch.report for epoch in run_rounds(self._open_root(settings), start))
 
-    def _open_root(self, settings: TrainSettings) -> Tier:
+    def _open_root(self, settings: TrainSettings) -> Server:
         federation = self._federation
 
-        def station(name: str, hosts: list[Host]) -> Station:
-            return Station(name, settings, LocalTransport(hosts), federation.validation)
+        def server(name: str, clients: list[Client]) -> Server:
+            return Server(name, settings, LocalTransport(clients), federation.validation)
 
-        edges: list[Host] = [
-            EdgeHost(station(name, [UeHost(ue, federation.ues[ue]) for ue in group]), len(group))
+        edges: list[Client] = [
+            EdgeClient(server(name, [UeClient(ue, federation.ues[ue]) for ue in group]), len(group))
             for name, group in federation.edges.items()
         ]
-        root = station("cloud", edges)
-        root.await_hellos(len(edges))
-        tier = root.open_tier(self._bundle, settings, is_edge=False)
-        root.await_members(settings.ues, settings.edges)
-        return tier
+        root = server("cloud", edges)
+        root.start(self._bundle, settings)
+        root.wait_for_clients(settings.ues, settings.edges)
+        return root
 
 
 def _digest(*parts: object) -> str:

@@ -1,12 +1,15 @@
 """What all codecs have in common."""
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from fedbeam.ndarrays import FloatArray
+from fedbeam.plugins import Plugin
 
 
 class NotFiniteError(ValueError):
@@ -14,10 +17,19 @@ class NotFiniteError(ValueError):
         super().__init__("holds values that are not finite")
 
 
-class Codec(ABC):
-    """`payload_bytes` is a payload's length; with entropy coding, its usual length."""
+class Codec(Plugin, ABC):
+    """Turns a float32 vector into bytes, and back. It keeps no state between calls.
 
-    payload_bytes: int
+    Attributes:
+        layers: the slice of the vector that each layer takes.
+        num_values: the vector's length.
+        needs_error_feedback: whether the codec is biased, so that a UE must add what one payload
+            has left out to its next update.
+    """
+
+    kind = "codec"
+    built_in: ClassVar[dict[str, type]] = {}
+    needs_error_feedback = False
 
     def __init__(self, layer_sizes: Sequence[int]) -> None:
         bounds = list(itertools.accumulate(layer_sizes, initial=0))
@@ -27,17 +39,37 @@ class Codec(ABC):
 
     @abstractmethod
     def encode(self, values: FloatArray, rng: np.random.Generator | None) -> bytes:
-        """Round at random, without bias; or, with no generator, to the nearest level.
+        """Return the payload. An update comes with a generator, for rounding without bias.
 
-        Values that are not finite give a payload that `check` refuses.
+        Values that are not finite should give a payload that `check` refuses.
         """
 
     @abstractmethod
     def decode(self, payload: bytes) -> FloatArray:
-        """Return the values of a payload that has passed `check`: the same bits on any machine."""
+        """Return the values of a payload that has passed `check`."""
+
+    @functools.cached_property
+    def payload_bytes(self) -> int:
+        """The usual length of a payload, from which tuners predict costs."""
+        rng = np.random.default_rng(0)
+        return len(self.encode(rng.standard_normal(self.num_values, dtype=np.float32), rng))
 
     def check(self, payload: bytes) -> None:
         """Raise a ValueError that says what is wrong, unless this decodes to finite values."""
+        try:
+            values = np.asarray(self.decode(payload))
+        except Exception as error:  # Whatever a damaged payload causes, only its sender suffers.
+            raise ValueError(f"cannot be decoded ({type(error).__name__}: {error})") from None
+        if values.shape != (self.num_values,):
+            raise ValueError(f"decodes to the shape {values.shape}, not ({self.num_values},)")
+        if not np.isfinite(values).all():
+            raise NotFiniteError
+
+
+class FixedLengthCodec(Codec):
+    """A codec whose payloads all have the length `payload_bytes`."""
+
+    def check(self, payload: bytes) -> None:
         if len(payload) != self.payload_bytes:
             raise ValueError(f"has {len(payload)} bytes in place of {self.payload_bytes}")
         with np.errstate(all="ignore"):

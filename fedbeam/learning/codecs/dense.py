@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedbeam.learning.codecs.codec import Codec
+from fedbeam.learning.codecs.codec import FixedLengthCodec
 from fedbeam.learning.codecs.packing import pack, packed_size, unpack
 from fedbeam.ndarrays import FloatArray
 
@@ -13,7 +13,7 @@ _BLOCK = 1 << 16
 _DITHER_STEPS = 1 << 16
 
 
-class Float32(Codec):
+class Float32(FixedLengthCodec):
     """The values as they are, little-endian."""
 
     def __init__(self, layer_sizes: Sequence[int]) -> None:
@@ -27,7 +27,7 @@ class Float32(Codec):
         return np.frombuffer(payload, dtype="<f4")
 
 
-class Quantized(Codec):
+class Quantized(FixedLengthCodec):
     """Each layer has its own grid of 2^bits levels, low + step·code.
 
     A payload is every layer's (low, step) as float32, then the packed codes.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedbeam.learning.codecs.codec import Codec
+from fedbeam.learning.codecs.codec import Codec, FixedLengthCodec
 from fedbeam.learning.codecs.dense import Float32, Quantized
 from fedbeam.learning.codecs.packing import pack, packed_size, unpack
 from fedbeam.ndarrays import FloatArray, IntArray
@@ -15,7 +15,7 @@ _RAW_DEFLATE = -15
 _MORE = 255
 
 
-class Signs(Codec):
+class Signs(FixedLengthCodec):
     """Each layer's mean magnitude as the upper half of a float32, then one bit for each sign."""
 
     def __init__(self, layer_sizes: Sequence[int]) -> None:
@@ -43,6 +43,8 @@ class Sparse(Codec):
     just packed. Its high part is a byte (with a 255 before it for each 255 more), and those bytes
     are Huffman-coded by zlib, whose table then stays tiny.
     """
+
+    needs_error_feedback = True
 
     def __init__(self, layer_sizes: Sequence[int], bits: int, keep: float) -> None:
         super().__init__(layer_sizes)

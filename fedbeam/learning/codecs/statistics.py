@@ -19,6 +19,7 @@ class WithStatistics(Codec):
         self._trained, self._exact = trained, Float32([int(statistics.sum())])
         self._mask, self._split = statistics, self._exact.payload_bytes
         self.payload_bytes = self._split + trained.payload_bytes
+        self.needs_error_feedback = trained.needs_error_feedback
 
     def encode(self, values: FloatArray, rng: np.random.Generator | None) -> bytes:
         exact = self._exact.encode(values[self._mask], rng)

@@ -75,20 +75,22 @@ class Route(_message.Message):
     def __init__(self, checksum: _Optional[int] = ..., whole: _Optional[bytes] = ..., from_base: bool = ..., root_changes: _Optional[_Iterable[bytes]] = ..., edge_changes: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "name", "is_edge", "shape", "bundle_sha256", "ticket")
+    __slots__ = ("protocol_version", "name", "is_edge", "shape", "bundle_sha256", "ticket", "capabilities")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_EDGE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     is_edge: bool
     shape: Shape
     bundle_sha256: bytes
     ticket: str
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., bundle_sha256: _Optional[bytes] = ..., ticket: _Optional[str] = ...) -> None: ...
+    capabilities: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., bundle_sha256: _Optional[bytes] = ..., ticket: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Shape(_message.Message):
     __slots__ = ("kind", "row_shape", "conventions", "has_direction")
@@ -148,14 +150,20 @@ class Schedule(_message.Message):
     def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("round_key", "schedule", "tuner_state")
+    __slots__ = ("round_key", "schedule", "tuner_state", "edge_state", "broadcast", "unused_since")
     ROUND_KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     TUNER_STATE_FIELD_NUMBER: _ClassVar[int]
+    EDGE_STATE_FIELD_NUMBER: _ClassVar[int]
+    BROADCAST_FIELD_NUMBER: _ClassVar[int]
+    UNUSED_SINCE_FIELD_NUMBER: _ClassVar[int]
     round_key: _containers.RepeatedScalarFieldContainer[int]
     schedule: Schedule
     tuner_state: bytes
-    def __init__(self, round_key: _Optional[_Iterable[int]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ...) -> None: ...
+    edge_state: bytes
+    broadcast: bytes
+    unused_since: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, round_key: _Optional[_Iterable[int]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ..., edge_state: _Optional[bytes] = ..., broadcast: _Optional[bytes] = ..., unused_since: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Update(_message.Message):
     __slots__ = ("payload", "step_length", "num_rows", "num_samples", "loss", "compute_s", "edge_epoch")
@@ -176,14 +184,16 @@ class Update(_message.Message):
     def __init__(self, payload: _Optional[bytes] = ..., step_length: _Optional[float] = ..., num_rows: _Optional[int] = ..., num_samples: _Optional[int] = ..., loss: _Optional[float] = ..., compute_s: _Optional[float] = ..., edge_epoch: _Optional[_Union[EdgeEpoch, _Mapping]] = ...) -> None: ...
 
 class EdgeEpoch(_message.Message):
-    __slots__ = ("costs", "schedule", "tuner_state")
+    __slots__ = ("costs", "schedule", "tuner_state", "edge_state")
     COSTS_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     TUNER_STATE_FIELD_NUMBER: _ClassVar[int]
+    EDGE_STATE_FIELD_NUMBER: _ClassVar[int]
     costs: _containers.RepeatedScalarFieldContainer[float]
     schedule: Schedule
     tuner_state: bytes
-    def __init__(self, costs: _Optional[_Iterable[float]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ...) -> None: ...
+    edge_state: bytes
+    def __init__(self, costs: _Optional[_Iterable[float]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ..., edge_state: _Optional[bytes] = ...) -> None: ...
 
 class Score(_message.Message):
     __slots__ = ("is_test",)
@@ -192,7 +202,7 @@ class Score(_message.Message):
     def __init__(self, is_test: bool = ...) -> None: ...
 
 class Scores(_message.Message):
-    __slots__ = ("tallies", "num_ues", "loss")
+    __slots__ = ("tallies", "num_ues", "loss", "ue_names")
     class TalliesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -203,10 +213,12 @@ class Scores(_message.Message):
     TALLIES_FIELD_NUMBER: _ClassVar[int]
     NUM_UES_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
+    UE_NAMES_FIELD_NUMBER: _ClassVar[int]
     tallies: _containers.MessageMap[str, Tally]
     num_ues: int
     loss: float
-    def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ..., num_ues: _Optional[int] = ..., loss: _Optional[float] = ...) -> None: ...
+    ue_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ..., num_ues: _Optional[int] = ..., loss: _Optional[float] = ..., ue_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Tally(_message.Message):
     __slots__ = ("num_rows", "sums")
@@ -217,20 +229,22 @@ class Tally(_message.Message):
     def __init__(self, num_rows: _Optional[int] = ..., sums: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class EdgeStatus(_message.Message):
-    __slots__ = ("census", "uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_bounded")
+    __slots__ = ("census", "uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_bounded", "new_ues")
     CENSUS_FIELD_NUMBER: _ClassVar[int]
     UPLINK_BYTES_FIELD_NUMBER: _ClassVar[int]
     DOWNLINK_BYTES_FIELD_NUMBER: _ClassVar[int]
     NUM_LATE_FIELD_NUMBER: _ClassVar[int]
     NUM_REJECTED_FIELD_NUMBER: _ClassVar[int]
     NUM_BOUNDED_FIELD_NUMBER: _ClassVar[int]
+    NEW_UES_FIELD_NUMBER: _ClassVar[int]
     census: Census
     uplink_bytes: int
     downlink_bytes: int
     num_late: int
     num_rejected: int
     num_bounded: int
-    def __init__(self, census: _Optional[_Union[Census, _Mapping]] = ..., uplink_bytes: _Optional[int] = ..., downlink_bytes: _Optional[int] = ..., num_late: _Optional[int] = ..., num_rejected: _Optional[int] = ..., num_bounded: _Optional[int] = ...) -> None: ...
+    new_ues: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, census: _Optional[_Union[Census, _Mapping]] = ..., uplink_bytes: _Optional[int] = ..., downlink_bytes: _Optional[int] = ..., num_late: _Optional[int] = ..., num_rejected: _Optional[int] = ..., num_bounded: _Optional[int] = ..., new_ues: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Finish(_message.Message):
     __slots__ = ()

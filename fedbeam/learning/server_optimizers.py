@@ -15,13 +15,17 @@ _ADAM_SECOND_DECAY = 0.99
 _ADAM_EPSILON = 1e-8
 
 
+def rate_in_round(settings: StepSettings, number: int) -> float:
+    if settings.rate_decay == "cosine":
+        return settings.rate * ((1 + math.cos(math.pi * (number - 1) / settings.rounds)) / 2)
+    return settings.rate
+
+
 def step(
     settings: StepSettings, parameters: FloatArray, slots: Slots, gradient: FloatArray, number: int
 ) -> tuple[FloatArray, Slots]:
     """Return the model and the slots after round `number`, which counts from 1."""
-    rate = settings.rate
-    if settings.rate_decay == "cosine":
-        rate *= (1 + math.cos(math.pi * (number - 1) / settings.rounds)) / 2
+    rate = rate_in_round(settings, number)
     if settings.server_optimizer == "sgd":
         return parameters - rate * gradient, {}
     if settings.server_optimizer == "momentum":

@@ -1,0 +1,269 @@
+"""A client's side of the protocol, with no socket: a session turns messages into replies."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from fedbeam import plugins
+from fedbeam.bundle.verify import check_bundle
+from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.split import Part, rows_of, rows_under_rule
+from fedbeam.errors import FedbeamError, InputError, StoppedError
+from fedbeam.federation.messages import (
+    ClientStats,
+    Done,
+    EdgeStatus,
+    EvaluateRequest,
+    Reply,
+    Request,
+    SaveRequest,
+    TrainRequest,
+    Update,
+)
+from fedbeam.federation.setup import capabilities, run_key
+from fedbeam.learning.downlink import Delta, ModelVersion
+from fedbeam.learning.local_training import LocalTrainer
+from fedbeam.learning.metrics import Metrics
+from fedbeam.learning.model import Model
+from fedbeam.learning.transforms import Turn
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.config import read_json_settings
+from fedbeam.settings.training import UeSettings
+from fedbeam.wire import serialization
+from fedbeam.wire.greeting import hello_message
+from fedbeam.wire.serialization import Received
+from fedbeam.wire.v1 import federation_pb2 as pb
+
+
+class ServesJobsError(FedbeamError):
+    """The server has no single run to join: it calls its clients to jobs."""
+
+
+class Client(Protocol):
+    """What stands behind a link: one UE, or an edge with its UEs."""
+
+    name: str
+    is_edge: bool
+    shape: DataShape
+
+    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
+        """Get ready for a run. This comes before any request."""
+
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update | Done: ...
+
+    def evaluate(self, version: ModelVersion, part: Part) -> Metrics: ...
+
+    def save(self) -> None: ...
+
+    def finish(self, version: ModelVersion) -> None: ...
+
+    def status(self) -> EdgeStatus:
+        """Return its UEs and rows and, for an edge, all that it has counted."""
+
+    def poll(self) -> None:
+        """Do what needs doing between requests."""
+
+
+class UeClient:
+    """One UE with its rows.
+
+    Args:
+        state: the folder in which it saves the state of its update transforms.
+        on_finish: is handed the trained model, before the server hears that it has arrived.
+    """
+
+    is_edge = False
+    trainer: LocalTrainer
+
+    def __init__(
+        self,
+        name: str,
+        rows: Dataset,
+        state: Path | None = None,
+        on_finish: Callable[[Model, FloatArray], None] | None = None,
+    ) -> None:
+        self.name, self.shape = name, rows.shape
+        self._rows, self._state, self._on_finish = rows, state, on_finish
+        if not len(rows_of(rows, Part.TRAIN)):  # Refuse now what no server's rule could train on.
+            rows_under_rule(rows, 1)
+        self._stats = ClientStats()
+
+    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
+        settings = UeSettings.parse(read_json_settings(settings_json))
+        model, rows = Model.shared(bundle, settings), rows_under_rule(self._rows, split_rule)
+        try:
+            model.load()
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise FedbeamError(f"This device cannot load the model bundle: {error}") from None
+        run = run_key(bundle, settings) if model.ues_have_state else ""
+        self.trainer = LocalTrainer(self.name, rows, model, self._state, run)
+        num_rows = len(rows_of(rows, Part.TRAIN))
+        self._stats = ClientStats(1, num_rows, num_rows * rows.values[0].nbytes)
+        return model
+
+    @np.errstate(all="ignore")  # The server sees and reports a gradient that has overflowed.
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
+        started_at = time.perf_counter()
+        turn = self.begin(version, request)
+        return self.reply(turn, *self.trainer.descend(turn), started_at)
+
+    def begin(self, version: ModelVersion, request: TrainRequest) -> Turn:
+        return self.trainer.begin(
+            version.parameters,
+            request.round_key,
+            request.hyperparameters.local_steps,
+            request.broadcast,
+            request.unused_since,
+        )
+
+    def reply(self, turn: Turn, loss: float, gradient: FloatArray, started_at: float) -> Update:
+        """Return the update for a turn's mean gradient. `started_at` is on `time.perf_counter`."""
+        return Update(
+            payload=self.trainer.encode(gradient, turn),
+            step_length=self.trainer.model.settings.local_rate * turn.local_steps,
+            num_rows=self._stats.num_rows,
+            num_samples=self.trainer.batch_size * turn.local_steps,
+            loss=loss,
+            compute_s=time.perf_counter() - started_at,
+        )
+
+    def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
+        return self.trainer.evaluate(version.parameters, part)
+
+    def save(self) -> None:
+        self.trainer.save()
+
+    def finish(self, version: ModelVersion) -> None:
+        if self._on_finish:
+            self._on_finish(self.trainer.model, version.parameters)
+
+    def status(self) -> EdgeStatus:
+        return EdgeStatus(self._stats)
+
+    def poll(self) -> None:
+        """A UE has nobody below it."""
+
+
+class ClientSession:
+    """Speaks for a client. It outlives streams, so a client that reconnects keeps its bundle.
+
+    At a job server, `ticket` is that of the call which it answers.
+    """
+
+    def __init__(self, client: Client, ticket: str = "") -> None:
+        self.client, self._ticket = client, ticket
+        self.is_finished = False
+        self._setup = pb.Setup()
+        self._model: Model | None = None
+        self._is_ready = False
+        self._version: ModelVersion | None = None
+        self._told = EdgeStatus()
+
+    @property
+    def needs_tending(self) -> bool:
+        return self.client.is_edge
+
+    def hello(self) -> bytes:
+        """Return the first message of a new stream."""
+        self._is_ready, client = False, self.client
+        message = hello_message(
+            client.name, client.shape, client.is_edge, self._setup.bundle_sha256
+        )
+        message.hello.ticket = self._ticket
+        message.hello.capabilities.extend(capabilities(client.is_edge))
+        return message.SerializeToString(deterministic=True)
+
+    def respond(self, received: Received) -> bytes:
+        message, request = received.message, received.request
+        if message.HasField("stop"):
+            raise stopped(message.stop, self.client.name)
+        if message.HasField("setup"):
+            return self._set_up(message.setup)
+        if request is None or self._model is None or not self._is_ready:
+            if message.HasField("call"):
+                raise ServesJobsError("The server runs jobs.")
+            raise FedbeamError("The server sent a request that this release cannot follow.")
+        if received.delta:
+            self._version = _updated(self._model, self._version, received.delta)
+        with plugins.errors_explained():
+            reply = self._reply_to(request)
+        if reply is None:
+            return self._encode(pb.JoinRequest(order_id=message.order_id, fetch=pb.Fetch()))
+        return self._encode(serialization.reply_message(message.order_id, reply))
+
+    def tend(self) -> bytes | None:
+        """Let the client work between requests. Return a message if its UEs have come or gone."""
+        self.client.poll()
+        has_news = self._is_ready and self.client.status().stats != self._told.stats
+        return self._encode(pb.JoinRequest()) if has_news else None
+
+    def idle(self) -> None:
+        self.client.poll()
+
+    def _reply_to(self, request: Request) -> Reply | None:
+        """Return None if the whole model must be fetched first."""
+        if isinstance(request, SaveRequest):
+            self.client.save()
+        elif self._version is None:
+            return None
+        elif isinstance(request, TrainRequest):
+            return self.client.train(self._version, request)
+        elif isinstance(request, EvaluateRequest):
+            return self.client.evaluate(self._version, request.part)
+        else:
+            self.client.finish(self._version)
+            self.is_finished = True
+        return Done()
+
+    def _set_up(self, setup: pb.Setup) -> bytes:
+        held = self._setup
+        keys = "bundle_sha256", "settings_json", "split_rule"
+        if any(getattr(setup, key) != getattr(held, key) for key in keys):
+            bundle = setup.bundle or held.bundle
+            if hashlib.sha256(bundle).digest() != setup.bundle_sha256:
+                raise FedbeamError("The model bundle does not match its hash.")
+            check_bundle(bundle)
+            with plugins.errors_explained():
+                self._model = self.client.set_up(bundle, setup.settings_json, setup.split_rule or 1)
+            held.CopyFrom(setup)
+            held.bundle = bundle
+        self._is_ready, self._version = True, None
+        # The server may be a new one, which has yet to hear the names of an edge's UEs.
+        self._told = EdgeStatus(counts=self._told.counts)
+        census = pb.Census(**asdict(self.client.status().stats))
+        return self._encode(pb.JoinRequest(ready=pb.Ready(census=census)))
+
+    def _encode(self, message: pb.JoinRequest) -> bytes:
+        """An edge adds what has changed below it since its last message."""
+        if self.client.is_edge:
+            now, told = self.client.status(), self._told
+            news = EdgeStatus(now.stats, now.counts - told.counts, now.ue_names - told.ue_names)
+            message.edge_status.CopyFrom(serialization.status_message(news))
+            self._told = now
+        return message.SerializeToString()
+
+
+def stopped(stop: pb.Stop, name: str) -> FedbeamError:
+    if stop.is_refusal:
+        return InputError(f"The server refused {name}. {stop.reason}")
+    return StoppedError(f"The server ended the run. {stop.reason}")
+
+
+def _updated(model: Model, held: ModelVersion | None, delta: Delta) -> ModelVersion | None:
+    """Return the version that a delta leads to, or None if the whole model must be fetched."""
+    try:
+        if delta.whole is not None and len(delta.whole) != model.codec.num_values:
+            raise ValueError(f"it has {len(delta.whole)} parameters")
+        version = model.downlink.apply(held, delta)
+        if version is None and delta.whole is not None:
+            raise ValueError("its checksum is wrong")
+    except ValueError as error:
+        raise FedbeamError(
+            f"The server sent a model that does not fit its bundle: {error}"
+        ) from None
+    return version

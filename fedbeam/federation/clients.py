@@ -1,0 +1,338 @@
+"""A server's clients: who may join, what each has been asked, and what it has replied.
+
+Sockets and simulations both pass through here, so both count the bytes that were really encoded.
+"""
+
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from google.protobuf.message import DecodeError
+
+from fedbeam.data.dataset import DataShape
+from fedbeam.data.fit import check_fit
+from fedbeam.errors import DivergedError, InputError
+from fedbeam.federation.messages import ClientStats, Counts, Reply, Request
+from fedbeam.federation.setup import Setup
+from fedbeam.learning.downlink import HeldVersion, ModelVersion
+from fedbeam.settings.antennas import ArraySettings
+from fedbeam.wire import serialization
+from fedbeam.wire.greeting import check_greeting, read_shape
+from fedbeam.wire.transport import Event, Transport
+from fedbeam.wire.v1 import federation_pb2 as pb
+
+logger = logging.getLogger(__name__)
+
+Clock = Callable[[], float]
+"""Returns the time in seconds, on the scale of the transport's events."""
+
+PONG_TIMEOUT_S = 5.0
+
+
+@dataclass(eq=False)
+class ConnectedClient:
+    """A UE or an edge that has said hello. It is idle while nothing is `pending`.
+
+    Attributes:
+        is_ready: whether it has loaded the run's bundle. Until then it is asked for nothing.
+        step_s: the time that its last update took, for each local step.
+    """
+
+    link: int
+    name: str
+    is_edge: bool
+    hello: pb.Hello
+    shape: DataShape
+    is_ready: bool = False
+    stats: ClientStats = field(default_factory=ClientStats)
+    held: HeldVersion = field(default_factory=HeldVersion)
+    pending: dict[int, "SentRequest"] = field(default_factory=dict)
+    step_s: float = 0.0
+
+
+@dataclass(eq=False)
+class SentRequest:
+    """A request to one client. `reply` stays None if the client leaves or sends nonsense."""
+
+    client: ConnectedClient
+    request: Request
+    version: ModelVersion | None
+    sent_at: float
+    was_repeated: bool = False
+    reply: Reply | None = None
+    took_s: float = 0.0
+
+
+class ClientManager:
+    """Admits clients, sends them requests and matches their replies, over any transport.
+
+    Args:
+        conventions: of the antenna array, as far as the server's settings state them.
+        on_change: called whenever UEs have come or gone.
+
+    Attributes:
+        shape: what the run's data is like. While it is None, UEs with any data may wait here.
+        counts: since the start, including what the edges below have counted.
+        ue_names: of all the UEs that have ever been ready, here or at an edge below.
+        departed: the names of those who were connected once, and are not now.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        conventions: ArraySettings,
+        clock: Clock,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._transport, self._conventions, self._on_change = transport, conventions, on_change
+        self.clock = clock
+        self.shape: DataShape | None = None
+        self.counts = Counts()
+        self.ue_names: set[str] = set()
+        self.departed: set[str] = set()
+        self.connected: dict[str, ConnectedClient] = {}
+        self._by_link: dict[int, ConnectedClient] = {}
+        # Newcomers whose name is taken, each with the time by which its holder must answer a ping.
+        self._contenders: dict[str, tuple[ConnectedClient, float]] = {}
+        self._setup: Setup | None = None
+        self._request_ids = itertools.count(1)
+        self._has_changed = False
+
+    def ready(self) -> list[ConnectedClient]:
+        """Return the clients that can be asked, in the order of their names."""
+        return [client for _, client in sorted(self.connected.items()) if client.is_ready]
+
+    def stats(self) -> ClientStats:
+        ready = [client.stats for client in self.connected.values() if client.is_ready]
+        return ClientStats(
+            sum(each.num_ues for each in ready),
+            sum(each.num_rows for each in ready),
+            sum(each.data_bytes for each in ready),
+        )
+
+    def commonest_shape(self, edge_weight: float) -> tuple[DataShape, float]:
+        """Return the shape that fits the data of most connected UEs, and their number."""
+        votes = defaultdict[DataShape, float](float)
+        for client in self.connected.values():
+            votes[client.shape] += edge_weight if client.is_edge else 1
+        proposals = []
+        for proposed in map(self._proposed_by, votes):
+            fitting = [shape for shape in votes if _fits(shape, proposed)]
+            shape = replace(proposed, has_direction=any(each.has_direction for each in fitting))
+            proposals.append((shape, sum(votes[each] for each in fitting)))
+        return max(proposals, key=lambda proposal: proposal[1])
+
+    def set_up(self, setup: Setup, shape: DataShape) -> None:
+        """Send the run's bundle and settings to those who are here, and to those who come."""
+        self._setup, self.shape = setup, shape
+        for client in list(self.connected.values()):
+            client.is_ready, client.held = False, HeldVersion()
+            self._send_setup(client)
+
+    def ask(
+        self, version: ModelVersion | None, requests: Mapping[str, Request]
+    ) -> list[SentRequest]:
+        """Send requests by name, each with whatever brings the client's model to this version."""
+        request_id, now = next(self._request_ids) if requests else 0, self.clock()
+        sent = [
+            SentRequest(self.connected[name], requests[name], version, now) for name in requests
+        ]
+        for each in sent:
+            each.client.pending[request_id] = each
+        self._send_requests(request_id, sent)
+        return sent
+
+    def poll(self, timeout_s: float) -> list[SentRequest]:
+        """Wait until anything happens, and return the requests that have come to an end."""
+        ended = [
+            sent for event in self._transport.receive(timeout_s) for sent in self._handle(event)
+        ]
+        for name, (_, due) in list(self._contenders.items()):
+            if self.clock() > due:
+                ended += self._drop(
+                    self.connected[name].link, "is silent, and another has its name"
+                )
+        if self._has_changed:
+            self._has_changed = False
+            self._on_change()
+        return ended
+
+    def stop_all(self, reason: str) -> None:
+        """Tell every client that the run has failed."""
+        for link in self._by_link:
+            send_stop(self._transport, link, reason, is_refusal=False)
+
+    def _send_requests(self, request_id: int, requests: list[SentRequest]) -> None:
+        """Equal messages are encoded once, whatever the number of clients."""
+        encoded: dict[tuple[int, HeldVersion], tuple[bytes, HeldVersion]] = {}
+        messages = []
+        for sent in requests:
+            client, version = sent.client, sent.version
+            if (key := (id(sent.request), client.held)) not in encoded:
+                delta, held = version.delta_from(client.held) if version else (None, client.held)
+                encoded[key] = serialization.encode_request(request_id, sent.request, delta), held
+            message, client.held = encoded[key]
+            messages.append((client, message))
+        self._send(messages)
+
+    def _send(self, messages: list[tuple[ConnectedClient, bytes]]) -> None:
+        for client, message in messages:
+            if client.is_edge:
+                self.counts.backhaul_down_bytes += len(message)
+            else:
+                self.counts.downlink_bytes += len(message)
+        self._transport.send([(client.link, message) for client, message in messages])
+
+    def _handle(self, event: Event) -> list[SentRequest]:
+        if event.message is None:
+            return self._drop(event.link, "has left")
+        try:
+            message = pb.JoinRequest.FromString(event.message)
+            if client := self._by_link.get(event.link):
+                self._count_received(client, event.message)
+                return self._read(client, message, event)
+            if not message.HasField("hello"):
+                return self._drop(event.link, "sent no hello")
+            self._greet(message.hello, event)
+            return []
+        except (DecodeError, TypeError, ValueError) as error:
+            self._refuse(event.link, f"It sent a malformed message: {error}")
+            return self._drop(event.link, "was refused")
+
+    def _count_received(self, client: ConnectedClient, message: bytes | None) -> None:
+        if client.is_edge:
+            self.counts.backhaul_up_bytes += len(message or b"")
+        else:
+            self.counts.uplink_bytes += len(message or b"")
+
+    def _greet(self, hello: pb.Hello, event: Event) -> None:
+        """Admit or refuse a newcomer. If its name is taken, its holder must answer a ping."""
+        try:
+            check_greeting(hello, event.identity)
+            shape = read_shape(hello.shape)
+            client = ConnectedClient(event.link, hello.name, hello.is_edge, hello, shape)
+            self._check_data(client)
+        except InputError as error:
+            self._refuse(event.link, str(error))
+            return
+        self._count_received(client, event.message)
+        if client.name in self._contenders:
+            self._refuse(client.link, _name_is_taken(client.name))
+        elif holder := self.connected.get(client.name):
+            self._contenders[client.name] = client, self.clock() + PONG_TIMEOUT_S
+            self._send([(holder, pb.JoinResponse(ping=pb.Ping()).SerializeToString())])
+        else:
+            self._admit(client)
+
+    def _check_data(self, client: ConnectedClient) -> None:
+        if client.is_edge and self.shape:  # It will refuse those of its own UEs that do not fit.
+            client.shape = self.shape
+        wanted = self.shape or self._proposed_by(client.shape)
+        if wanted.kind == "channel":
+            wanted.conventions.antenna_array(wanted.row_shape[-1])
+        check_fit(client.shape, wanted, client.name, "this run")
+
+    def _proposed_by(self, shape: DataShape) -> DataShape:
+        """Return the run's shape if this data were to settle all that the server leaves open."""
+        conventions = self.shape.conventions if self.shape else self._conventions
+        return replace(shape, conventions=conventions.over(shape.conventions), has_direction=False)
+
+    def _admit(self, client: ConnectedClient) -> None:
+        self._by_link[client.link] = self.connected[client.name] = client
+        self.departed.discard(client.name)
+        self._send_setup(client)
+
+    def _send_setup(self, client: ConnectedClient) -> None:
+        if (setup := self._setup) is None:
+            return
+        try:
+            self._check_data(client)
+            settings = setup.settings_for(client.name, client.is_edge, client.hello.capabilities)
+        except InputError as error:
+            self._refuse(client.link, str(error))
+            return
+        message = pb.Setup(
+            bundle_sha256=setup.bundle_sha256, settings_json=settings, split_rule=setup.split_rule
+        )
+        if client.hello.bundle_sha256 != setup.bundle_sha256:
+            message.bundle = setup.bundle
+        self._send([(client, pb.JoinResponse(setup=message).SerializeToString())])
+
+    def _read(
+        self, client: ConnectedClient, message: pb.JoinRequest, event: Event
+    ) -> list[SentRequest]:
+        if contender := self._contenders.pop(client.name, None):
+            self._refuse(contender[0].link, _name_is_taken(client.name))
+        body = message.WhichOneof("body")
+        if body == "divergence" and client.is_edge:
+            raise DivergedError(message.divergence[:500])
+        if body == "failure":
+            logger.warning("%s has failed: %r", client.name, message.failure[:500])
+            return self._drop(client.link, "has left")
+        if body == "ready" and not client.is_ready:
+            self._note_ready(client, serialization.read_stats(message.ready.census))
+        if client.is_ready and client.is_edge and message.HasField("edge_status"):
+            status = serialization.read_status(message.edge_status)
+            self._has_changed |= status.stats != client.stats
+            client.stats = status.stats
+            self.counts += status.counts
+            self.ue_names |= status.ue_names
+        if body in (None, "ready", "pong"):
+            return []
+        if (sent := client.pending.get(message.order_id)) is None:
+            self.counts.num_rejected += 1  # It is a repeat, or belongs to an earlier stream.
+            return []
+        if body == "fetch" and not sent.was_repeated:
+            logger.warning("%s's copy of the model differs; sending it whole.", client.name)
+            client.held, sent.was_repeated = HeldVersion(), True
+            self._send_requests(message.order_id, [sent])
+            return []
+        sent.reply = serialization.read_reply(message)
+        sent.took_s = event.took_s or event.arrived_at - sent.sent_at
+        return [client.pending.pop(message.order_id)]
+
+    def _note_ready(self, client: ConnectedClient, stats: ClientStats) -> None:
+        client.is_ready = self._has_changed = True
+        client.stats = stats if client.is_edge else replace(stats, num_ues=1)
+        if not client.is_edge:
+            self.ue_names.add(client.name)
+        logger.info("%s has joined.", client.name)
+
+    def _refuse(self, link: int, reason: str) -> None:
+        logger.warning("Refused a client: %s", reason)
+        self.counts.num_rejected += 1
+        send_stop(self._transport, link, reason, is_refusal=True)
+
+    def _drop(self, link: int, why: str) -> list[SentRequest]:
+        """Close a link, and return its open requests. Whoever was waiting for its name gets it."""
+        self._transport.send([(link, None)])
+        self._contenders = {n: each for n, each in self._contenders.items() if each[0].link != link}
+        if (client := self._by_link.pop(link, None)) is None:
+            return []
+        del self.connected[client.name]
+        self.departed.add(client.name)
+        if client.is_ready:
+            logger.info("%s %s.", client.name, why)
+            self._has_changed = True
+        if contender := self._contenders.pop(client.name, None):
+            self._admit(contender[0])
+        return list(client.pending.values())
+
+
+def send_stop(transport: Transport, link: int, reason: str, is_refusal: bool) -> None:
+    stop = pb.JoinResponse(stop=pb.Stop(reason=reason, is_refusal=is_refusal))
+    transport.send([(link, stop.SerializeToString()), (link, None)])
+
+
+def _fits(shape: DataShape, wanted: DataShape) -> bool:
+    try:
+        check_fit(shape, wanted, "", "")
+    except InputError:
+        return False
+    return True
+
+
+def _name_is_taken(name: str) -> str:
+    return f"Another agent is connected under the name '{name}'. Choose one with --name."

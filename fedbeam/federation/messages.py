@@ -1,0 +1,129 @@
+"""What a server asks of its clients, and what they reply."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from fedbeam.data.split import Part
+from fedbeam.learning.metrics import Metrics
+from fedbeam.ndarrays import FloatArray
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.hyperparameters import Hyperparameters
+
+
+@dataclass(frozen=True, eq=False)
+class TrainRequest:
+    """Asks for an update.
+
+    Attributes:
+        round_key: (round,) from the root and (round, edge round) from an edge.
+        broadcast: the strategy's vector for the UEs' update transforms.
+        unused_since: the round key from which on the server has used none of this UE's updates.
+        tuner_state, edge_state: what an edge reported last. The root keeps them for it.
+    """
+
+    round_key: tuple[int, ...]
+    hyperparameters: Hyperparameters
+    broadcast: FloatArray | None = None
+    unused_since: tuple[int, ...] = ()
+    tuner_state: bytes = b""
+    edge_state: bytes = b""
+
+
+@dataclass(frozen=True)
+class EvaluateRequest:
+    """Asks for the model's scores on the validation rows, or on the test rows with baselines."""
+
+    part: Part
+
+
+@dataclass(frozen=True)
+class SaveRequest:
+    """Asks a UE to save the state of its update transforms, because a checkpoint is coming."""
+
+
+@dataclass(frozen=True)
+class FinishRequest:
+    """Ends the run. The model that comes with this request is the trained one."""
+
+
+Request = TrainRequest | EvaluateRequest | SaveRequest | FinishRequest
+
+
+@dataclass(frozen=True)
+class EdgeEpoch:
+    """What an edge adds to its update.
+
+    Attributes:
+        hyperparameters: the K and E_c of its last round, and the number of rounds that it ran.
+        tuner_state, edge_state: what it needs to go on from here, since it has no disk.
+    """
+
+    costs: Costs
+    hyperparameters: Hyperparameters
+    tuner_state: bytes
+    edge_state: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """The reply to a `TrainRequest`: the sender's model moved by −step_length × the gradient.
+
+    Attributes:
+        payload: the encoded gradient.
+        num_rows: the training rows behind it, which is its weight.
+        num_samples: rows processed, counting each use.
+        loss: of the model that was sent, on the first batch.
+    """
+
+    payload: bytes
+    step_length: float
+    num_rows: int
+    num_samples: int
+    loss: float
+    compute_s: float
+    edge: EdgeEpoch | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    """The reply to a `SaveRequest` or a `FinishRequest`, and that of an edge with too few UEs."""
+
+
+Reply = Update | Metrics | Done
+
+
+@dataclass(frozen=True)
+class ClientStats:
+    """The UEs behind one link, their training rows, and the bytes that those rows take."""
+
+    num_ues: int = 0
+    num_rows: int = 0
+    data_bytes: int = 0
+
+
+@dataclass
+class Counts:
+    """What a server counts. `uplink` and `downlink` are the UEs' links, `backhaul` the edges'."""
+
+    uplink_bytes: int = 0
+    downlink_bytes: int = 0
+    backhaul_up_bytes: int = 0
+    backhaul_down_bytes: int = 0
+    num_late: int = 0
+    num_rejected: int = 0
+    num_bounded: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: n + vars(other)[name] for name, n in vars(self).items()})
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(**{name: n - vars(other)[name] for name, n in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class EdgeStatus:
+    """What an edge tells its parent about its own UEs."""
+
+    stats: ClientStats = ClientStats()
+    counts: Counts = field(default_factory=Counts)
+    ue_names: frozenset[str] = frozenset()

@@ -1,0 +1,324 @@
+"""The federated algorithm: select, collect, aggregate, apply.
+
+`train_round` is the first three steps, which the root and the edges have in common. `run_rounds`
+is the root's loop, which also applies the result to the model.
+"""
+
+import copy
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fedbeam.data.split import Part
+from fedbeam.errors import DivergedError, InputError
+from fedbeam.federation.clients import ConnectedClient, SentRequest
+from fedbeam.federation.messages import Counts, EdgeEpoch, TrainRequest, Update
+from fedbeam.federation.server import Server
+from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.metrics import Metrics
+from fedbeam.learning.selection import ClientInfo, assign
+from fedbeam.learning.state import State
+from fedbeam.learning.strategy import RoundInfo
+from fedbeam.learning.updates import Aggregate, ClientUpdate
+from fedbeam.ndarrays import FloatArray
+from fedbeam.settings.commands import RunSettings
+from fedbeam.tuning.analytics import UeTimes
+from fedbeam.tuning.costs import Costs, EdgeWork, UeWork
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
+
+# Multiples of the loss at chance. Adam's first steps can overshoot it a few times over.
+_EXPLODED_LOSS = 100.0
+_FAILED_FINAL_LOSS = 2.0
+# The difference of two such values is still a float32.
+_LARGEST_PARAMETER = 1e37
+# A round with more values than this decodes each update twice, so as not to hold them all.
+_MAX_DECODED_VALUES = 1 << 23
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """The totals of a run since round 1. The field names are the keys of its checkpoints.
+
+    Attributes:
+        tuner: the state of the root's tuner.
+        edge_tuners, edge_states: what each edge needs in order to go on, by the edge's name.
+        ue_names: all the UEs that have ever taken part.
+    """
+
+    num_rounds: int = 0
+    costs: Costs = field(default_factory=Costs)
+    counts: Counts = field(default_factory=Counts)
+    train_seconds: float = 0.0
+    first_loss: float = 0.0
+    untrained: Metrics | None = None
+    validation: Metrics | None = None
+    reached_target: bool = False
+    tuner: bytes = b""
+    edge_tuners: Mapping[str, bytes] = field(default_factory=dict)
+    edge_states: Mapping[str, bytes] = field(default_factory=dict)
+    ue_names: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A run between two rounds: all that is needed to go on from there.
+
+    Attributes:
+        version: the model that clients hold, and that is scored and exported.
+        master_weights: the exact model. It differs from `version` by what the encoding of the last
+            change has lost, which the next change makes up for.
+        server_state: the strategy's attributes, and the rest of `Server.state`.
+    """
+
+    version: ModelVersion
+    master_weights: FloatArray
+    server_state: State = field(default_factory=dict)
+    history: History = field(default_factory=History)
+
+
+@dataclass(frozen=True)
+class FinishedRound:
+    progress: Progress
+    report: RoundReport
+    loss: float
+    validation: Metrics | None
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    """What a round has produced. `report` has its costs, but as yet no score and no traffic."""
+
+    aggregate: Aggregate
+    report: RoundReport
+    edge_epochs: Mapping[str, EdgeEpoch]
+    started_at: float
+
+
+def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
+    """Yield each round from `progress` on, until the target or the last round."""
+    settings, history = server.settings, progress.history
+    server.restore(copy.deepcopy(progress.server_state))
+    tuner = server.open_tuner(first_hyperparameters(settings), history.tuner)
+    earlier, began_at = history, server.clock() - history.train_seconds
+    if history.untrained is None:
+        history = replace(history, untrained=server.validate(progress.version))
+
+    while not is_finished(history, settings):
+        number = history.num_rounds + 1
+        request = _request(server, number, tuner.hyperparameters)
+        selection = Selection(server, request.round_key)
+        result = train_round(server, progress.version, request, selection, history)
+
+        weights = _apply(server, progress.master_weights, result, number)
+        version = server.model.downlink.towards(progress.version, weights, at_edge=False)
+
+        is_due = number == settings.rounds or number % settings.eval_every == 0
+        validation = server.validate(version) if is_due else None
+        report = report_round(server, result, validation)
+        epochs, loss = result.edge_epochs, result.aggregate.loss
+        history = replace(
+            history,
+            num_rounds=number,
+            costs=history.costs + report.costs,
+            counts=earlier.counts + server.clients.counts,
+            train_seconds=server.clock() - began_at,
+            first_loss=history.first_loss or loss,
+            validation=validation or history.validation,
+            reached_target=server.meets_target(validation),
+            tuner=tuner.state(),
+            edge_tuners={**history.edge_tuners, **{n: e.tuner_state for n, e in epochs.items()}},
+            edge_states={**history.edge_states, **{n: e.edge_state for n, e in epochs.items()}},
+            ue_names=earlier.ue_names | server.clients.ue_names,
+        )
+        _check_loss(server, loss, _EXPLODED_LOSS, history)
+        progress = Progress(version, weights, copy.deepcopy(server.state()), history)
+        yield FinishedRound(progress, report, loss, validation)
+
+
+def train_round(
+    server: Server,
+    version: ModelVersion,
+    request: TrainRequest,
+    selection: "Selection",
+    history: History | None = None,
+) -> RoundResult:
+    """Have the selected clients train on this version, and aggregate their updates."""
+    started_at, lost_before = server.clock(), server.collector.num_lost
+
+    select = functools.partial(selection.requests, request, history or History())
+    collected = server.collector.updates(version, select, request.hyperparameters.participants)
+
+    replies = {sent: sent.reply for sent in collected if isinstance(sent.reply, Update)}
+    info = RoundInfo(server.settings, request.round_key, request.hyperparameters.local_steps)
+    aggregate = server.aggregator.aggregate(
+        _decoded(server, replies),
+        [client.stats.num_rows for client in server.clients.ready() if not client.is_edge],
+        lambda updates: server.model.as_vector(
+            server.strategy.aggregate(updates, info), "The strategy's aggregate"
+        ),
+    )
+    server.clients.counts.num_bounded += aggregate.num_clipped
+
+    epochs = {sent.client.name: update.edge for sent, update in replies.items() if update.edge}
+    report = _costs(server, request, replies, server.collector.num_lost - lost_before)
+    return RoundResult(aggregate, report, epochs, started_at)
+
+
+class Selection:
+    """Asks the strategy who trains, with randomness from `key`.
+
+    Asked again about the same clients, it selects the same ones. So an edge can keep its cohort for
+    a whole epoch.
+    """
+
+    def __init__(self, server: Server, key: tuple[int, ...]) -> None:
+        self._server, self._key = server, key
+        self._shares: dict[object, dict[str, int]] = {}
+
+    def requests(
+        self, request: TrainRequest, history: History, idle: list[ConnectedClient], count: int
+    ) -> dict[str, TrainRequest]:
+        """Return the selected clients' requests. Equal ones are one object, and encoded once."""
+        question = count, tuple((client.name, client.stats.num_ues) for client in idle)
+        if question not in self._shares:
+            self._shares[question] = self._select(idle, count, request.hyperparameters.local_steps)
+        requests: dict[str, TrainRequest] = {}
+        distinct: dict[tuple[int, bytes, bytes], TrainRequest] = {}
+        for name, share in self._shares[question].items():
+            own = share, history.edge_tuners.get(name, b""), history.edge_states.get(name, b"")
+            if own not in distinct:
+                asked = replace(request.hyperparameters, participants=share)
+                distinct[own] = replace(
+                    request, hyperparameters=asked, tuner_state=own[1], edge_state=own[2]
+                )
+            requests[name] = distinct[own]
+        return requests
+
+    def _select(self, idle: list[ConnectedClient], count: int, local_steps: int) -> dict[str, int]:
+        clients = {
+            c.name: ClientInfo(c.name, c.stats.num_ues, c.stats.num_rows, c.is_edge, c.step_s)
+            for c in idle
+            if c.stats.num_ues
+        }
+        if not clients:
+            return {}
+        info = RoundInfo(self._server.settings, self._key, local_steps)
+        ranking = self._server.strategy.select(list(clients.values()), count, info)
+        names = [getattr(client, "name", None) for client in ranking or ()]
+        if not names or len(names) != len(clients.keys() & names):
+            raise InputError(
+                "The strategy's select must return some of the clients that it is given, each once."
+            )
+        return assign(ranking, count, self._server.settings.spares)
+
+
+def report_round(server: Server, result: RoundResult, validation: Metrics | None) -> RoundReport:
+    round_s, accuracy = server.clock() - result.started_at, server.accuracy(validation)
+    return server.report(replace(result.report, accuracy=accuracy, round_s=round_s))
+
+
+def first_hyperparameters(settings: RunSettings) -> Hyperparameters:
+    everyone = math.ceil(settings.ues / 2) if settings.asynchronous else settings.ues
+    participants = settings.participants or everyone
+    return Hyperparameters(participants, settings.local_steps, settings.edge_rounds)
+
+
+def is_finished(history: History, settings: RunSettings) -> bool:
+    return history.reached_target or history.num_rounds >= settings.rounds
+
+
+def score_on_test_rows(server: Server, progress: Progress) -> Metrics:
+    """Test the trained model, unless it has diverged: a round's loss is from before its step."""
+    test = server.evaluate(progress.version, Part.TEST)
+    if test.loss is not None and not progress.history.reached_target:
+        _check_loss(server, test.loss, _FAILED_FINAL_LOSS, progress.history)
+    return test
+
+
+def _request(server: Server, number: int, advised: Hyperparameters) -> TrainRequest:
+    """Unless the user or a tuner has chosen K, UEs that have joined late take part too."""
+    settings = server.settings
+    if not (settings.participants or settings.active_tuner or settings.asynchronous):
+        advised = replace(advised, participants=max(settings.ues, server.clients.stats().num_ues))
+    if (broadcast := server.strategy.broadcast()) is not None:
+        broadcast = np.array(broadcast, dtype=np.float32).ravel()
+    return TrainRequest((number,), advised, broadcast)
+
+
+def _decoded(server: Server, replies: Mapping[SentRequest, Update]) -> list[ClientUpdate]:
+    fits_in_memory = len(replies) * server.model.codec.num_values <= _MAX_DECODED_VALUES
+    return [
+        ClientUpdate(
+            name=sent.client.name,
+            num_rows=update.num_rows,
+            step_length=update.step_length,
+            loss=update.loss,
+            staleness=server.collector.staleness(sent),
+            is_edge=sent.client.is_edge,
+            payload=update.payload,
+            codec=server.model.edge_codec if update.edge else server.model.codec,
+            keeps_decoded=fits_in_memory,
+        )
+        for sent, update in replies.items()
+    ]
+
+
+@np.errstate(all="ignore")  # A model that overflows is reported below.
+def _apply(server: Server, weights: FloatArray, result: RoundResult, number: int) -> FloatArray:
+    aggregate, model = result.aggregate, server.model
+    share = aggregate.num_rows / max(aggregate.num_rows, server.clients.stats().num_rows)
+    local_steps = result.report.hyperparameters.local_steps
+    info = RoundInfo(server.settings, (number,), local_steps, aggregate.step_length, share)
+    # The copy lets a strategy work in place: `weights` may still go into a checkpoint.
+    applied = server.strategy.apply(weights.copy(), aggregate.change.copy(), info)
+    applied = model.as_vector(applied, "The strategy's apply")
+    if model.statistics is not None:  # Running statistics are averaged, whatever the strategy.
+        applied = np.where(model.statistics, weights - aggregate.change, applied)
+    if not np.abs(applied).max() < _LARGEST_PARAMETER:
+        raise DivergedError.because(f"the model has overflowed in round {number}")
+    return applied
+
+
+def _check_loss(server: Server, loss: float, most: float, history: History) -> None:
+    at_chance = max(history.first_loss, server.model.bundle.manifest.loss_at_chance)
+    if loss >= most * at_chance:
+        raise DivergedError.because(
+            f"a loss of {history.first_loss:.3g} became {loss:.3g} in round {history.num_rounds}"
+        )
+
+
+def _costs(
+    server: Server, request: TrainRequest, replies: Mapping[SentRequest, Update], num_lost: int
+) -> RoundReport:
+    """Return a round's costs, and the hyperparameters that it really ran with."""
+    ues, edges, epochs = [], [], []
+    for sent, update in replies.items():
+        name, num_bytes = sent.client.name, len(update.payload)
+        transfer_s = max(0.0, sent.took_s - update.compute_s)
+        if update.edge:
+            edges.append(EdgeWork(name, update.edge.costs, num_bytes, transfer_s))
+            epochs.append(update.edge.hyperparameters)
+        else:
+            ues.append(UeWork(name, update.num_samples, num_bytes, update.compute_s, transfer_s))
+    if server.is_edge or edges:
+        costs = server.cost_model.edge_round(request.round_key, ues) + server.cost_model.epoch(
+            edges
+        )
+    else:
+        costs = server.cost_model.flat_round(request.round_key, ues)
+    local_steps = request.hyperparameters.local_steps
+    ran_with = Hyperparameters(
+        participants=len(ues) + sum(epoch.participants for epoch in epochs),
+        local_steps=max((epoch.local_steps for epoch in epochs), default=local_steps),
+        edge_rounds=max((epoch.edge_rounds for epoch in epochs), default=1),
+    )
+    return RoundReport(
+        accuracy=None,
+        costs=costs,
+        hyperparameters=ran_with,
+        num_lost=num_lost,
+        ue_times=UeTimes.of(ues, local_steps),
+    )

@@ -1,0 +1,360 @@
+"""A server of any tier: its clients, its model and strategy, its tuner and its metrics."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from fedbeam import plugins
+from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.fit import describe
+from fedbeam.data.prepare import read_part
+from fedbeam.data.split import Part
+from fedbeam.errors import DivergedError, InputError, StoppedError, require_extra
+from fedbeam.federation.clients import ClientManager, Clock, ConnectedClient, SentRequest
+from fedbeam.federation.collect import POLL_S, Collector, QuorumTimeout, some_of
+from fedbeam.federation.messages import Counts, EvaluateRequest, FinishRequest, Request, SaveRequest
+from fedbeam.federation.setup import Setup
+from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.local_training import LocalTrainer
+from fedbeam.learning.metrics import Metrics, total_metrics
+from fedbeam.learning.model import Model
+from fedbeam.learning.state import State
+from fedbeam.learning.strategies import strategy_class
+from fedbeam.learning.updates import Aggregator
+from fedbeam.settings.address import Address
+from fedbeam.settings.commands import RunSettings
+from fedbeam.settings.training import UeSettings
+from fedbeam.tasks.choose import data_for
+from fedbeam.tuning.client import LocalTunerClient, TunerClient
+from fedbeam.tuning.config import tuner_config
+from fedbeam.tuning.convergence import convergence_model
+from fedbeam.tuning.costs import CostModel, Costs
+from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
+from fedbeam.wire.limits import REJOIN_S
+from fedbeam.wire.transport import Transport
+
+if TYPE_CHECKING:
+    from fedbeam.metrics.runs import RunMetrics
+
+logger = logging.getLogger(__name__)
+
+# A little over the scrape interval of Prometheus' sample configuration.
+_LAST_SCRAPE_S = 20.0
+NO_ROUND = RoundReport(
+    accuracy=None, costs=Costs(), hyperparameters=Hyperparameters(1, 1), num_rounds=0
+)
+"""A report that carries only the traffic from outside any round."""
+
+
+class Server:
+    """The root of a run, or an edge. Clients can join at once; training needs `start` first.
+
+    Args:
+        name: labels its metrics.
+        validation: rows on which it validates models itself, in place of `settings.validation`.
+        certs: the folder with its keys for the optimizer.
+
+    Attributes:
+        optimizer: the endpoint of its tuner. A launcher sets this to the one that it has started.
+        client_metrics: each client's part of the latest validation or test, by name.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: RunSettings,
+        transport: Transport,
+        validation: Dataset | None = None,
+        certs: Path | None = None,
+        certificate_expiries: Callable[[], dict[str, float]] = dict,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        self.name, self.settings, self.clock = name, settings, clock
+        self.clients = ClientManager(transport, settings, clock, self._export_connected)
+        self.optimizer = settings.optimizer
+        self.client_metrics: Mapping[str, Metrics] = {}
+        self._validation_rows, self._certs, self._expiries = validation, certs, certificate_expiries
+        self._tuner: TunerClient | None = None
+        self._exported: RunMetrics | None = None
+        self._num_expected = 0
+        self._reported = Counts()
+
+    def __enter__(self) -> Self:
+        check_optimizer(self.settings, self._certs)
+        plugins.load(self.settings.plugins)
+        if self.settings.metrics:
+            require_extra("service", "--metrics")
+            from fedbeam.metrics.exporter import Exporter
+
+            self._exporter = Exporter(self._expiries)
+            self._exported = self._exporter.add_run(self.name, self.settings.costs == "measured")
+            bound = self._exporter.serve(Address.parse(self.settings.metrics))
+            logger.info("Metrics are at http://%s/metrics", bound)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        # After any other failure the run can resume, so its clients should keep dialling.
+        if isinstance(error, DivergedError | InputError | StoppedError):
+            self.clients.stop_all(str(error))
+        self._close_tuner()
+        if self._exported:
+            if error is None:
+                self._exporter.await_scrape(_LAST_SCRAPE_S)
+            self._exporter.close()
+
+    @contextmanager
+    def for_job(self, settings: RunSettings, transport: Transport) -> Iterator["Server"]:
+        """Yield a server with clients of its own, and this one's keys, metrics and optimizer."""
+        job = Server(self.name, settings, transport, certs=self._certs, clock=self.clock)
+        job.optimizer, job._exported = self.optimizer, self._exported
+        try:
+            yield job
+        finally:
+            job._close_tuner()
+            self._export_connected()  # This server has no clients of its own.
+
+    # Before training
+
+    def wait_for_data(self, num_ues: float, edge_weight: float = 1) -> DataShape:
+        """Wait until so many UEs with data of one kind have said hello, and return its shape."""
+        connected = self.clients.connected
+
+        def describe_kinds() -> str:
+            names: dict[str, list[str]] = {}
+            for client in connected.values():
+                names.setdefault(describe(client.shape), []).append(client.name)
+            kinds = "".join(f"; {kind} at {some_of(names[kind])}" for kind in names)
+            return f"UEs: {len(connected)} joined so far{kinds}"
+
+        timeout = QuorumTimeout(self.clock, self.settings.patience_s, describe_kinds)
+        self.clients.poll(0)
+        while True:
+            if len(connected) * max(1, edge_weight) >= num_ues:
+                shape, num_fitting = self.clients.commonest_shape(edge_weight)
+                if num_fitting >= num_ues:
+                    return shape
+            timeout.check()
+            self.clients.poll(POLL_S)
+
+    def start(self, bundle: Bundle, settings: RunSettings, is_edge: bool = False) -> None:
+        """Take up a model with the run's full settings, and send both to the clients."""
+        self._close_tuner()
+        self.settings, self.is_edge = settings, is_edge
+        self.model = Model(bundle, UeSettings.of(settings))
+        self.collector = Collector(self.clients, self.model, settings, is_edge)
+        self.cost_model = CostModel(settings, settings.seed, self.model.codec.num_values)
+        self._strategy_class = strategy_class(settings)
+        self.restore({})
+        shape = data_for(bundle.manifest.spec, settings.label)
+        if self._validation_rows is None and settings.validation:
+            self._validation_rows = read_part(settings.validation, settings, shape, Part.VALIDATION)
+        rows = self._validation_rows
+        self._validator = None if rows is None else LocalTrainer("validation", rows, self.model)
+        if self._exported:
+            self._exported.measured_costs = settings.costs == "measured"
+        packed = bundle.for_agents().to_bytes()
+        self.clients.set_up(Setup(packed, settings, self._strategy_class), shape)
+
+    def wait_for_clients(
+        self, num_ues: int, num_edges: int, or_at_least: int | None = None
+    ) -> None:
+        """Wait until so many UEs, here or at edges, have loaded the bundle.
+
+        With `or_at_least`, that many will do once the others have had time to dial again.
+        """
+        self._num_expected = max(self._num_expected, num_ues)
+        stats, settle_at = self.clients.stats, self.clock() + REJOIN_S
+
+        def is_enough() -> bool:
+            if or_at_least is not None and self.clock() > settle_at:
+                return stats().num_ues >= or_at_least
+            edges = (c.is_edge and c.is_ready for c in self.clients.connected.values())
+            return stats().num_ues >= num_ues and sum(edges) >= num_edges
+
+        timeout = QuorumTimeout(
+            self.clock,
+            self.settings.patience_s,
+            lambda: f"UEs: {stats().num_ues} of {num_ues} are ready",
+        )
+        self.clients.poll(0)
+        while not is_enough():
+            timeout.check()
+            self.clients.poll(POLL_S)
+
+    # What it remembers from round to round
+
+    def state(self) -> State:
+        """Return what a checkpoint must hold of this server. The values are not copies."""
+        return {
+            "strategy": vars(self.strategy),
+            "usual_norms": self.aggregator.usual_norms,
+            "unused_since": self.collector.unused_since,
+        }
+
+    def restore(self, state: State) -> None:
+        self.strategy = self._strategy_class()
+        vars(self.strategy).update(state.get("strategy", {}))
+        self.aggregator = Aggregator(self.settings, self.model.statistics, state.get("usual_norms"))
+        self.collector.unused_since = state.get("unused_since", {})
+
+    # Requests other than training
+
+    def validate(self, version: ModelVersion) -> Metrics:
+        """Score a model on this server's own validation rows, or else on its clients'."""
+        if self._validator:
+            return self._validator.evaluate(version.parameters, Part.VALIDATION)
+        return self.validate_on_clients(version)
+
+    def validate_on_clients(self, version: ModelVersion) -> Metrics:
+        """Add up the validation scores of all the clients, selected for training or not.
+
+        A client that is still at work is not waited for: its latest score stands in, until its
+        deadline has passed. In asynchronous rounds that holds for every client that has a score.
+        """
+        self.collector.poll(0)
+        request, ready = EvaluateRequest(Part.VALIDATION), self.clients.ready()
+        latest = self.collector.latest_validation
+        awaited = {c for c in ready if not c.pending}
+        if self.settings.asynchronous:
+            awaited = {client for client in awaited if client.name not in latest}
+        unasked = [c for c in ready if all(s.request != request for s in c.pending.values())]
+        sent = self._ask(version, unasked, request)
+        self.collector.replies([s for s in sent if s.client in awaited], self.settings.quorum)
+        names = [client.name for client in self.collector.responsive() if client.name in latest]
+        self.client_metrics = {name: latest[name] for name in names}
+        return total_metrics(self.client_metrics.values())
+
+    def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
+        """Add up the scores of just this model, from the clients that reply in time."""
+        sent = self._ask(version, self.collector.responsive(), EvaluateRequest(part))
+        answered = self.collector.replies(sent, self.settings.quorum)
+        self.client_metrics = {
+            client.name: replace(reply, ue_names=_ues_behind(client, reply))
+            for client, reply in ((each.client, each.reply) for each in sent if each in answered)
+            if isinstance(reply, Metrics)
+        }
+        return total_metrics(self.client_metrics.values())
+
+    def save_client_state(self) -> None:
+        """Have the UEs save the state of their update transforms, for a checkpoint."""
+        idle = [client for client in self.clients.ready() if not client.pending]
+        self.collector.replies(self._ask(None, idle, SaveRequest()), quorum=0)
+
+    def finish(self, version: ModelVersion) -> None:
+        """Hand every client the trained model."""
+        responsive = set(self.collector.responsive())
+        sent = self._ask(version, self.clients.ready(), FinishRequest())
+        self.collector.replies([each for each in sent if each.client in responsive], quorum=0)
+        self.report(NO_ROUND)
+
+    def _ask(
+        self, version: ModelVersion | None, clients: list[ConnectedClient], request: Request
+    ) -> list[SentRequest]:
+        return self.clients.ask(version, {client.name: request for client in clients})
+
+    # Stopping, tuning and monitoring
+
+    @property
+    def metric(self) -> str:
+        """The one score that stopping and tuning go by."""
+        usual = "gain" if self.model.has_beams else "top1"
+        return self.settings.goal.metric if self.settings.goal else usual
+
+    def accuracy(self, metrics: Metrics | None) -> float | None:
+        return metrics.value(self.metric) if metrics else None
+
+    def meets_target(self, metrics: Metrics | None) -> bool:
+        accuracy, goal = self.accuracy(metrics), self.settings.goal
+        return goal is not None and accuracy is not None and accuracy >= goal.value
+
+    def open_tuner(self, first: Hyperparameters, state: bytes = b"") -> TunerClient:
+        """Open this server's tuner, in place of any earlier one."""
+        self._close_tuner()
+        settings, model, present = self.settings, self.model, self.clients.stats().num_ues
+        config = tuner_config(
+            settings,
+            self.cost_model,
+            start=first,
+            num_ues=present if self.is_edge else max(present, settings.ues),
+            num_edges=sum(client.is_edge for client in self.clients.ready()),
+            batch_size=settings.batch_size,
+            payload_bytes=model.codec.payload_bytes,
+            edge_payload_bytes=model.edge_codec.payload_bytes,
+            convergence=convergence_model(
+                settings.goal.value if settings.goal else None,
+                None if self.is_edge else settings,
+                has_beams=model.has_beams,
+                is_sparse=model.codec.needs_error_feedback,
+            ),
+            is_edge=self.is_edge,
+        )
+        if self.optimizer is None:
+            self._tuner = LocalTunerClient(config, state or None)
+            return self._tuner
+        from fedbeam.wire.optimizer_client import RemoteTunerClient
+
+        timeout_s = settings.optimizer_timeout_s
+        self._tuner = RemoteTunerClient(
+            self.optimizer, self.name, config, state or None, self._certs, timeout_s=timeout_s
+        )
+        return self._tuner
+
+    def report(self, report: RoundReport) -> RoundReport:
+        """Add the traffic since the last report, and tell the tuner and Prometheus."""
+        counts, self._reported = self.clients.counts - self._reported, replace(self.clients.counts)
+        present = self.clients.stats()
+        report = replace(
+            with_counts(report, counts),
+            num_connected=present.num_ues,
+            data_bytes=present.data_bytes,
+        )
+        if self._tuner:
+            self._tuner.report(report)
+        self.export(report)
+        return report
+
+    def export(self, report: RoundReport) -> None:
+        if self._exported:
+            self._exported.record(report)
+
+    def _export_connected(self) -> None:
+        if self._exported:
+            present = self.clients.stats().num_ues
+            self._num_expected = max(self._num_expected, present)
+            self._exported.set_connected(present)
+            self._exported.set_expected(self._num_expected)
+
+    def _close_tuner(self) -> None:
+        if self._tuner:
+            self._tuner.close()
+        self._tuner = None
+
+
+def with_counts(report: RoundReport, counts: Counts) -> RoundReport:
+    return replace(
+        report,
+        uplink_bytes=counts.uplink_bytes,
+        downlink_bytes=counts.downlink_bytes,
+        num_late=counts.num_late,
+        num_rejected=counts.num_rejected,
+    )
+
+
+def check_optimizer(settings: RunSettings, certs: Path | None) -> None:
+    """Refuse an `--optimizer` that this install, or these keys, cannot dial."""
+    if settings.optimizer:
+        require_extra("service", "--optimizer")
+        from fedbeam.wire.optimizer_link import check_dialling
+
+        check_dialling(settings.optimizer, certs)
+
+
+def _ues_behind(client: ConnectedClient, reply: Metrics) -> tuple[str, ...]:
+    """An edge that does not name its UEs stands for each of them under its own name."""
+    named = reply.ue_names if client.is_edge else ()
+    return named or (client.name,) * client.stats.num_ues

@@ -1,0 +1,82 @@
+"""Refuses replies that cannot be right, and tells a faulty UE from a run that has diverged."""
+
+import logging
+import math
+import sys
+
+from fedbeam.errors import DivergedError
+from fedbeam.federation.clients import ClientManager, SentRequest
+from fedbeam.federation.messages import Done, EvaluateRequest, TrainRequest, Update
+from fedbeam.learning.codecs import Codec, NotFiniteError
+from fedbeam.learning.metrics import Metrics
+from fedbeam.learning.model import Model
+from fedbeam.tasks.tally import MAX_LOSS_DB, Tally
+
+logger = logging.getLogger(__name__)
+
+_NOT_FINITE = str(NotFiniteError())
+_ROUNDING = 1 + 1e-6
+
+
+class ReplyValidator:
+    """Checks each reply. `refused` names those whose latest update was refused, and says why."""
+
+    def __init__(self, clients: ClientManager, model: Model) -> None:
+        self._clients, self._model = clients, model
+        self.refused: dict[str, str] = {}
+
+    def validate(self, sent: SentRequest) -> None:
+        """Replace an unusable reply by None. Each is counted, and the first of a series logged."""
+        name = sent.client.name
+        if sent.client.is_edge and isinstance(sent.request, TrainRequest) and sent.reply == Done():
+            sent.reply = None  # The edge has lost its UEs, which is no fault of its own.
+        if sent.reply is not None and (fault := self._fault(sent)):
+            sent.reply = None
+            self._clients.counts.num_rejected += 1
+            if name not in self.refused:
+                logger.warning("Refused an answer from %s: it %s.", name, fault)
+            self.refused[name] = fault
+            self._check_divergence()
+        elif isinstance(sent.reply, Update):
+            self.refused.pop(name, None)
+
+    def _check_divergence(self) -> None:
+        """If the latest updates of most clients overflow, the model itself is at fault."""
+        faults = [self.refused.get(client.name) for client in self._clients.ready()]
+        if 2 * faults.count(_NOT_FINITE) > len(faults):
+            raise DivergedError.because("most gradients are no longer finite")
+
+    def _fault(self, sent: SentRequest) -> str | None:
+        match sent.request, sent.reply:
+            case EvaluateRequest(), Metrics(tallies):
+                return None if all(map(_is_possible, tallies.values())) else "has impossible scores"
+            case TrainRequest(), Update(edge=edge) as update if edge and sent.client.is_edge:
+                return _fault_in(update, self._model.edge_codec, sys.float_info.max)
+            case TrainRequest(_, asked), Update(edge=None) as update if not sent.client.is_edge:
+                longest = self._model.settings.local_rate * asked.local_steps * _ROUNDING
+                return _fault_in(update, self._model.codec, longest)
+            case TrainRequest() | EvaluateRequest(), _:
+                return "is of the wrong kind"
+        return None
+
+
+def _fault_in(update: Update, codec: Codec, max_step_length: float) -> str | None:
+    try:
+        codec.check(update.payload)
+    except ValueError as error:
+        return str(error)
+    if not math.isfinite(update.loss):
+        return _NOT_FINITE
+    if not 0 < update.step_length <= max_step_length or update.num_rows < 1:
+        return f"has a step length of {update.step_length:g} and {update.num_rows} rows"
+    if not 0 <= update.compute_s < 1e9:
+        return f"claims to have taken {update.compute_s:g} s"
+    return None
+
+
+def _is_possible(tally: Tally) -> bool:
+    most = tally.num_rows * _ROUNDING
+    return tally.num_rows > 0 and all(
+        -1e-3 <= total <= most * (MAX_LOSS_DB if name.endswith("loss_db") else 1)
+        for name, total in vars(tally).items()
+    )

@@ -1,0 +1,101 @@
+"""What a UE computes on its own rows: local steps of SGD, and scores."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.data.fit import check_columns
+from fedbeam.data.split import Part, rows_of
+from fedbeam.learning.metrics import Metrics
+from fedbeam.learning.model import Model
+from fedbeam.learning.transforms import TransformHistory, Turn
+from fedbeam.ndarrays import Array, FloatArray
+from fedbeam.seeds import stream
+from fedbeam.tasks.task import score_rows
+
+
+class LocalTrainer:
+    """Trains and scores a model on one UE's rows.
+
+    Its results depend only on the seed, the UE's name, the round and its transforms' state. That
+    state is kept in `folder`, under the key `run`.
+    """
+
+    def __init__(
+        self, name: str, rows: Dataset, model: Model, folder: Path | None = None, run: str = ""
+    ) -> None:
+        check_columns(rows, model.bundle.manifest.columns)
+        self._name, self._rows, self.model = name, rows, model
+        self._training = rows_of(rows, Part.TRAIN)
+        self.batch_size = min(model.settings.batch_size, len(self._training))
+        self._transforms = [transform() for transform in model.transforms]
+        self._history = (
+            TransformHistory(self._transforms, name, folder, run) if self._transforms else None
+        )
+
+    def begin(
+        self,
+        parameters: FloatArray,
+        round_key: tuple[int, ...],
+        local_steps: int,
+        broadcast: FloatArray | None = None,
+        unused_since: tuple[int, ...] = (),
+    ) -> Turn:
+        if self._history:
+            self._history.begin(round_key, unused_since)
+        rng = stream(self.model.settings.seed, "train", self._name, *round_key)
+        return Turn(round_key, local_steps, parameters, broadcast, rng)
+
+    def descend(self, turn: Turn) -> tuple[float, FloatArray]:
+        """Take the local steps. Return the loss on the first batch, and the mean gradient."""
+        rate = self.model.settings.local_rate
+        loss, total = self._gradient(turn.parameters, turn)
+        for _ in range(turn.local_steps - 1):
+            total = total + self._gradient(turn.parameters - rate * total, turn)[1]
+        return loss, total / turn.local_steps if turn.local_steps > 1 else total
+
+    def encode(self, update: FloatArray, turn: Turn) -> bytes:
+        """Return the payload for the mean gradient of a turn."""
+        for transform in self._transforms:
+            update = self._checked(transform.transform(update, turn), update)
+        payload = bytes(self.model.codec.encode(update, turn.rng))
+        if self._transforms:
+            decoded = self.model.codec.decode(payload)
+            for transform in self._transforms:
+                transform.sent(decoded, turn)
+        return payload
+
+    def batch(self, rng: np.random.Generator) -> dict[str, Array]:
+        """Draw the inputs of one step."""
+        chosen = rng.choice(self._training, self.batch_size, replace=False, shuffle=False)
+        return self.model.task.batch(self._rows.take(chosen), rng)
+
+    def save(self) -> None:
+        if self._history:
+            self._history.save()
+
+    def evaluate(self, parameters: FloatArray, part: Part) -> Metrics:
+        """Score the model on one part of the rows. The noise is the same at every call."""
+        model, indices, is_test = self.model, rows_of(self._rows, part), part == Part.TEST
+        rng = stream(model.settings.seed, "score", self._name, int(part))
+        predict = functools.partial(model.runtime.scores, parameters)
+        layers = model.bundle.layers(parameters)
+        tallies = score_rows(model.task, self._rows.take(indices), predict, layers, rng, is_test)
+        loss = None
+        if is_test and len(self._training):
+            rng = stream(model.settings.seed, "train", self._name)
+            loss = model.runtime.gradient(parameters, self.batch(rng), rng)[0]
+        return Metrics(tallies, int(len(indices) > 0), loss)
+
+    def _gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
+        loss, gradient = self.model.runtime.gradient(parameters, self.batch(turn.rng), turn.rng)
+        for transform in self._transforms:
+            gradient = self._checked(transform.correct(gradient, parameters, turn), gradient)
+        return loss, gradient
+
+    def _checked(self, changed: FloatArray, original: FloatArray) -> FloatArray:
+        """Running statistics are no gradients, so no transform may change them."""
+        changed, statistics = self.model.as_vector(changed, "A transform"), self.model.statistics
+        return changed if statistics is None else np.where(statistics, original, changed)

@@ -1,0 +1,173 @@
+"""Requests and replies as protobuf messages, and back."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from fedbeam.data.split import Part
+from fedbeam.federation.messages import (
+    ClientStats,
+    Counts,
+    Done,
+    EdgeEpoch,
+    EdgeStatus,
+    EvaluateRequest,
+    FinishRequest,
+    Reply,
+    Request,
+    SaveRequest,
+    TrainRequest,
+    Update,
+)
+from fedbeam.learning.downlink import Delta
+from fedbeam.learning.metrics import Metrics
+from fedbeam.ndarrays import FloatArray
+from fedbeam.tasks.tally import Tally
+from fedbeam.tuning.costs import Costs
+from fedbeam.tuning.hyperparameters import Hyperparameters
+from fedbeam.wire.v1 import federation_pb2 as pb
+
+METHOD = "/fedbeam.wire.v1.FederationService/Join"
+_RELAYED_COUNTS = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_bounded")
+
+
+@dataclass(frozen=True)
+class Received:
+    """A server's message, decoded once so that simulated UEs can share it."""
+
+    message: pb.JoinResponse
+    request: Request | None
+    delta: Delta | None
+
+
+def encode_request(request_id: int, request: Request, delta: Delta | None) -> bytes:
+    message = pb.JoinResponse(order_id=request_id)
+    if delta:
+        message.route.checksum, message.route.from_base = delta.checksum, delta.from_base
+        message.route.whole = _packed(delta.whole)
+        message.route.root_changes.extend(delta.root_changes)
+        message.route.edge_changes.extend(delta.edge_changes)
+    if isinstance(request, TrainRequest):
+        train = message.train
+        train.round_key.extend(request.round_key)
+        train.schedule.CopyFrom(pb.Schedule(**vars(request.hyperparameters)))
+        train.broadcast = _packed(request.broadcast)
+        train.unused_since.extend(request.unused_since)
+        train.tuner_state, train.edge_state = request.tuner_state, request.edge_state
+    elif isinstance(request, EvaluateRequest):
+        message.score.is_test = request.part == Part.TEST
+    else:
+        (message.keep if isinstance(request, SaveRequest) else message.finish).SetInParent()
+    return message.SerializeToString()
+
+
+def decode_request(encoded: bytes) -> Received:
+    message = pb.JoinResponse.FromString(encoded)
+    request: Request | None = None
+    match message.WhichOneof("body"):
+        case "train":
+            train = message.train
+            request = TrainRequest(
+                tuple(train.round_key),
+                _hyperparameters(train.schedule),
+                _vector(train.broadcast),
+                tuple(train.unused_since),
+                train.tuner_state,
+                train.edge_state,
+            )
+        case "score":
+            request = EvaluateRequest(Part.TEST if message.score.is_test else Part.VALIDATION)
+        case "finish":
+            request = FinishRequest()
+        case "keep":
+            request = SaveRequest()
+    return Received(message, request, _delta(message.route) if message.HasField("route") else None)
+
+
+def reply_message(request_id: int, reply: Reply) -> pb.JoinRequest:
+    message = pb.JoinRequest(order_id=request_id)
+    if isinstance(reply, Update):
+        for name, value in vars(reply).items():
+            if name != "edge":
+                setattr(message.update, name, value)
+        if epoch := reply.edge:
+            stated = message.update.edge_epoch
+            stated.costs.extend(epoch.costs.as_tuple())
+            stated.schedule.CopyFrom(pb.Schedule(**vars(epoch.hyperparameters)))
+            stated.tuner_state, stated.edge_state = epoch.tuner_state, epoch.edge_state
+    elif isinstance(reply, Metrics):
+        scores = pb.Scores(num_ues=reply.num_ues, loss=reply.loss, ue_names=reply.ue_names)
+        message.scores.CopyFrom(scores)
+        for method, tally in reply.tallies.items():
+            message.scores.tallies[method].num_rows, *sums = vars(tally).values()
+            message.scores.tallies[method].sums.extend(sums)
+    else:
+        message.done.SetInParent()
+    return message
+
+
+def read_reply(message: pb.JoinRequest) -> Reply:
+    """Raises TypeError or ValueError for a message that is no reply, or a malformed one."""
+    match message.WhichOneof("body"):
+        case "update":
+            return _update(message.update)
+        case "scores":
+            return _metrics(message.scores)
+        case "done":
+            return Done()
+        case other:
+            raise ValueError(f"{other} is no answer")
+
+
+def status_message(status: EdgeStatus) -> pb.EdgeStatus:
+    counts = {name: getattr(status.counts, name) for name in _RELAYED_COUNTS}
+    census = pb.Census(**asdict(status.stats))
+    return pb.EdgeStatus(census=census, new_ues=sorted(status.ue_names), **counts)
+
+
+def read_status(status: pb.EdgeStatus) -> EdgeStatus:
+    counts = Counts(**{name: getattr(status, name) for name in _RELAYED_COUNTS})
+    return EdgeStatus(read_stats(status.census), counts, frozenset(status.new_ues))
+
+
+def read_stats(census: pb.Census) -> ClientStats:
+    return ClientStats(census.num_ues, census.num_rows, census.data_bytes)
+
+
+def _packed(vector: FloatArray | None) -> bytes:
+    return b"" if vector is None else vector.astype("<f4", copy=False).tobytes()
+
+
+def _vector(packed: bytes) -> FloatArray | None:
+    return np.frombuffer(packed, dtype="<f4") if packed else None
+
+
+def _delta(route: pb.Route) -> Delta:
+    whole = _vector(route.whole)
+    return Delta(route.checksum, whole, route.from_base, route.root_changes, route.edge_changes)
+
+
+def _hyperparameters(schedule: pb.Schedule) -> Hyperparameters:
+    return Hyperparameters(schedule.participants, schedule.local_steps, schedule.edge_rounds)
+
+
+def _metrics(scores: pb.Scores) -> Metrics:
+    tallies = {method: Tally(t.num_rows, *t.sums) for method, t in sorted(scores.tallies.items())}
+    loss = scores.loss if scores.HasField("loss") else None
+    return Metrics(tallies, scores.num_ues, loss, tuple(scores.ue_names))
+
+
+def _update(update: pb.Update) -> Update:
+    epoch, edge = update.edge_epoch, None
+    if update.HasField("edge_epoch"):
+        ran_with = _hyperparameters(epoch.schedule)
+        edge = EdgeEpoch(Costs(*epoch.costs), ran_with, epoch.tuner_state, epoch.edge_state)
+    return Update(
+        payload=update.payload,
+        step_length=update.step_length,
+        num_rows=update.num_rows,
+        num_samples=update.num_samples,
+        loss=update.loss,
+        compute_s=update.compute_s,
+        edge=edge,
+    )
