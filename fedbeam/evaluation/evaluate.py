@@ -2,13 +2,14 @@
 
 import functools
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
+from fedbeam.data.array_shape import check_array
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.fit import check_size
 from fedbeam.data.prepare import split_rows, without_blocked
@@ -26,6 +27,7 @@ from fedbeam.evaluation.pooled import (
 )
 from fedbeam.ndarrays import IntArray
 from fedbeam.seeds import stream
+from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.evaluation import EvaluateSettings, ScoringSettings
 from fedbeam.settings.reading import ReadSettings
@@ -58,7 +60,7 @@ def score_model(
     """
     predictor = model if isinstance(model, BeamPredictor) else BeamPredictor(model)
     settings = settings or ScoringSettings.parse({})
-    task, selection = _prepare(predictor, data, settings)
+    task, selection = _prepare(predictor, read_for(predictor, data, settings), settings)
     rng = stream(settings.seed, "evaluate")
     tallies = score_rows(task, selection.scored, predictor.run, {}, rng, with_baselines=False)
     return score_tables(task, tallies) | {"split": selection.split}
@@ -67,7 +69,10 @@ def score_model(
 def evaluate(settings: EvaluateSettings) -> Results:
     """Score the model beside every baseline that the data allows, also by SNR."""
     predictor = BeamPredictor(settings.model)
-    task, selection = _prepare(predictor, settings.data, settings)
+    dataset = read_for(predictor, settings.data, settings)
+    # By now the rows are in the model's conventions, so it is the model that states the array.
+    check_array(replace(dataset, conventions=ArraySettings.parse({})), dataset.shape)
+    task, selection = _prepare(predictor, dataset, settings)
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
     tallies = _score(predictor, task, rows, stream(settings.seed, "evaluate"))
@@ -86,9 +91,8 @@ def evaluate(settings: EvaluateSettings) -> Results:
 
 
 def _prepare(
-    predictor: BeamPredictor, data: Path, settings: ScoringSettings
+    predictor: BeamPredictor, dataset: Dataset, settings: ScoringSettings
 ) -> tuple[BeamTask, Selection]:
-    dataset = read_for(predictor, data, settings)
     task = exported_task(predictor, dataset, settings)
     selection = select_rows(predictor, dataset, settings)
     warn_if_drowned(selection.scored, task.settings.noise_floor_db)

@@ -11,6 +11,8 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
 from fedbeam.radio.channels import complex_normal, unit_power
 from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.commands import AgentSettings
+from ue_agent.local_data import LocalDataset
 
 
 def rows(h, **conventions):
@@ -80,3 +82,11 @@ def test_ray_traced_arrays_and_their_parts_pass_and_a_turned_one_does_not():
             check_array(rows(h, array=f"{down}x{across}", preset="deepmimo"))
     with pytest.raises(InputError, match="those of --array 4x8"):
         check_array(rows(panel[:, :4].reshape(-1, 32), array="8x4", preset="deepmimo"))
+
+
+def test_an_agent_refuses_a_wrong_shape(tmp_path):
+    np.save(tmp_path / "h.npy", draw("4x8"))
+    flags = {"data": tmp_path / "h.npy", "array": "8x4", "preset": "deepmimo"}
+
+    with pytest.raises(InputError, match="--array 4x8"):
+        LocalDataset("ue", AgentSettings.parse(flags | {"server": "127.0.0.1:1"}))
