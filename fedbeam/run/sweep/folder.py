@@ -74,16 +74,19 @@ def place_runs(runs: Sequence[TrainSettings], folder: Path) -> list[PlacedRun]:
             stored[file.parent.name] = read_toml(file)
     # New runs are compared with the stored ones, so they must be tested on the same rows.
     split = {"split_rule": 1} if any(map(predates_split_rule, stored.values())) else {}
-    earlier_paths = functools.cache(
-        lambda keys: {tuple(values.get(key) for key in keys) for values in stored.values()}
-    )
+
+    @functools.cache
+    def stored_paths(keys: tuple[str, ...]) -> list[dict[str, str]]:
+        """Return each set of paths that some stored run has had for these settings."""
+        found = {tuple(values.get(key, "") for key in keys) for values in stored.values()}
+        return [dict(zip(keys, paths, strict=True)) for paths in found if all(paths)]
+
     placed = []
     for run in runs:
         name, keys = names.by_content(run), tuple(_inputs(run))
         if name not in stored:
-            paths = (dict(zip(keys, each, strict=True)) for each in earlier_paths(keys))
-            candidates = (names.by_path(run, each) for each in paths if all(each.values()))
-            name = next((each for each in candidates if each in stored), name)
+            of_version_1 = (names.by_path(run, paths) for paths in stored_paths(keys))
+            name = next((each for each in of_version_1 if each in stored), name)
         if name in stored:
             # A run refuses to resume with other settings, so tell it where its files are now.
             lacking = {} if predates_split_rule(stored[name]) else split
