@@ -18,6 +18,12 @@ def _name(name: str) -> str:
     return name
 
 
+def _python_file(file: Path) -> Path:
+    if file.suffix != ".py":
+        raise ValueError("should list files that end in .py")
+    return file.resolve()
+
+
 def _option(option: str) -> str:
     name, _, number = option.partition("=")
     try:
@@ -42,7 +48,7 @@ class PluginSettings(Settings):
     """Plug-ins"""
 
     plugins: Annotated[
-        tuple[Annotated[Path, AfterValidator(Path.resolve)], ...], CommaSeparated
+        tuple[Annotated[Path, AfterValidator(_python_file)], ...], CommaSeparated
     ] = Field(
         (), description="Python files with strategies, codecs or transforms that a run may name."
     )
