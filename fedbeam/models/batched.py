@@ -1,6 +1,7 @@
 """The local steps of many UEs at once, in torch, on a GPU or the CPU."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -9,15 +10,14 @@ from torch.func import functional_call, grad_and_value, vmap
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import InputError
-from fedbeam.models.catalog import build_network
+from fedbeam.models.network import build_network
 from fedbeam.ndarrays import Array, FloatArray
-from fedbeam.settings.task import CUSTOM
 
 Tensors = dict[str, Tensor]
 
 
 def open_device(name: str) -> torch.device:
-    """Also set this process's torch to plain float32, with the same bits at every run."""
+    """Return the device, and set this process's torch to give the same bits at every run."""
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError(
             f"--device cuda: torch {torch.__version__} finds no CUDA device. It needs an NVIDIA "
@@ -28,15 +28,27 @@ def open_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+@contextmanager
+def restoring_torch_settings() -> Iterator[None]:
+    """Undo, on leaving, what `open_device` has set in the meantime."""
+    cudnn = torch.backends.cudnn
+    num_threads, flags = torch.get_num_threads(), (cudnn.allow_tf32, cudnn.deterministic)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(num_threads)
+        cudnn.allow_tf32, cudnn.deterministic = flags
+
+
 class BatchedSteps:
-    """A bundle's network, mapped over a leading axis of UEs, each with its own parameters."""
+    """A built-in network, mapped over a leading axis of UEs, each with its own parameters."""
 
     def __init__(self, bundle: Bundle, tables: Mapping[str, Array], device: torch.device) -> None:
         self._bundle, self._device = bundle, device
-        if bundle.manifest.spec.model == CUSTOM:
-            raise InputError("--device runs only the built-in models. Leave it out for your own.")
         self._network = build_network(bundle.manifest.spec).to(device)
         self._tables = self._upload(tables)
+        ports = self._network.training_ports
+        self._batch_keys = ["target", *(port.name for port in ports if not port.is_table)]
 
     def descend(
         self, parameters: FloatArray, steps: Iterable[Sequence[Mapping[str, Array]]], rate: float
@@ -60,14 +72,17 @@ class BatchedSteps:
     def _gradients(
         self, weights: Tensors, ue_axis: int | None, batches: Sequence[Mapping[str, Array]]
     ) -> tuple[Tensors, Tensor]:
-        stacked = self._upload({key: np.stack([b[key] for b in batches]) for key in batches[0]})
+        stacked = self._upload(
+            {key: np.stack([b[key] for b in batches]) for key in self._batch_keys}
+        )
         with self._device:  # For the constants that networks make as they run.
             mapped = vmap(grad_and_value(self._loss), in_dims=(ue_axis, 0))
             gradients, losses = mapped(weights, stacked)
         return gradients, losses
 
     def _loss(self, weights: Tensors, batch: Tensors) -> Tensor:
-        scores: Tensor = functional_call(self._network, weights, (self._tables | batch, True))
+        outputs = functional_call(self._network, weights, (self._tables | batch, True))
+        scores: Tensor = outputs["scores"]
         return -(batch["target"] * scores.log_softmax(1)).sum(1).mean()
 
     def _upload(self, arrays: Mapping[str, Array]) -> Tensors:

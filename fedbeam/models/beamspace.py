@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeam.bundle.manifest import ModelSpec
-from fedbeam.models.invariance import unit_peak
-from fedbeam.models.network import Inputs, Network, Port, zeroed
+from fedbeam.models.network import Inputs, Network, Port, unit_peak, zeroed
 
 _SHARPNESS = 20.0
 _NUM_FILTERS = 8

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeam.bundle.manifest import ModelSpec
-from fedbeam.models.invariance import canonical
-from fedbeam.models.network import Inputs, Network, Port
+from fedbeam.models.network import Inputs, Network, Port, canonical
 
 _NUM_FILTERS = 256
 _NUM_HIDDEN = 512

@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from fedbeam import plugins
 from fedbeam.errors import InputError, require_extra
-from fedbeam.run import train as job
 from fedbeam.run.arrays import as_files
 from fedbeam.run.folder import given_or_fresh
 from fedbeam.run.planning import CompileModule
 from fedbeam.run.result import TrainResult
+from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import load_settings
@@ -23,11 +24,15 @@ from fedbeam.settings.task import CUSTOM
 from fedbeam.settings.tuning import TunerName
 
 if TYPE_CHECKING:
-    from fedbeam.models.own.compiler import Source
+    from fedbeam.models.objectives import Loss
+    from fedbeam.models.user_modules.compiler import Source
 
 PathLike = str | os.PathLike[str]
 Rows = PathLike | ArrayLike | Mapping[str, ArrayLike]
 _TAKE_ARRAYS = ("data", "test", "validation", "codebook")
+_TAKE_CODE = {"model": "a name or a torch.nn.Module", "loss": "FILE.py:FUNCTION or a function"}
+# threadpoolctl and torch set these for themselves when they are first used.
+_LIBRARIES_VARIABLES = ("KMP_DUPLICATE_LIB_OK", "TORCHINDUCTOR_CACHE_DIR")
 
 
 def train(
@@ -35,6 +40,7 @@ def train(
     *,
     out: PathLike | None = None,
     model: "PathLike | Source | None" = None,
+    loss: "PathLike | Loss | None" = None,
     init: PathLike | None = None,
     test: Rows | None = None,
     array: int | str | None = None,
@@ -56,7 +62,7 @@ def train(
     in_process: bool | None = None,
     resume: bool | None = None,
     config: PathLike | None = None,
-    on_round: OnRound = job.unwatched,
+    on_round: OnRound | None = None,
     **more: object,
 ) -> TrainResult:
     """Train, evaluate and export, as `fedbeam train` does. None leaves a setting to its default.
@@ -66,6 +72,7 @@ def train(
             the names of an .npz file, such as `h`, `position` and `group`.
         model: a name, "FILE.py:FUNCTION", a `torch.nn.Module`, or a function that builds one from
             the shape of a row and the number of classes.
+        loss: "FILE.py:FUNCTION", or a function from the model's outputs and a batch to a tensor.
         strategy: a name, "FILE.py:NAME" or a subclass of `Strategy`. So too `codec`, and each of
             `transforms`.
         config: a TOML file of settings, which the arguments override.
@@ -82,10 +89,13 @@ def train(
         for key, value in arguments.items()
         if value is not None and key not in ("more", "config", "on_round")
     }
-    module = None if isinstance(given.get("model", ""), str) else _compiler(given["model"])
-    if module and "bundle" in given:
-        raise InputError("Give a torch model or a bundle, not both.")
-    given |= {"model": CUSTOM} if module else {}
+    held = {key: given[key] for key in ("model", "loss") if not isinstance(given.get(key, ""), str)}
+    for key, value in held.items():
+        if not callable(value):
+            raise InputError(f"{key} should be {_TAKE_CODE[key]}, got {value!r:.80}.")
+        if "bundle" in given:
+            raise InputError(f"Give a torch {key} or a bundle, not both.")
+        given[key] = CUSTOM
     given |= _registered_classes(given)
     for column in ("position", "group", "ue"):
         if not isinstance(given.get(f"{column}_from", ""), str):
@@ -97,9 +107,18 @@ def train(
         key: given.pop(key) for key in _TAKE_ARRAYS if not isinstance(given.get(key, ""), str)
     }
     settings = load_settings(TrainSettings, Path(config) if config else None, given)
-    with given_or_fresh(settings.out) as path, as_files(arrays, folder := path.absolute()) as files:
-        summary = job.train(TrainSettings.of(settings, out=folder, **files), on_round, module)
-    return TrainResult(folder, summary)
+    with (
+        _restoring_process(settings),
+        given_or_fresh(settings.out) as path,
+        as_files(arrays, folder := path.absolute()) as files,
+    ):
+        from fedbeam.run import train as job
+
+        module = _compiler(settings, held) if held else None
+        job.train(
+            TrainSettings.of(settings, out=folder, **files), on_round or job.unwatched, module
+        )
+    return TrainResult(folder)
 
 
 def _registered_classes(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,11 +140,24 @@ def _registered_classes(given: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
-def _compiler(source: "Source") -> CompileModule:
-    """A module from a notebook cannot be sent to another process, so it is compiled in this one."""
-    if not callable(source):
-        raise InputError(f"model should be a name or a torch.nn.Module, got {source!r:.80}.")
+def _compiler(settings: TrainSettings, held: Mapping[str, Any]) -> CompileModule:
+    """Code from a notebook cannot be sent to another process, so it is compiled in this one."""
     require_extra("server", "Compiling a model")
-    from fedbeam.models.own.compiler import compile_own
+    from fedbeam.models.user_modules.compiler import compile_user_code
 
-    return functools.partial(compile_own, source)
+    code = {"model": settings.own_model, "loss": settings.own_loss, **held}
+    return functools.partial(compile_user_code, **code)
+
+
+@contextmanager
+def _restoring_process(settings: TrainSettings) -> Iterator[None]:
+    """Undo, on leaving, what training does to the caller's environment and to its torch."""
+    with ExitStack() as stack:
+        for name in set(_LIBRARIES_VARIABLES).difference(os.environ):
+            stack.callback(os.environ.pop, name, None)
+        if with_stored_settings(settings).device:
+            require_extra("server", "--device")
+            from fedbeam.models.batched import restoring_torch_settings
+
+            stack.enter_context(restoring_torch_settings())
+        yield

@@ -10,6 +10,7 @@ import os
 import warnings
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -20,6 +21,7 @@ from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import FedbeamError, InputError, require_extra, require_path
 from fedbeam.files import make_private_folder, restrict_folder, write_whole
 from fedbeam.run.processes import Children, Tell, serve_parent
+from fedbeam.settings.task import CodeReference
 
 logger = logging.getLogger(__name__)
 
@@ -69,18 +71,20 @@ def check_can_obtain() -> None:
         require_extra("server", "With no --bundle from `fedbeam compile`, a server")
 
 
-def compile_file(file: Path, name: str, spec: ModelSpec, seed: int) -> Bundle:
-    """Compile a user's model. It is never cached, since its code may read any other file."""
-    require_path(file)
-    require_extra("server", f"Compiling {file}")
-    logger.info("Compiling %s and checking it against torch.", file)
-    return Bundle.from_bytes(_compile(spec, (file, name), seed))
+def compile_files(
+    spec: ModelSpec, seed: int, model: CodeReference | None, loss: CodeReference | None
+) -> Bundle:
+    """Compile a user's model or loss. It is never cached, since its code may read any file."""
+    files = " and ".join(dict.fromkeys(str(require_path(x.file)) for x in (model, loss) if x))
+    require_extra("server", f"Compiling {files}")
+    logger.info("Compiling %s and checking it against torch.", files)
+    return Bundle.from_bytes(_compile(spec, seed=seed, model=model, loss=loss))
 
 
-def _compile(spec: ModelSpec, own: tuple[Path, str] | None = None, seed: int = 0) -> bytes:
+def _compile(spec: ModelSpec, **user_code: object) -> bytes:
     with Children() as children:
         children.spawn("compiler", __name__)
-        children.instruct("compiler", spec=spec, own=own, seed=seed)
+        children.instruct("compiler", spec=spec, **user_code)
         event = children.next_event()
     if event.kind != "done":
         raise event.value
@@ -90,7 +94,8 @@ def _compile(spec: ModelSpec, own: tuple[Path, str] | None = None, seed: int = 0
 def cache_path(spec: ModelSpec) -> Path:
     """Name a bundle by its spec and by the source that compiles it."""
     digest = hashlib.sha256(spec.model_dump_json().encode())
-    for source in sorted(Path(fedbeam.models.__file__).parent.glob("*.py")):
+    models = Path(fedbeam.models.__file__).parent
+    for source in sorted([*models.glob("*.py"), *models.glob("compile/*.py")]):
         if source.name != "batched.py":  # It runs models, and has no part in compiling them.
             digest.update(source.read_bytes())
     return _cache_folder() / f"{spec.model}-{digest.hexdigest()[:32]}.bundle"
@@ -103,19 +108,16 @@ def _cache_folder() -> Path:
     return folder
 
 
-def _compile_in_child(
-    tell: Tell, spec: ModelSpec, own: tuple[Path, str] | None, seed: int
-) -> bytes:
-    """`own` is a user's file, and the name in it that builds the model."""
+def _compile_in_child(tell: Tell, spec: ModelSpec, **user_code: Any) -> bytes:
     # The exporter remarks on its own internals, which no user can act on.
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    from fedbeam.models.catalog import build_network
-    from fedbeam.models.compiler import compile_network
-    from fedbeam.models.own.compiler import compile_own, load_build
+    from fedbeam.models.compile.graphs import compile_network
+    from fedbeam.models.network import build_network
+    from fedbeam.models.user_modules.compiler import compile_user_code
 
-    if own:
-        return compile_own(load_build(*own), spec, seed).to_bytes()
+    if user_code:
+        return compile_user_code(spec, **user_code).to_bytes()
     return compile_network(build_network(spec), spec).to_bytes()
 
 

@@ -17,7 +17,7 @@ from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.strategies import with_strategy_settings
-from fedbeam.run.bundles import compile_file, obtain_bundle, read_bundle
+from fedbeam.run.bundles import compile_files, obtain_bundle, read_bundle
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
@@ -36,7 +36,7 @@ from fedbeam.tasks.codebook import bundle_codebook, choose_codebook
 
 S = TypeVar("S", bound=RunSettings)
 CompileModule = Callable[[ModelSpec, int], Bundle]
-"""Compiles a torch module that the caller holds, for a spec and a seed."""
+"""Compiles the torch module or the loss that a Python caller holds, for a spec and a seed."""
 
 
 def resolve(settings: S, shape: DataShape) -> S:
@@ -66,7 +66,7 @@ def prepare_bundle(
     settings: RunSettings, shape: DataShape, module: CompileModule | None = None
 ) -> Bundle:
     """Return the model of resolved settings. With `bundle` among them, no user's Python runs."""
-    resumed, has_code = resumed_bundle(settings), module or settings.own_model
+    resumed, has_code = resumed_bundle(settings), module or settings.own_model or settings.own_loss
     if source := resumed or settings.bundle or (None if has_code else settings.init):
         _check_fits(bundle := read_bundle(source), settings, shape, source)
     else:
@@ -76,12 +76,14 @@ def prepare_bundle(
 
 
 def _compiled(settings: RunSettings, spec: ModelSpec, module: CompileModule | None) -> Bundle:
+    if settings.model == CUSTOM and not module:
+        raise InputError("Give your own model as --model FILE.py:FUNCTION, or as a --bundle.")
+    if settings.loss == CUSTOM and not module:
+        raise InputError("Give your own loss as --loss FILE.py:FUNCTION, or in a --bundle.")
     if module:
         return module(spec, settings.seed)
-    if settings.own_model:
-        return compile_file(*settings.own_model, spec, settings.seed)
-    if spec.model == CUSTOM:
-        raise InputError("Give your own model as --model FILE.py:FUNCTION, or as a --bundle.")
+    if settings.own_model or settings.own_loss:
+        return compile_files(spec, settings.seed, settings.own_model, settings.own_loss)
     return obtain_bundle(spec)
 
 
@@ -107,6 +109,8 @@ def _check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source:
         if asked.get(key, value) != value:
             has = f"{flag(key)} {value}" if value else f"no {flag(key)}"
             raise InputError(f"{flag(key)} is {getattr(settings, key)}, but {user} has {has}.")
+    if settings.loss and bundle.manifest.objective != CUSTOM:
+        raise InputError(f"--loss is {settings.loss}, but {user} has the cross-entropy.")
     if settings.beams and math.prod(map(int, settings.beams.split("x"))) != spec.num_classes:
         raise InputError(f"--beams is {settings.beams}, but {user} has {spec.num_classes}.")
     # "dft" is the default, which run.toml holds even if the bundle has beams of its own.

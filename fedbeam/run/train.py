@@ -5,6 +5,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.fit import check_columns
 from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, require_extra
 from fedbeam.report.writing import add_report
@@ -51,8 +52,6 @@ def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
         settings = TrainSettings.of(settings, in_process=True)
     settings, federation = gather_federation(settings)
     settings = resolve(settings, federation.rows.shape)
-    if settings.device and settings.model_name == CUSTOM:
-        raise InputError("--device runs only the built-in models. Leave it out for your own.")
     return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
 
 
@@ -64,6 +63,10 @@ def carry_out(
     on_round: OnRound = unwatched,
 ) -> Summary:
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
+    if settings.device and CUSTOM in (settings.model_name, bundle.manifest.objective):
+        raise InputError("--device runs only the built-in models and loss. Leave it out for yours.")
+    for rows in filter(None, (federation.rows, federation.validation)):
+        check_columns(rows, bundle.manifest.columns)
     if not folder.is_laid_out:
         if settings.init or federation.inherited:
             federation.inherited.save(folder.path / INHERITED_FILE)

@@ -1,7 +1,7 @@
 """What is learned."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -19,17 +19,34 @@ SnrDb = Annotated[float, Field(ge=-100, le=200)]
 MAX_PHASE_BITS = 16
 
 
-def _file_and_name(model: Path) -> tuple[Path, str]:
-    if model.suffix == ".py":
-        return model, "build"
-    file, _, name = str(model).rpartition(":")
-    return Path(file), name
+class CodeReference(NamedTuple):
+    """A user's Python file and a name in it, written FILE.py:NAME."""
+
+    file: Path
+    name: str
+
+    @classmethod
+    def parse(cls, written: Path, default_name: str) -> Self:
+        if written.suffix == ".py":
+            return cls(written, default_name)
+        file, _, name = str(written).rpartition(":")
+        return cls(Path(file), name)
+
+
+def _names_code(value: object) -> bool:
+    return CodeReference.parse(Path(str(value)), "").file.suffix == ".py"
 
 
 def _known_or_own(model: object) -> object:
-    if model not in get_args(ModelName) and _file_and_name(Path(str(model)))[0].suffix != ".py":
+    if model not in get_args(ModelName) and not _names_code(model):
         raise ValueError(f"should be one of {', '.join(MODELS)}, or your own as FILE.py:FUNCTION")
     return model
+
+
+def _own_loss(loss: object) -> object:
+    if loss not in (None, CUSTOM) and not _names_code(loss):
+        raise ValueError("should be your own loss, as FILE.py:FUNCTION")
+    return loss
 
 
 class MeasurementSettings(Settings):
@@ -81,6 +98,11 @@ class TaskSettings(ExampleSettings, CodebookSettings):
         description="The network, or your own as FILE.py:FUNCTION. With --probes, and for beam "
         "powers, it is probe. Images default to cnn (grey) or resnet18 (colour).",
     )
+    loss: Annotated[Literal["custom"] | Path | None, BeforeValidator(_own_loss)] = Field(
+        None,
+        union_mode="left_to_right",
+        description="Your own loss, in torch, as FILE.py:FUNCTION. Default: the cross-entropy.",
+    )
     bundle: Path | None = Field(
         None, description="A compiled model, from `fedbeam compile` or a run. It needs no torch."
     )
@@ -105,6 +127,11 @@ class TaskSettings(ExampleSettings, CodebookSettings):
         return CUSTOM if isinstance(self.model, Path) else self.model
 
     @property
-    def own_model(self) -> tuple[Path, str] | None:
-        """The user's file, and the name in it that builds the model."""
-        return _file_and_name(self.model) if isinstance(self.model, Path) else None
+    def own_model(self) -> CodeReference | None:
+        """The function or class that builds the user's model, if a file was given."""
+        return CodeReference.parse(self.model, "build") if isinstance(self.model, Path) else None
+
+    @property
+    def own_loss(self) -> CodeReference | None:
+        """The user's loss, if a file was given."""
+        return CodeReference.parse(self.loss, "loss") if isinstance(self.loss, Path) else None

@@ -1,20 +1,25 @@
-"""Joins a running Ray cluster. It never starts one, since a head calls out unless stopped."""
+"""Joins a running Ray cluster. It never starts one: by default, a head calls outside hosts."""
 
+import faulthandler
 import logging
 import os
+import random
 import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any
 
-from fedbeam.errors import FedbeamError, InputError, require_extra
+from fedbeam.errors import FedbeamError, InputError, raise_on_sigterm, require_extra
 from fedbeam.settings.address import Address
 
 # Should a part of Ray report its use in spite of the switch, the report stays on this machine.
 _SILENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
 # Despite its name, this keeps Ray on Linux from trading 127.0.0.1 for the outward address.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Or Ray would leave a handler of its own, in C, on the signals of a crash.
+_NO_HANDLERS = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
 _CONNECT_S = 10.0
 MAX_RETRIES = 5
 """How often one run may lose its node or its process, and be taken up again."""
@@ -22,7 +27,10 @@ MAX_RETRIES = 5
 
 @contextmanager
 def joined(head: str) -> Iterator[None]:
-    """Ray reads its switches on import, so import what uses it only inside this block."""
+    """Stay connected to the cluster for the length of a block, then leave the process as it was.
+
+    Ray reads its environment variables on import, so import what uses it only inside the block.
+    """
     require_extra("ray", "--ray")
     address = Address.parse(head)
     if not address.is_loopback and os.environ.get("RAY_USE_TLS") != "1":
@@ -31,22 +39,52 @@ def joined(head: str) -> Iterator[None]:
             "Set RAY_USE_TLS=1 and Ray's certificates, here and on every node."
         )
     _check_answers(address)
-    os.environ.update(_SILENT | (_ON_LOOPBACK if address.is_loopback else {}))
-    import ray
-
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    try:
-        ray.init(address=head, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-        raise FedbeamError(f"The Ray cluster at {head} cannot be joined: {error}") from None
-    # While it waits, Ray swallows whatever a signal handler raises, except KeyboardInterrupt.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes; stdout is for results.
+    # Only our own commands have our handler. A Python caller keeps its handler and its stdout.
+    is_command = getattr(on_sigterm, "__module__", None) == raise_on_sigterm.__module__
+    with ExitStack() as stack:
+        stack.enter_context(_restoring_process())
+        os.environ.update(_SILENT | _NO_HANDLERS | (_ON_LOOPBACK if address.is_loopback else {}))
+        random_state = random.getstate()
+        import ray
+
         try:
-            yield
-        finally:
-            ray.shutdown()
-            signal.signal(signal.SIGTERM, on_sigterm)
+            ray.init(address=head, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            raise FedbeamError(f"The Ray cluster at {head} cannot be joined: {error}") from None
+        random.setstate(random_state)  # Ray has drawn its ports from it.
+        if is_command:
+            # While it waits, Ray swallows whatever a handler raises, except KeyboardInterrupt.
+            _handle_sigterm(signal.default_int_handler)
+            # Ray prints news of lost nodes, and stdout is for results.
+            stack.enter_context(redirect_stdout(sys.stderr))
+        else:
+            _handle_sigterm(on_sigterm)
+        stack.callback(ray.shutdown)
+        yield
+
+
+@contextmanager
+def _restoring_process() -> Iterator[None]:
+    """Undo, on leaving, what importing and starting Ray do to the whole process."""
+    environment, excepthook = dict(os.environ), sys.excepthook
+    on_sigterm, had_faulthandler = signal.getsignal(signal.SIGTERM), faulthandler.is_enabled()
+    try:
+        yield
+    finally:
+        _handle_sigterm(on_sigterm)
+        if not had_faulthandler:
+            faulthandler.disable()
+        sys.excepthook = excepthook
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+def _handle_sigterm(handler: Any) -> None:
+    """Only the main thread can set a handler, so on any other Ray has set none."""
+    if signal.getsignal(signal.SIGTERM) is not handler:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def places(device: str | None) -> tuple[int, dict[str, int]]:
@@ -60,7 +98,7 @@ def places(device: str | None) -> tuple[int, dict[str, int]]:
 
 
 def _check_answers(address: Address) -> None:
-    """Ray itself would keep trying for many minutes."""
+    """Refuse an address where nothing listens, which Ray would keep trying for many minutes."""
     try:
         socket.create_connection(address, _CONNECT_S).close()
     except OSError as error:

@@ -5,7 +5,7 @@ from torch import nn
 
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.verify import check_bundle
-from fedbeam.models.compiler import compile_network
+from fedbeam.models.compile.graphs import compile_network
 from fedbeam.models.network import Network, Port
 
 

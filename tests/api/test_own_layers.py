@@ -11,8 +11,10 @@ from torch import nn
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.runtime import Runtime
 from fedbeam.errors import InputError
-from fedbeam.models.own.compiler import compile_own, load_build
+from fedbeam.models.user_modules.compiler import compile_user_code
+from fedbeam.models.user_modules.layers import MaskedDropout
 from fedbeam.radio.arrays import AntennaArray
+from fedbeam.settings.task import CodeReference
 
 ZOO = runpy.run_path(Path(__file__).with_name("zoo.py"))
 CHANNELS = ModelSpec(
@@ -40,7 +42,7 @@ def around(*layers, last=()):
 
 
 def test_attention_and_line_layers_compile_and_ignore_scale_and_phase():
-    bundle, rng = compile_own(ZOO["Attention"], CHANNELS, seed=0), np.random.default_rng(0)
+    bundle, rng = compile_user_code(CHANNELS, 0, ZOO["Attention"]), np.random.default_rng(0)
     runtime, parameters = Runtime(bundle, {}), bundle.first_parameters(0)
     h = rng.standard_normal((9, 16, 2)) @ [1, 1j]
 
@@ -61,7 +63,7 @@ def test_plane_layers_give_the_gradient_of_the_plain_module_under_the_agents_mas
     module, rng = ZOO["planes"]((1, 28, 28), 10), np.random.default_rng(0)
     image = rng.uniform(0, 255, (6, 1, 28, 28)).astype(np.float32)
     module(torch.tensor(image))
-    bundle = compile_own(module, IMAGES, seed=0)
+    bundle = compile_user_code(IMAGES, 0, module)
     runtime, batch = Runtime(bundle, {}), {"image": image, "target": np.eye(6, 10, dtype="f")}
 
     _, gradient = runtime.gradient(bundle.first_parameters(5), batch, np.random.default_rng(1))
@@ -74,20 +76,90 @@ def test_plane_layers_give_the_gradient_of_the_plain_module_under_the_agents_mas
     np.testing.assert_allclose(gradient, expected, atol=1e-6)  # float32 rounding
 
 
+def torchs_gradient(module, rows, labels):
+    loss = nn.functional.cross_entropy(module(rows), labels)
+    return torch.cat([x.flatten() for x in torch.autograd.grad(loss, [*module.parameters()])])
+
+
+def test_recurrent_layers_give_torchs_gradient_and_keep_their_dropout():
+    module = nn.Sequential(nn.Flatten(1, 2), ZOO["Recurrent"]((2, 6), 10))
+    spec = IMAGES.model_copy(update={"input_shape": (1, 2, 6)})
+    image = np.random.default_rng(0).uniform(0, 255, (6, 1, 2, 6)).astype(np.float32)
+    bundle = compile_user_code(spec, 0, module)
+    runtime, batch = Runtime(bundle, {}), {"image": image, "target": np.eye(6, 10, dtype="f")}
+
+    _, gradient = runtime.gradient(bundle.first_parameters(0), batch, np.random.default_rng(1))
+
+    mask = runtime.with_masks(batch, np.random.default_rng(1))["mask0"]
+    with MaskedDropout(lambda size, rate: torch.tensor(mask)):
+        expected = torchs_gradient(module, torch.tensor(image - 64) / 80, torch.arange(6))
+    assert 0 in mask
+    np.testing.assert_allclose(gradient, expected, atol=1e-6)  # float32 rounding
+
+
+def test_batch_normalisation_gives_torchs_gradient_and_one_step_its_statistics():
+    module = nn.Sequential(
+        *(nn.Conv2d(1, 3, 5, 4), nn.BatchNorm2d(3, momentum=0.3), nn.Tanh(), nn.Flatten()),
+        *(nn.Linear(108, 10), nn.BatchNorm1d(10, affine=False)),
+    )
+    image = np.random.default_rng(0).uniform(0, 255, (6, 1, 28, 28)).astype(np.float32)
+    bundle = compile_user_code(IMAGES, 0, module)
+    runtime, first = Runtime(bundle, {}, local_rate=0.02), bundle.first_parameters(0)
+    batch, is_statistic = (
+        {"image": image, "target": np.eye(6, 10, dtype="f")},
+        bundle.manifest.statistics,
+    )
+
+    _, gradient = runtime.gradient(first, batch, np.random.default_rng(0))
+
+    expected = torchs_gradient(module, torch.tensor(image - 64) / 80, torch.arange(6))
+    statistics = torch.cat([x for name, x in module.named_buffers() if "running" in name])
+    np.testing.assert_allclose(gradient[~is_statistic], expected, atol=1e-5)
+    np.testing.assert_allclose((first - 0.02 * gradient)[is_statistic], statistics, atol=1e-6)
+    negative, zero = (np.where(is_statistic, 0, first) for _ in range(2))
+    bundle.layers(negative)["own.1.running_var"][:] = -1
+    assert np.array_equal(runtime.scores(negative, batch), runtime.scores(zero, batch))
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (nn.CrossEntropyLoss(), r"called as loss\(outputs, batch\)"),
+        (lambda o, b: b["powers"], r"label, beam_power, position.*KeyError: 'powers'\n.*line \d+"),
+        (lambda o, b: o["scores"], r"one number, or one a row, got \[5, 16\]"),
+        (lambda o, b: (o["scores"].argmax(1) == b["label"]).float(), "has no gradient"),
+        (lambda o, b: (-o["scores"].abs()).log().sum(), "untrained model is nan"),
+    ],
+)
+def test_a_loss_that_cannot_work_is_named(loss, message):
+    with pytest.raises(InputError, match=message):
+        compile_user_code(CHANNELS, 0, around(), loss)
+
+
 def test_a_bundle_that_differs_from_torch_is_refused():
-    factors = iter([1] * 5 + [3])  # Another value just while the gradient is traced.
+    factors = iter([1] * 4 + [3])  # Another value just while the gradient is traced.
     moody = around(last=[Applying(lambda scores: scores * next(factors, 1))])
 
-    with pytest.raises(InputError, match=r"gradient of '1\.weight' differs from torch's"):
-        compile_own(moody, CHANNELS, seed=0)
+    with pytest.raises(InputError, match="model's loss differs from torch's"):
+        compile_user_code(CHANNELS, 0, moody)
 
 
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (around(nn.BatchNorm1d(2)), r"layer '0' \(BatchNorm1d\).* Use nn.GroupNorm"),
+        (around(nn.BatchNorm1d(2, momentum=None)), r"layer '0' \(BatchNorm1d\).* a momentum"),
         (around(nn.InstanceNorm1d(2)), "InstanceNorm1d.*GroupNorm"),
-        (around(nn.LSTM(16, 16)), "LSTM.*Conv1d"),
+        (around(nn.LSTM(16, 16), Applying(lambda pair: pair[0])), "batch_first=True"),
+        (around(last=[Applying(lambda x: {"logits": x})]), "a dict with 'scores'"),
+        (
+            around(last=[Applying(lambda x: {"scores": x, "beam": x})]),
+            "cannot call an output 'beam'",
+        ),
+        (
+            around(last=[Applying(lambda x: {"scores": x, "sum": x.sum()})]),
+            "'sum' .*batch on axis 0",
+        ),
+        (nn.Bilinear(16, 16, 16), "takes 'input2', but this task offers only channel, position"),
         (around(nn.TransformerEncoderLayer(16, 2, 8)), "batch_first=True"),
         (around(last=[nn.Softmax(1)]), "Drop its softmax"),
         (around(last=[nn.Linear(16, 3)]), r"shaped \[5, 16\], got \[5, 3\]"),
@@ -102,7 +174,7 @@ def test_a_bundle_that_differs_from_torch_is_refused():
 )
 def test_what_cannot_work_is_named(module, message):
     with pytest.raises(InputError, match=message):
-        compile_own(module, CHANNELS, seed=0)
+        compile_user_code(CHANNELS, 0, module)
 
 
 @pytest.mark.parametrize(
@@ -115,9 +187,8 @@ def test_what_cannot_work_is_named(module, message):
         ("def build(): ...\n", r"rows of \(2, 16\) and 16 classes.*takes 0 positional"),
     ],
 )
-def test_a_mistake_in_the_file_is_shown_with_its_line(source, message, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)  # Which also puts sys.path back afterwards.
+def test_a_mistake_in_the_file_is_shown_with_its_line(source, message, tmp_path):
     (tmp_path / "mine.py").write_text(source)
 
     with pytest.raises(InputError, match=message):
-        compile_own(load_build(tmp_path / "mine.py", "build"), CHANNELS, seed=0)
+        compile_user_code(CHANNELS, 0, CodeReference(tmp_path / "mine.py", "build"))

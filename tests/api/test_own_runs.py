@@ -9,6 +9,7 @@ import pytest
 from support import ROOT, fedbeam, fedbeam_json
 
 from fedbeam import BeamPredictor
+from fedbeam.run.bundles import read_bundle
 
 QUICK = "--in-process", "--rounds", 3
 
@@ -64,6 +65,19 @@ def test_a_server_with_no_torch_trains_the_same_model_from_the_bundle(
     assert server.result()["parameters_sha256"] == summary_of(run)["parameters_sha256"]
 
 
+def test_the_example_loss_trains_a_built_in_model(small_cell, tmp_path):
+    loss = f"{ROOT}/examples/own_loss.py:loss"
+    flags = "--data", small_cell, "--in-process", "--no-report", "--out"
+
+    own = fedbeam_json("train", "--loss", loss, *flags, tmp_path / "own")
+    usual = fedbeam_json("train", *flags, tmp_path / "usual")
+
+    assert (own["model"], own["untrained"]) == ("beamspace", usual["untrained"])
+    assert own["parameters_sha256"] != usual["parameters_sha256"]
+    assert own["test"]["gain"] > 0.97 * own["baselines"]["matched_filter"]["gain"]
+    assert read_bundle(tmp_path / "own").manifest.columns == set()
+
+
 def test_init_starts_where_the_run_ended(run, small_cell, tmp_path):
     summary = fedbeam_json("train", "--data", small_cell, "--init", run, "--out", tmp_path, *QUICK)
 
@@ -81,6 +95,8 @@ def test_init_starts_where_the_run_ended(run, small_cell, tmp_path):
         (["--bundle", "CELL"], "bundle cannot be read"),
         (["--model", "absent.py:build"], "absent.py does not exist"),
         (["--model", "custom"], "FILE.py:FUNCTION"),
+        (["--loss", "mse"], "your own loss, as FILE.py:FUNCTION"),
+        (["--bundle", "RUN", "--data", "CELL", "--loss", "mine.py"], "has the cross-entropy"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused_by_name(flags, message, run, small_cell, tmp_path):

@@ -58,6 +58,13 @@ def test_in_a_notebook_arrays_give_the_commands_model(arrays, small_cell, tmp_pa
     assert (here.predictor.predict(arrays["h"]) == swept_powers(arrays).argmax(1)).mean() > 0.8
 
 
+@pytest.mark.parametrize("setting", ["device=cpu", "model=module"])
+def test_the_callers_process_is_left_as_it_was(setting, small_cell, tmp_path):
+    caller = sys.executable, ROOT / "tests/caller.py", small_cell, tmp_path
+
+    assert subprocess.check_output([*caller, "in_process=1", setting], text=True) == "[]\n"
+
+
 def test_a_module_keeps_its_values_and_its_frozen_layer(arrays, tmp_path, capfd):
     torch.manual_seed(3)
     module = nn.Sequential(nn.Linear(8, 32).requires_grad_(False), nn.Tanh(), nn.Linear(32, 16))
@@ -95,6 +102,7 @@ def test_mistakes_raise_and_leave_an_earlier_run_as_it_was(arrays, tmp_path):
         ("^the given data is 2000 x 16 x 16", np.ones((2000, 16, 16), complex), {}),
         ("{'h': channels, 'position': array}", arrays, {"position_from": np.zeros((2000, 2))}),
         ("neither numbers nor text", object(), {}),
+        ("loss should be FILE.py:FUNCTION or a function", arrays, {"loss": 3}),
         ("should be a name or a torch.nn.Module", arrays, {"model": 3}),
     ]:
         with pytest.raises(fedbeam.InputError, match=message):

@@ -53,3 +53,44 @@ def dense(shape, num_classes):
     return nn.Sequential(
         nn.Flatten(), nn.LazyLinear(64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, num_classes)
     )
+
+
+class Recurrent(nn.Module):
+    """Every recurrent layer: stacked, in both directions, and with the batch on either axis."""
+
+    def __init__(self, shape, num_classes):
+        super().__init__()
+        self.rnn = nn.RNN(shape[1], 5, 2, nonlinearity="relu", batch_first=True, dropout=0.25)
+        self.gru = nn.GRU(5, 3, bidirectional=True, bias=False)
+        self.lstm = nn.LSTM(6, 4, 2, bidirectional=True, proj_size=2)
+        self.head = nn.Linear(4 + 3 + 4, num_classes)
+
+    def forward(self, rows):
+        steps, gru_state = self.gru(self.rnn(rows)[0].transpose(0, 1))
+        steps, (_, cell_state) = self.lstm(steps)
+        return self.head(torch.cat([steps[0], gru_state[1], cell_state[2]], dim=1))
+
+
+class Located(nn.Module):
+    """Named inputs and outputs, batch normalisation, a tied weight, a frozen one and a buffer."""
+
+    def __init__(self, shape, num_classes):
+        super().__init__()
+        self.place = nn.BatchNorm1d(2)
+        self.hidden = nn.Sequential(nn.Linear(shape[0] + 3, 32), nn.BatchNorm1d(32), nn.ReLU())
+        self.head, self.tied = nn.Linear(32, num_classes), nn.Linear(32, num_classes)
+        self.tied.weight = self.head.weight
+        self.where = nn.Linear(32, 2).requires_grad_(False)
+        self.register_buffer("offset", torch.rand(num_classes))
+
+    def forward(self, position, power, has_position):
+        hidden = self.hidden(torch.cat([power, self.place(position), has_position], dim=1))
+        scores = self.head(hidden) + self.tied(hidden) + self.offset
+        return {"scores": scores, "mean": self.where(hidden), "size": hidden.sum(1)}
+
+
+def huge_loss(outputs, batch):
+    """It starts below 0 and ends far above the cross-entropy at chance, as the scores sharpen."""
+    fit = nn.functional.cross_entropy(outputs["scores"], batch["label"])
+    reported = 1e6 * (outputs["scores"].softmax(1).amax(1).mean().detach() - 0.4)
+    return fit + 1e-3 * (outputs["mean"] - batch["position"]).abs().mean() + reported

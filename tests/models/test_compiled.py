@@ -8,7 +8,7 @@ from fedbeam.bundle.export import export_model
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.runtime import Runtime, open_session
 from fedbeam.errors import InputError
-from fedbeam.models.catalog import build_network
+from fedbeam.models.network import build_network
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.run.bundles import obtain_bundle
 
@@ -65,7 +65,9 @@ def test_gradients_and_scores_are_torchs(name):
             inputs["image"] = 64 + 80 * inputs["image"]
         target = rng.dirichlet(np.ones(spec.num_classes), batch_size).astype(np.float32)
         tensors = {key: torch.tensor(value) for key, value in inputs.items()}
-        loss = torch.nn.functional.cross_entropy(network(tensors, True), torch.tensor(target))
+        loss = torch.nn.functional.cross_entropy(
+            network(tensors, True)["scores"], torch.tensor(target)
+        )
         expected = torch.autograd.grad(loss, list(network.parameters()))
 
         ours, gradient = session.run(None, inputs | bundle.layers(parameters) | {"target": target})
@@ -77,7 +79,9 @@ def test_gradients_and_scores_are_torchs(name):
             limit = 1e-2 if name == "resnet18" else 1e-4
             assert np.linalg.norm(mine - torchs.numpy()) <= limit * torchs.norm().item() + 1e-5
         plain = {port.name: tensors[port.name] for port in network.ports}
-        np.testing.assert_allclose(scores, network(plain, False).detach(), rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(
+            scores, network(plain, False)["scores"].detach(), rtol=1e-3, atol=1e-4
+        )
 
 
 def test_the_models_have_their_published_sizes():

@@ -44,16 +44,20 @@ class Cluster:
     @contextmanager
     def start(self, *arguments):
         """Start `fedbeam ARGUMENTS --ray ADDRESS --json` in the cluster's network."""
-        enter = [program("nsenter"), f"--target={self._holder.pid}", "--user", "--net"]
         service = Service(
             [*arguments, "--ray", self._address, "--json"],
-            command=[*enter, "--preserve-credentials", *FEDBEAM],
+            command=[*self._enter(), *FEDBEAM],
             env=self._env,
         )
         try:
             yield service
         finally:
             service.end()
+
+    def python(self, *arguments):
+        """Run `python ARGUMENTS ray=ADDRESS` in the cluster's network, and return its output."""
+        command = [*self._enter(), sys.executable, *arguments, f"ray={self._address}"]
+        return subprocess.check_output(command, env=self._env, text=True)
 
     def workers(self, title):
         """Return the second node's workers whose title holds this text."""
@@ -74,6 +78,10 @@ class Cluster:
 
     def close(self):
         self._holder.communicate(timeout=60)
+
+    def _enter(self):
+        target = f"--target={self._holder.pid}"
+        return program("nsenter"), target, "--user", "--net", "--preserve-credentials"
 
     def _await_node(self):
         self._address, raylet = self._holder.stdout.readline().split()

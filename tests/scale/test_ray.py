@@ -5,7 +5,7 @@ import tomllib
 
 import numpy as np
 from services import free_address, logged_rounds, until
-from support import fedbeam, fedbeam_json
+from support import ROOT, fedbeam, fedbeam_json
 
 
 def test_a_sweep_equals_the_local_one_though_a_node_is_lost(cluster, small_cell, tmp_path):
@@ -54,6 +54,10 @@ def test_sigterm_ends_a_sweep_and_its_runs_on_the_nodes(cluster, small_cell, tmp
 
         sweep.result(status=130)
     until(lambda: not cluster.workers("_train_on_node"))
+
+
+def test_a_python_callers_process_is_left_as_it_was(cluster, small_cell, tmp_path):
+    assert cluster.python(ROOT / "tests/caller.py", small_cell, tmp_path) == "[]\n"
 
 
 def test_an_absent_head_is_named(small_cell, tmp_path):

@@ -11,7 +11,7 @@ from benchmarks.bench import SAMPLE, Bench, Row
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.learning.model import Model
-from fedbeam.models.catalog import build_network
+from fedbeam.models.network import build_network
 from fedbeam.run.federation import gather_federation
 from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.settings.commands import TrainSettings
@@ -70,7 +70,9 @@ def _step_times_s(model: Model, data: Dataset, window_s: float) -> list[float]:
     weights = list(network.parameters())
 
     def torch_step() -> object:
-        loss = torch.nn.functional.cross_entropy(network(tensors, True), tensors["target"])
+        loss = torch.nn.functional.cross_entropy(
+            network(tensors, True)["scores"], tensors["target"]
+        )
         return torch.autograd.grad(loss, weights)
 
     return _medians_s(

@@ -1,4 +1,4 @@
-"""Reports a failure inside a user's model by the user's own line and layer."""
+"""Reports a failure inside a user's model or loss by the user's own line and layer."""
 
 import sysconfig
 import traceback
@@ -19,8 +19,8 @@ _MAX_REASON = 400
 
 
 @contextmanager
-def blaming(failure: str, module: nn.Module | None = None) -> Iterator[None]:
-    """Turn any error into an InputError that starts with `failure`."""
+def user_errors(failure: str, module: nn.Module | None = None) -> Iterator[None]:
+    """Turn any error into an InputError that starts with `failure`, and shows the user's lines."""
     try:
         yield
     except InputError:

@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
-from fedbeam.models.backward import decompositions
+from fedbeam.models.compile.backward import decompositions
 from fedbeam.models.network import Port
 
 # What onnxruntime has loaded since 1.17, so that old handsets can run the model.
@@ -29,7 +29,8 @@ def to_onnx(function: Function, ports: Sequence[Port], outputs: list[str]) -> by
         _trace(function, ports, examples).eval(),
         examples,
         input_names=[port.name for port in ports],
-        output_names=outputs,
+        # A user's name, such as "mean", might be one that the exporter gives to a node.
+        output_names=[f"output.{name}" for name in outputs],
         dynamic_shapes=tuple(None if port.is_table else {0: batch} for port in ports),
         opset_version=OPSET,
         verbose=False,
@@ -59,7 +60,9 @@ def _trace(
 def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:
     """Drop what only describes the export, which includes this machine's paths; shorten names."""
     graph = model.graph
-    short = {value.name: value.name for value in (*graph.input, *graph.output)} | {"": ""}
+    short = {value.name: value.name for value in graph.input} | {"": ""}
+    for value in graph.output:
+        value.name = short.setdefault(value.name, value.name.removeprefix("output."))
     for tensor in graph.initializer:
         tensor.name = short.setdefault(tensor.name, f"v{len(short)}")
     for node in graph.node:

@@ -1,1 +1,0 @@
-"""Users' own torch modules: fitted to a task, compiled, and checked against torch."""

@@ -1,0 +1,1 @@
+"""Users' own torch modules and losses: fitted to a task, compiled, and checked against torch."""
