@@ -19,7 +19,8 @@ HEARTBEAT_S = 5.0
 """Well below the silence after which gRPC sends a ping. On a slow link that ping would wait behind
 a large message until it timed out, so the receiver's heartbeats keep the sender from pinging."""
 
-_PING_AFTER_MS = 15_000
+# A slow link with a deep queue can stall for over 15 s after a loss, and no ping should follow.
+_PING_AFTER_MS = 25_000
 _PING_TIMEOUT_MS = 15_000
 
 _BOTH_ENDS = [
