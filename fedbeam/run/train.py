@@ -5,20 +5,23 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.array_shape import check_array
 from fedbeam.data.fit import check_columns
 from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, require_extra
 from fedbeam.report.writing import add_report
+from fedbeam.run.bundles import read_bundle
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder
 from fedbeam.run.launcher import launch
-from fedbeam.run.planning import CompileModule, prepare_bundle, resolve
+from fedbeam.run.planning import CompileModule, prepare_bundle, resolve, resumed_bundle
 from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.run.simulation import simulate
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import CUSTOM
+from fedbeam.tasks.choose import data_for
 
 _PATIENCE_S = 60.0
 
@@ -51,6 +54,10 @@ def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
     if settings.ray or settings.device:
         settings = TrainSettings.of(settings, in_process=True)
     settings, federation = gather_federation(settings)
+    if not resumed_bundle(settings):  # A run that has begun goes on with the array that it has.
+        stored = settings.bundle or settings.init
+        model = data_for(read_bundle(stored).manifest.spec) if stored else None
+        check_array(federation.rows, model)
     settings = resolve(settings, federation.rows.shape)
     return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
 

@@ -10,8 +10,9 @@ from fedbeam.data.array_shape import check_array
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
 from fedbeam.radio.channels import complex_normal, unit_power
+from fedbeam.run import train
 from fedbeam.settings.antennas import ArraySettings
-from fedbeam.settings.commands import AgentSettings
+from fedbeam.settings.commands import AgentSettings, TrainSettings
 from ue_agent.local_data import LocalDataset
 
 
@@ -90,3 +91,13 @@ def test_an_agent_refuses_a_wrong_shape(tmp_path):
 
     with pytest.raises(InputError, match="--array 4x8"):
         LocalDataset("ue", AgentSettings.parse(flags | {"server": "127.0.0.1:1"}))
+
+
+def test_training_refuses_a_wrong_shape_but_a_begun_run_goes_on(tmp_path, monkeypatch):
+    np.save(tmp_path / "h.npy", draw("4x8"))
+    flags = {"data": tmp_path / "h.npy", "array": "8x4", "preset": "deepmimo", "ues": 2}
+
+    with pytest.raises(InputError, match="--array 4x8"):
+        train.plan(TrainSettings.parse(flags | {"out": tmp_path, "resume": True}))
+    monkeypatch.setattr(train, "resumed_bundle", lambda settings: tmp_path / "model.bundle")
+    assert train.plan(TrainSettings.parse(flags))[0].array == "8x4"
