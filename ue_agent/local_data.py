@@ -9,7 +9,7 @@ from fedbeam.data.array_shape import check_array
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.images import read_images
 from fedbeam.data.prepare import split_for_agent
-from fedbeam.data.reading.assembly import read_dataset, read_records
+from fedbeam.data.reading.assembly import Reading, read, read_records
 from fedbeam.data.reading.records import Record, find_records
 from fedbeam.errors import InputError
 from fedbeam.plurals import counted
@@ -48,26 +48,28 @@ class LocalDataset:
 
     def _read(self) -> None:
         path, settings = self._path, self._settings
-        if path.is_dir():
-            dataset = read_images(path) or self._read_folder()
-        else:
-            dataset = read_dataset(path, settings)
+        dataset = (
+            read_images(path)
+            or (
+                self._read_folder() if path.is_dir() else read(path, settings, unused=["ue"])
+            ).announce()
+        )
         check_array(dataset)
         self.rows = split_for_agent(dataset, settings)
         self.counts = {"rows": len(self.rows), "blocked_rows": int(dataset.blocked().sum())}
         held, blocked = map(counted, self.counts.values(), ("row", "blocked row"))
         logger.info("%s holds %s; %s left out.", self._name, held, blocked)
 
-    def _read_folder(self) -> Dataset:
+    def _read_folder(self) -> Reading:
         records = self._steady(find_records(self._path, self._settings.files))
         try:
-            dataset = self._join(records)
+            reading = self._join(records)
         except InputError:
             if not (records := self._readable(records)):
                 raise
-            dataset = self._join(records)
+            reading = self._join(records)
         self._read_before = records
-        return dataset
+        return reading
 
     def _steady(self, records: list[Record]) -> list[Record]:
         """Return the records whose files are not growing, after watching any that are new."""
@@ -100,11 +102,11 @@ class LocalDataset:
 
     def _shape(self, record: Record) -> DataShape | None:
         with suppress(InputError):
-            return self._join([record]).shape
+            return self._join([record]).dataset.shape
         return None
 
-    def _join(self, records: list[Record], expect: DataShape | None = None) -> Dataset:
-        return read_records(self._path, records, self._settings, expect).dataset
+    def _join(self, records: list[Record], expect: DataShape | None = None) -> Reading:
+        return read_records(self._path, records, self._settings, expect, unused=["ue"])
 
 
 def _stamps(path: Path) -> Stamps:

@@ -44,7 +44,8 @@ class JobRunner:
         )
         # With one seed, a run that was rejected would be repeated exactly until new data came.
         settings = RunSettings.of(settings, seed=(settings.seed + job.runs) % 2**63)
-        shape = data_for(self._bundle(job).manifest.spec, settings.label)
+        bundle = self._bundle(job)
+        shape = data_for(bundle.manifest.spec, settings.label, bundle.beam_names)
         call = Call(secrets.token_hex(16), job.id, job.owner, shape)
         return call, settings.with_defaults({"eval_every": 1} if own.optimizer else {})
 

@@ -20,6 +20,7 @@ _GIVEN_PARAMETERS = "given_parameters"
 _FROZEN = "frozen."
 _BUFFER = "buffer."
 _ALIASES = "aliases"
+_BEAM_NAMES = "beam_names"
 _DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError, RuntimeError
 
 
@@ -55,6 +56,14 @@ class Bundle:
     def frozen(self) -> dict[str, Array]:
         """The graph inputs that hold the parameters which are not trained."""
         return self._group(_FROZEN)
+
+    def with_beam_names(self, names: tuple[str, ...] | None) -> Self:
+        return self.with_arrays(**{_BEAM_NAMES: np.array(names)}) if names else self
+
+    @property
+    def beam_names(self) -> tuple[str, ...] | None:
+        """What the training data calls the beams, if it names them. No graph depends on it."""
+        return tuple(map(str, np.ravel(self.arrays.get(_BEAM_NAMES, ())))) or None
 
     def with_module_state(self, buffers: Mapping[str, Array], aliases: Mapping[str, str]) -> Self:
         """Keep what a torch module's state has besides its layers, for `module_state`.

@@ -1,11 +1,13 @@
 """Turns a bundle and its trained parameters into one self-contained ONNX file, and back."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.dataset import beam_labels
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, FloatArray
 
@@ -33,6 +35,8 @@ def export_model(
             model.graph.input.remove(graph_input)
     version = "2" if manifest.extra_inputs else "1"
     described = {"format_version": version, "spec": manifest.spec.model_dump_json()}
+    if bundle.beam_names:
+        described["beam_names"] = json.dumps(beam_labels(bundle.beam_names))
     for key, value in {**described, **metadata}.items():
         model.metadata_props.add(key=key, value=value)
     return model.SerializeToString()

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,15 +15,18 @@ from fedbeam.bundle.export import FORMAT_VERSIONS
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.metadata import unpack_beams
 from fedbeam.bundle.runtime import column_inputs, open_session
+from fedbeam.data.dataset import Column, Dataset, beam_labels
+from fedbeam.data.fit import with_beams
+from fedbeam.data.values import Unit, to_decibels
 from fedbeam.errors import InputError, require_path
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
 from fedbeam.radio.codebooks import beam_gain
 from fedbeam.radio.probes import to_db
 
+Rows = ArrayLike | Mapping[str, Any] | Dataset
+
 # Bounds the memory of one run of the graph, and keeps its activations in cache.
 _VECTORS_PER_RUN = 256
-# Read as dB, linear powers this small would all be equal, and give one wrong beam for every row.
-_FLAT_DB = 0.01
 _WIDEBAND_AXES = (
     " Wideband channels are [rows, subcarriers, antennas]: of DeepMIMO's h, "
     "that is h[:, 0].swapaxes(1, 2)."
@@ -35,6 +39,7 @@ class BeamPredictor:
     Attributes:
         probes: [num_probes, num_antennas], the beams to transmit, if they were made for channels.
         probe_beams: the beams to measure, if the probes are beams of the codebook.
+        beam_names: what the training data calls each beam, if it names them.
         extra_inputs: what the model needs besides the rows, such as `position`.
     """
 
@@ -59,6 +64,8 @@ class BeamPredictor:
             self.probe_beams: list[int] | None = json.loads(
                 self.metadata.get("probe_beams", "null")
             )
+            listed = json.loads(self.metadata.get("beam_names", "[]"))
+            self.beam_names = tuple(map(str, listed)) or None
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"The metadata of {self.path} is damaged: {error}") from None
         if self.spec.kind == "image":
@@ -68,28 +75,50 @@ class BeamPredictor:
         batch_size = self._session.get_inputs()[0].shape[0]
         self._fixed_batch = batch_size if isinstance(batch_size, int) else None
 
-    def predict(self, rows: ArrayLike, **inputs: ArrayLike) -> IntArray:
-        """Return the best beam of each row, or −1 where a row holds no signal or a NaN.
+    def predict(self, rows: Rows, unit: Unit | None = None, **inputs: ArrayLike) -> IntArray:
+        """Return the index of each row's best beam, or −1 where a row holds no signal.
 
         Args:
             rows: complex channels [num_rows, num_antennas] at any scale, or wideband
                 [num_rows, num_subcarriers, num_antennas], on which any probes are measured with
-                no noise. Or powers in dB at any offset, −inf where not heard:
+                no noise. Or powers at any scale, −inf or NaN where not heard:
                 [num_rows, num_probes], or [num_rows, num_beams] if there are `probe_beams`.
+                Or a DataFrame or dict, which is read as a table in a file is.
+            unit: of powers, "db" or "linear". It is needed only where the numbers do not tell.
             inputs: the `extra_inputs`, if any: `position` is [num_rows, 2 or 3].
         """
-        return np.concatenate([beams for beams, _ in self._run_in_chunks(rows, inputs)])
+        return np.concatenate([beams for beams, _ in self._run_in_chunks(rows, unit, inputs)])
 
-    def scores(self, rows: ArrayLike, **inputs: ArrayLike) -> FloatArray:
+    def predict_names(
+        self, rows: Rows, unit: Unit | None = None, **inputs: ArrayLike
+    ) -> list[int | float | str | None]:
+        """Return each row's best beam as the training data calls it; None if it has no signal."""
+        labels = [*(beam_labels(self.beam_names or ()) or range(self.spec.num_classes)), None]
+        return [labels[beam] for beam in self.predict(rows, unit, **inputs)]
+
+    def scores(self, rows: Rows, unit: Unit | None = None, **inputs: ArrayLike) -> FloatArray:
         """Return [num_rows, num_beams]; the higher, the better the beam."""
-        return np.concatenate([scores for _, scores in self._run_in_chunks(rows, inputs)])
+        return np.concatenate([scores for _, scores in self._run_in_chunks(rows, unit, inputs)])
 
-    def outputs(self, rows: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
+    def outputs(
+        self, rows: Rows, unit: Unit | None = None, **inputs: ArrayLike
+    ) -> dict[str, Array]:
         """Return `beam`, `scores` and whatever else the model returns, by name."""
-        return {"beam": self.predict(rows, **inputs)} | {
-            port.name: np.concatenate([x for _, x in self._run_in_chunks(rows, inputs, port.name)])
+        run = functools.partial(self._run_in_chunks, rows, unit, inputs)
+        return {"beam": self.predict(rows, unit, **inputs)} | {
+            port.name: np.concatenate([values for _, values in run(port.name)])
             for port in self._session.get_outputs()[1:]
         }
+
+    def match_beams(self, rows: Dataset) -> Dataset:
+        """Return the powers of all beams, or else of the probes, found by the names of the rows."""
+        num_beams, own = self.spec.num_classes, set(rows.beam_names or ())
+        if not own or not self.probe_beams or (not self.beam_names and len(own) == num_beams):
+            return rows
+        every = self.beam_names or tuple(map(str, range(num_beams)))
+        probes = tuple(every[beam] for beam in self.probe_beams)
+        has_all = own >= set(every) or (rows.omits_unheard and not own <= set(probes))
+        return with_beams(rows, every if has_all else probes, str(self.path), known=every)
 
     def run(self, inputs: Mapping[str, Array], output: str = "scores") -> FloatArray:
         """Return one output of the graph for its own inputs, by name, at any batch size."""
@@ -118,9 +147,17 @@ class BeamPredictor:
         return " or ".join(forms + [f"the powers of all {width} beams" for width in widths[1:]])
 
     def _run_in_chunks(
-        self, rows: ArrayLike, inputs: Mapping[str, ArrayLike], output: str = "scores"
+        self, rows: Rows, unit: Unit | None, inputs: Mapping[str, ArrayLike], output: str = "scores"
     ) -> Iterator[tuple[IntArray, FloatArray]]:
-        values, run = self._checked(rows), functools.partial(self.run, output=output)
+        rows, run = self._read_if_table(rows, unit), functools.partial(self.run, output=output)
+        if isinstance(rows, Dataset):
+            values = self._checked(rows.values)
+            inputs = {str(k): v for k, v in rows.columns.items() if k in self.extra_inputs} | {
+                **inputs
+            }
+        elif (values := self._checked(rows)).ndim == 2:
+            values = values.astype(np.float32)
+            to_decibels("The array of powers", values, unit, option='unit="{}"')
         columns = self._checked_columns(inputs, len(values))
         step = max(1, _VECTORS_PER_RUN // values.shape[1]) if values.ndim == 3 else _VECTORS_PER_RUN
         for start in range(0, max(1, len(values)), step):
@@ -137,6 +174,16 @@ class BeamPredictor:
             best = scores.argmax(axis=1) if output == "scores" else -1
             yield np.where(has_signal, best, -1), scores
 
+    def _read_if_table(self, rows: Rows, unit: Unit | None) -> Rows:
+        if unit not in (None, "db", "linear"):
+            raise InputError(f'unit should be "db" or "linear", got {unit!r}.')
+        if isinstance(rows, Dataset) or not (isinstance(rows, Mapping) or hasattr(rows, "columns")):
+            return rows
+        from fedbeam.data.store import read_given
+
+        unused = [name for name in get_args(Column) if name not in self.extra_inputs]
+        return self.match_beams(read_given("table", rows, unit, unused))
+
     def _checked_columns(self, inputs: Mapping[str, ArrayLike], num_rows: int) -> dict[str, Array]:
         if inputs.keys() != set(self.extra_inputs):
             needed, given = (", ".join(names) or "nothing" for names in (self.extra_inputs, inputs))
@@ -150,18 +197,13 @@ class BeamPredictor:
                 )
         return column_inputs(columns)
 
-    def _checked(self, rows: ArrayLike) -> Array:
+    def _checked(self, rows: Any) -> Array:
         """Return channels with three axes, or powers with two."""
         values, array = _as_rows(rows), self.spec.array
         kind, width = values.dtype.kind, values.shape[-1]
         if kind == "c" and values.ndim <= 3 and array and width == array.num_antennas:
             return values[:, None] if values.ndim == 2 else values
         if kind in "fiu" and values.ndim == 2 and width in self.powers_taken():
-            if values.size and values.min() >= 0 and 0 < values.max() < _FLAT_DB:
-                raise InputError(
-                    f"These powers are all below {_FLAT_DB} and none is negative, so they seem to "
-                    "be linear. Give them in dB: 10 * np.log10(powers)."
-                )
             return values
         is_wide = kind == "c" and values.ndim > 2 and array
         raise InputError(
@@ -176,7 +218,7 @@ class BeamPredictor:
         return chunk if chunk.shape[1] == self.spec.input_shape[0] else chunk[:, self.probe_beams]
 
 
-def _as_rows(rows: ArrayLike) -> Array:
+def _as_rows(rows: Any) -> Array:
     """Axes of length 1 are dropped where that leaves a vector for each row, as in a data file."""
     try:
         values = np.atleast_2d(rows)

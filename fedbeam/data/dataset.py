@@ -1,5 +1,8 @@
 """Rows of data, with what is known of each."""
 
+import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -9,7 +12,8 @@ from fedbeam.ndarrays import Array, BoolArray, IntArray
 from fedbeam.settings.antennas import ArraySettings
 
 Kind = Literal["channel", "power", "image"]
-Column = Literal["position", "group", "ue", "direction", "label", "split", "rule_1_split"]
+Column = Literal["position", "group", "ue", "direction", "time", "label", "split", "rule_1_split"]
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,14}[1-9])?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +24,7 @@ class DataShape:
     row_shape: tuple[int, ...]
     conventions: ArraySettings
     has_direction: bool
+    beam_names: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +37,8 @@ class Dataset:
             power: float32 [num_rows, num_beams], in dB, −inf for a beam not heard;
             image: uint8 [num_rows, num_planes, height, width].
         columns: what else is known, one entry for each row:
-            position: float64 [num_rows, 2 or 3];
+            position: float64 [num_rows, 2 or 3], NaN in a row that has no fix;
+            time: float64, in seconds from any origin (1970 for dates), NaN if not known;
             group: int64 or str; rows of one group stay together in a split;
             ue: int64 or str, the UE that holds the row;
             direction: float64, the user's azimuth in radians;
@@ -40,6 +46,8 @@ class Dataset:
             split: int64, a `Part` that was decided beforehand;
             rule_1_split: int64, an agent's parts if its server's run has `split_rule` 1.
         conventions: of the antenna array, as far as the file or the user states them.
+        beam_names: the file's own name for each beam of powers, if it has any.
+        omits_unheard: the file names only the beams that were heard, so there may be more.
         source: where the rows came from, for messages.
     """
 
@@ -48,6 +56,8 @@ class Dataset:
     source: str
     columns: dict[Column, Array] = field(default_factory=dict)
     conventions: ArraySettings = field(default_factory=lambda: ArraySettings.parse({}))
+    beam_names: tuple[str, ...] | None = None
+    omits_unheard: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,6 +69,7 @@ class Dataset:
             row_shape=self.values.shape[1:],
             conventions=self.conventions,
             has_direction="direction" in self.columns,
+            beam_names=self.beam_names,
         )
 
     def blocked(self) -> BoolArray:
@@ -75,3 +86,8 @@ class Dataset:
 
     def with_column(self, name: Column, column: Array) -> Self:
         return replace(self, columns=self.columns | {name: column})
+
+
+def beam_labels(beam_names: Sequence[str]) -> list[int | float | str]:
+    """Return names as they are shown and written in JSON: those that are numbers, as numbers."""
+    return [json.loads(name) if _NUMBER.fullmatch(name) else name for name in beam_names]

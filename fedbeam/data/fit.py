@@ -1,9 +1,11 @@
 """Whether data fits a model, or other data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from fedbeam.data.dataset import Dataset, DataShape
+import numpy as np
+
+from fedbeam.data.dataset import Dataset, DataShape, beam_labels
 from fedbeam.errors import InputError
 from fedbeam.settings.base import flag
 
@@ -17,6 +19,18 @@ def describe(shape: DataShape) -> str:
     return what.format(shape.row_shape[-1])
 
 
+def describe_beams(beam_names: Sequence[str]) -> str:
+    """List names briefly, as in "1 to 31, 61 to 63"."""
+    runs: list[list[int | float | str]] = []
+    for label in beam_labels(beam_names):
+        if runs and isinstance(label, int) and runs[-1][-1] == label - 1:
+            runs[-1].append(label)
+        else:
+            runs.append([label])
+    parts = [f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs]
+    return ", ".join(parts if len(parts) <= 16 else [*parts[:8], "...", *parts[-2:]])
+
+
 def check_size(shape: DataShape, wanted: DataShape, holder: str, user: str) -> None:
     """Refuse data of another kind or size. The number of subcarriers is free."""
     if describe(shape) != describe(wanted):
@@ -24,8 +38,13 @@ def check_size(shape: DataShape, wanted: DataShape, holder: str, user: str) -> N
 
 
 def check_fit(shape: DataShape, wanted: DataShape, holder: str, user: str) -> None:
-    """Also refuse data that states other conventions, or lacks the directions."""
+    """Also refuse data that states other conventions or beams, or lacks the directions."""
     check_size(shape, wanted, holder, user)
+    if shape.beam_names and wanted.beam_names and shape.beam_names != wanted.beam_names:
+        raise InputError(
+            f"{holder} has the beams {describe_beams(shape.beam_names)}, but {user} has "
+            f"{describe_beams(wanted.beam_names)}."
+        )
     in_use = (
         _DEFAULT_CONVENTIONS | {"array": str(wanted.row_shape[-1])} | wanted.conventions.stated()
     )
@@ -47,6 +66,8 @@ def check_columns(dataset: Dataset, needed: Iterable[str]) -> None:
 
 def fitted(dataset: Dataset, wanted: DataShape, user: str) -> Dataset:
     """Return the rows in the wanted conventions. Those that the rows leave open count as equal."""
+    if dataset.beam_names and wanted.beam_names:
+        return with_beams(dataset, wanted.beam_names, user)
     check_size(dataset.shape, wanted, dataset.source, user)
     if dataset.kind != "channel":
         return dataset
@@ -57,3 +78,29 @@ def fitted(dataset: Dataset, wanted: DataShape, user: str) -> Dataset:
         raise InputError(f"{dataset.source} has --array {source}, but {user} has {target}.")
     values = source.convert(dataset.values, target)
     return replace(dataset, values=values, conventions=wanted.conventions)
+
+
+def with_beams(
+    dataset: Dataset, wanted: tuple[str, ...], user: str, known: Sequence[str] = ()
+) -> Dataset:
+    """Return the powers of the wanted beams, found by their names.
+
+    Any other beam that the rows have heard must be among the `known`. Otherwise the two sides
+    number their beams differently, and the names that they share mean nothing.
+    """
+    own = dataset.beam_names or ()
+    if own == wanted:
+        return replace(dataset, omits_unheard=False)
+    places, allowed = {name: place for place, name in enumerate(own)}, {*wanted, *known}
+    is_heard = dataset.values.max(axis=0) > -np.inf
+    is_strange = any(
+        heard and name not in allowed for name, heard in zip(own, is_heard, strict=True)
+    )
+    if is_strange or not (dataset.omits_unheard or places.keys() >= set(wanted)):
+        raise InputError(
+            f"{dataset.source} has the beams {describe_beams(own)}, but {user} needs "
+            f"{describe_beams(wanted)}."
+        )
+    values = dataset.values.take([places.get(name, 0) for name in wanted], axis=1)
+    values[:, [name not in places for name in wanted]] = -np.inf
+    return replace(dataset, values=values, beam_names=wanted, omits_unheard=False)

@@ -1,12 +1,12 @@
 """What a data file was understood to hold, and how well a codebook suits it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedbeam.data.dataset import Dataset
+from fedbeam.data.dataset import Dataset, beam_labels
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.data.reading.assembly import Reading
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
@@ -31,6 +31,7 @@ def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
     if codebook is None:
         facts["beams"] = num_beams = dataset.values.shape[1]
         facts["power_unit"] = " and ".join(reading.power_units)
+        facts |= {"beam_names": beam_labels(dataset.beam_names)} if dataset.beam_names else {}
     else:
         facts["subcarriers"], facts["antennas"] = dataset.values.shape[1:]
         facts["array"] = str(dataset.conventions.antenna_array(facts["antennas"]))
@@ -41,7 +42,7 @@ def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
     power_db, best, share = map(np.concatenate, zip(*pieces, strict=True))
     levels = map(float, np.percentile(power_db, (0, 50, 100)))
     facts["power_db"] = dict(zip(("min", "median", "max"), levels, strict=True))
-    facts["best_beams"] = _spread(best, num_beams)
+    facts["best_beams"] = _spread(best, beam_labels(dataset.beam_names or ()) or range(num_beams))
     if codebook is None:
         return facts | {"unheard_share": float(share.mean())}
     facts["power_caught"] = float(share.mean())
@@ -63,7 +64,10 @@ def inspect_images(images: Dataset) -> Facts:
 
 def _understood(reading: Reading) -> Facts:
     dataset, plan = reading.dataset, reading.plans[0]
-    columns: Facts = {name: {"from": str(variable)} for name, variable in plan.columns.items()}
+    found = {name: each for plan in reversed(reading.plans) for name, each in plan.columns.items()}
+    columns: Facts = {name: {"from": str(found[name])} for name in dataset.columns}
+    if "time" in columns and np.isfinite(times := dataset.columns["time"]).any():
+        columns["time"]["span_s"] = round(float(np.nanmax(times) - np.nanmin(times)), 3)
     for name in dataset.columns.keys() & {"group", "ue"}:
         columns[name]["distinct"] = len(np.unique(dataset.columns[name]))
     return {
@@ -76,6 +80,8 @@ def _understood(reading: Reading) -> Facts:
         "axes": ",".join(plan.layout.axes),
         "columns": columns,
         "rows": len(dataset),
+        "not_heard": reading.not_heard,
+        "left_out": reading.left_out,
     }
 
 
@@ -99,12 +105,12 @@ def _measure(rows: Array, codebook: ComplexArray | None) -> tuple[FloatArray, In
     return power_db, gain.argmax(axis=1), gain.max(axis=1) / rows.shape[-1]
 
 
-def _spread(best: IntArray, num_beams: int) -> Facts:
-    counts = np.bincount(best, minlength=num_beams)
+def _spread(best: IntArray, labels: Sequence[object]) -> Facts:
+    counts = np.bincount(best, minlength=len(labels))
     return {
-        "first": best[:5].tolist(),
+        "first": [labels[beam] for beam in best[:5]],
         "used": int(np.count_nonzero(counts)),
-        "most_frequent": int(counts.argmax()),
+        "most_frequent": labels[int(counts.argmax())],
         "most_frequent_share": float(counts.max() / len(best)),
         "counts": counts.tolist(),
     }

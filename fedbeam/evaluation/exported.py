@@ -1,13 +1,15 @@
 """Reads rows that fit an exported model, and builds the task that scores it on them."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
+from typing import get_args
 
 from fedbeam.bundle.metadata import unpack_beams
 from fedbeam.bundle.predictor import BeamPredictor
-from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.dataset import Column, Dataset, DataShape
 from fedbeam.data.fit import check_columns, describe, fitted
-from fedbeam.data.reading import read_dataset
+from fedbeam.data.reading.assembly import read
 from fedbeam.errors import InputError
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.reading import ReadSettings
@@ -15,18 +17,31 @@ from fedbeam.settings.task import ExampleSettings, MeasurementSettings
 from fedbeam.tasks.beams import BeamTask
 from fedbeam.tasks.choose import beam_task, check_measurement, data_for
 
+_FOR_SCORING: tuple[Column, ...] = ("position", "time", "group", "direction", "split")
 
-def read_for(predictor: BeamPredictor, path: Path, settings: ReadSettings) -> Dataset:
-    """Read a file as whichever of the model's inputs it holds, in the model's conventions."""
+
+def read_for(
+    predictor: BeamPredictor,
+    path: Path,
+    settings: ReadSettings,
+    also_uses: Collection[Column] = _FOR_SCORING,
+) -> Dataset:
+    """Read a file as whichever of the model's inputs it holds, in the model's conventions.
+
+    Of the file's other columns, only those that the model takes and `also_uses` are looked at.
+    """
     shapes, refusal = _shapes_taken(predictor), None
+    unused = set(get_args(Column)) - {*predictor.extra_inputs, *also_uses}
     for expected in shapes:
         try:
-            rows = read_dataset(path, settings, expect=expected)
+            reading = read(path, settings, expected, unused)
         except InputError as error:
             refusal = error
             continue
+        rows = predictor.match_beams(reading.announce())
         if fitting := [shape for shape in shapes if describe(shape) == describe(rows.shape)]:
-            _check_axes(rows, predictor, settings)
+            if not reading.plans[0].layout.variable.has_header:
+                _check_axes(rows, predictor, settings)
             check_columns(rows, predictor.extra_inputs)
             return fitted(rows, fitting[0], str(predictor.path))
         raise InputError(

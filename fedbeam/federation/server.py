@@ -150,7 +150,7 @@ class Server:
         self.cost_model = CostModel(settings, settings.seed, self.model.codec.num_values)
         self._strategy_class = strategy_class(settings)
         self.restore({})
-        shape = data_for(bundle.manifest.spec, settings.label)
+        shape = data_for(bundle.manifest.spec, settings.label, bundle.beam_names)
         if self._validation_rows is None and settings.validation:
             self._validation_rows = read_part(settings.validation, settings, shape, Part.VALIDATION)
         rows = self._validation_rows

@@ -68,8 +68,9 @@ def train(
     """Train, evaluate and export, as `fedbeam train` does. None leaves a setting to its default.
 
     Args:
-        data: a path; complex channels [rows, antennas] or beam powers [rows, beams]; or arrays by
-            the names of an .npz file, such as `h`, `position` and `group`.
+        data: a path; complex channels [rows, antennas] or beam powers [rows, beams]; a pandas or
+            polars DataFrame; or a dict of a table's columns, or of arrays by the names of an .npz
+            file, such as `h`, `position` and `group`.
         model: a name, "FILE.py:FUNCTION", a `torch.nn.Module`, or a function that builds one from
             the shape of a row and the number of classes.
         loss: "FILE.py:FUNCTION", or a function from the model's outputs and a batch to a tensor.
@@ -110,7 +111,7 @@ def train(
     with (
         _restoring_process(settings),
         given_or_fresh(settings.out) as path,
-        as_files(arrays, folder := path.absolute()) as files,
+        as_files(arrays, folder := path.absolute(), settings) as files,
     ):
         from fedbeam.run import train as job
 

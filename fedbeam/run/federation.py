@@ -3,11 +3,13 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.fit import describe_beams, with_beams
 from fedbeam.data.partition import count_ues, deal
 from fedbeam.data.prepare import read_part, require_parts, split_rows, without_copies, without_seen
 from fedbeam.data.reading import read_dataset
@@ -17,7 +19,9 @@ from fedbeam.data.synthetic import generate
 from fedbeam.data.warnings import warn_if_drowned, warn_if_planar
 from fedbeam.errors import InputError
 from fedbeam.plurals import counted
-from fedbeam.run.planning import resumed_bundle, with_parents_split_rule
+from fedbeam.radio.probes import spread_beams
+from fedbeam.run.bundles import read_bundle
+from fedbeam.run.planning import resolve, resumed_bundle, with_parents_split_rule
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import load_settings
@@ -69,7 +73,8 @@ class Federation:
 def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
     """Read or draw the rows and share them out. Also return the settings, with their defaults."""
     settings = with_parents_split_rule(settings)
-    settings, federation = _gather(settings, _inherited_rows(settings))
+    model = resumed_bundle(settings) or settings.bundle or settings.init
+    settings, federation = _gather(settings, _inherited_rows(settings), model)
     counts = federation.row_counts()
     logger.info(
         "%s: %s training, %s validation and %s on %s; %s left out.",
@@ -91,15 +96,17 @@ def stored_federation(run: Path) -> tuple[TrainSettings, Federation]:
     if not (run / SEEN_FILE).is_file():
         raise InputError(f"{run} holds no finished run of `fedbeam train`.")
     settings = load_settings(TrainSettings, run / "run.toml", {})
-    return _gather(settings, read_seen_rows(run / INHERITED_FILE))
+    return _gather(settings, read_seen_rows(run / INHERITED_FILE), run)
 
 
-def _gather(settings: TrainSettings, inherited: SeenRows) -> tuple[TrainSettings, Federation]:
+def _gather(
+    settings: TrainSettings, inherited: SeenRows, model: Path | None
+) -> tuple[TrainSettings, Federation]:
     if settings.data is None:
         dataset = generate(settings, settings, settings.ues, settings.seed)
         settings = settings.with_defaults(_paper_defaults(settings, dataset))
     else:
-        dataset = read_dataset(settings.data, settings)
+        dataset = _with_beams_to_learn(read_dataset(settings.data, settings), settings, model)
     rows, validation = _hold_back(dataset, settings, inherited)
     needed = {Part.TRAIN, Part.TEST} if settings.validation else set(Part)
     require_parts(dataset, rows, needed, settings, inherited)
@@ -114,6 +121,24 @@ def _gather(settings: TrainSettings, inherited: SeenRows) -> tuple[TrainSettings
         num_blocked=int(dataset.blocked().sum()),
         inherited=inherited,
     )
+
+
+def _with_beams_to_learn(dataset: Dataset, settings: TrainSettings, model: Path | None) -> Dataset:
+    """Match named beams to a stored model's. For a new one, waste no probe on empty columns."""
+    if not dataset.beam_names:
+        return dataset
+    if model:
+        stored = read_bundle(model).beam_names
+        return with_beams(dataset, stored, f"the model of {model}") if stored else dataset
+    is_heard = dataset.values.max(axis=0) > -np.inf
+    num_probes = resolve(settings, dataset.shape).probes or 1
+    if settings.beams or settings.read_rule == 1 or is_heard.sum() < num_probes:
+        return dataset
+    if is_heard[spread_beams(is_heard.shape, num_probes)].all():
+        return dataset
+    heard, never = (tuple(compress(dataset.beam_names, mask)) for mask in (is_heard, ~is_heard))
+    logger.info("Leaving out the beams that are never heard: %s.", describe_beams(never))
+    return with_beams(dataset, heard, "the model")
 
 
 def _inherited_rows(settings: TrainSettings) -> SeenRows:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.data.reading.names import GIVEN_FOLDER
 from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, NotInstalledError
 from fedbeam.files import make_private_folder, replacing, restrict_folder, write_whole
@@ -29,7 +30,6 @@ Summary = dict[str, Any]
 REPORT = "report.html"
 LOSS_MAP = "loss_map.npz"
 MEMBERS = "members.jsonl"
-ARRAYS = "given_arrays"
 """The subfolder for arrays that came from Python, which is written before the run begins."""
 SNAPSHOTS = "snapshots"
 NOT_STORED = {"out", "resume", "ray"}
@@ -173,7 +173,7 @@ def _check_usable(path: Path, resume: bool) -> bool:
         if not resume:
             raise InputError(f"{path} already holds a run. Choose another --out, or add --resume.")
         return False
-    if any(entry.suffix != ".partial" and entry.name != ARRAYS for entry in path.iterdir()):
+    if any(entry.suffix != ".partial" and entry.name != GIVEN_FOLDER for entry in path.iterdir()):
         raise InputError(f"{path} is not empty. Choose another --out.")
     if resume:
         logger.info("%s holds no run yet; starting one.", path)

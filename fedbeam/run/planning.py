@@ -72,7 +72,10 @@ def prepare_bundle(
     else:
         spec, arrays = choose_model(settings, shape)
         bundle = _compiled(settings, spec, module).with_arrays(**arrays)
-    return _initialised_from(bundle, settings.init) if settings.init and not resumed else bundle
+    if resumed:
+        return bundle
+    bundle = bundle.with_beam_names(shape.beam_names)
+    return _initialised_from(bundle, settings.init) if settings.init else bundle
 
 
 def _compiled(settings: RunSettings, spec: ModelSpec, module: CompileModule | None) -> Bundle:
@@ -103,7 +106,7 @@ def implied_settings(spec: ModelSpec) -> dict[str, object]:
 def _check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source: Path) -> None:
     """Refuse, by name, data or a setting that contradicts a stored model."""
     spec, user = bundle.manifest.spec, f"the model of {source}"
-    check_fit(shape, data_for(spec, settings.label), "The data", user)
+    check_fit(shape, data_for(spec, settings.label, bundle.beam_names), "The data", user)
     asked = settings.given() | {"model": settings.model_name}
     for key, value in implied_settings(spec).items():
         if asked.get(key, value) != value:
@@ -125,6 +128,9 @@ def _check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source:
 def _initialised_from(bundle: Bundle, run: Path) -> Bundle:
     """Return the bundle with the values that an earlier run has learned, frozen ones included."""
     source = read_bundle(run)
+    if source.beam_names and bundle.beam_names not in (None, source.beam_names):
+        raise InputError(f"--init {run} has other beams than the data of this run.")
+    bundle = bundle.with_beam_names(source.beam_names)
     earlier = source.manifest.spec.model_dump(exclude={"num_subcarriers"})
     for key, value in bundle.manifest.spec.model_dump(include=set(earlier)).items():
         if value != earlier[key]:

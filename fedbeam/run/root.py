@@ -81,7 +81,8 @@ def _plan_from_clients(server: Server) -> tuple[RunSettings, Bundle]:
     """A server holds no data. A stored model says what the data is like, or else most UEs do."""
     given = server.settings
     if source := given.bundle or given.init:
-        server.clients.shape = data_for(read_bundle(source).manifest.spec, given.label)
+        stored = read_bundle(source)
+        server.clients.shape = data_for(stored.manifest.spec, given.label, stored.beam_names)
         shape = server.wait_for_data(1)
     else:
         check_can_obtain()

@@ -107,7 +107,7 @@ def _read(config: Path, kind: type[Settings]) -> dict[str, Any]:
             raise InputError(f"{config} has a table [{key:.80}]. Put every key at the top level.")
         values[key] = _interpret(key, value, kind, config)
     if "split_rule" in kind.model_fields and predates_split_rule(values):
-        values["split_rule"] = 1
+        values |= {"split_rule": 1, "read_rule": 1}
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(
             f"{config} has format {quoted(version)}; this release reads {FORMAT_VERSION}."

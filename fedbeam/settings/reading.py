@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.base import CommaSeparated
 
 AXES = ("row", "antenna", "beam", "subcarrier", "receiver", "path", "part")
 
@@ -22,6 +23,15 @@ def _axes(value: Any) -> str:
     return ",".join(axes)
 
 
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) != len(names) or len(names) < 2:
+        raise ValueError("should be two or more different names")
+    return names
+
+
+BeamNames = Annotated[
+    tuple[Annotated[str, BeforeValidator(str)], ...], CommaSeparated, AfterValidator(_distinct)
+]
 ColumnSource = Annotated[Literal["none", "file"] | Path | None, Field(union_mode="left_to_right")]
 
 
@@ -39,6 +49,12 @@ class ReadSettings(ArraySettings):
     power_unit: Literal["linear", "db"] | None = Field(
         None, description="The data are beam powers in this unit."
     )
+    beam_names: BeamNames | None = Field(
+        None,
+        description="All the beams, in order, such as 1,2,3,61: to name the columns of an array, "
+        "to choose those of a table, or to add those that a long log has not heard.",
+    )
+    sheet: str | None = Field(None, description="The sheet of a workbook that holds the data.")
     files: str | None = Field(
         None, description="Of a folder, read the files that match this pattern, such as 'ue*.mat'."
     )
@@ -55,4 +71,11 @@ class ReadSettings(ArraySettings):
         None,
         description="The variable or file that says which UE holds each row. With 'file', each "
         "file of a folder is a UE.",
+    )
+    read_rule: int = Field(
+        2,
+        ge=1,
+        le=2,
+        description="Runs that were stored under 1 keep it, so that they resume on the same rows. "
+        "It takes ids such as 007 for numbers, and marks for no reading for powers.",
     )

@@ -73,7 +73,9 @@ def _probe_fields(settings: TaskSettings, shape: DataShape, num_beams: int) -> d
     return fields
 
 
-def data_for(spec: ModelSpec, label: str = "best-beam") -> DataShape:
+def data_for(
+    spec: ModelSpec, label: str = "best-beam", beam_names: tuple[str, ...] | None = None
+) -> DataShape:
     """Return what data must be like to train or score a model."""
     row_shape: tuple[int, ...]
     if spec.array:
@@ -86,6 +88,7 @@ def data_for(spec: ModelSpec, label: str = "best-beam") -> DataShape:
         row_shape=row_shape,
         conventions=conventions,
         has_direction=label == "direction",
+        beam_names=beam_names,
     )
 
 

@@ -10,6 +10,7 @@ from fedbeam.settings.commands import NAME_PATTERN
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 PROTOCOL_VERSION = 1
+_MAX_NAME_CHARS = 200
 
 
 def hello_message(
@@ -31,6 +32,7 @@ def shape_message(shape: DataShape) -> pb.Shape:
         row_shape=shape.row_shape,
         conventions=shape.conventions.stated(),
         has_direction=shape.has_direction,
+        beam_names=shape.beam_names,
     )
 
 
@@ -41,11 +43,16 @@ def read_shape(shape: pb.Shape) -> DataShape:
         or 0 in shape.row_shape
     ):
         raise InputError("It announces data of an unknown kind or shape.")
+    names = tuple(shape.beam_names)
+    are_plain = all(name.isprintable() and len(name) <= _MAX_NAME_CHARS for name in names)
+    if names and not (are_plain and len(names) == len(set(names)) == shape.row_shape[-1]):
+        raise InputError("It announces names that are not one plain name for each beam.")
     return DataShape(
         kind=cast(Kind, shape.kind),
         row_shape=tuple(shape.row_shape),
         conventions=ArraySettings.parse(dict(shape.conventions)),
         has_direction=shape.has_direction,
+        beam_names=names or None,
     )
 
 

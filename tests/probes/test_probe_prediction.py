@@ -104,14 +104,13 @@ def test_the_predictor_takes_deepmimos_shape_or_says_how_to_turn_it(learned, cha
     assert np.array_equal(predictor.predict(wide[:, 0].swapaxes(1, 2)), beams)
 
 
-def test_the_predictor_refuses_linear_powers_and_ragged_rows(measured):
+def test_the_predictor_takes_linear_powers_and_refuses_ragged_rows(measured):
     predictor, power_db = BeamPredictor(measured[0]), np.linspace(-100, -60, 8)
 
-    with pytest.raises(InputError, match="seem to be linear"):
-        predictor.predict(10 ** (power_db / 10))
+    assert predictor.predict(10 ** (power_db / 10)) == predictor.predict(power_db)
     with pytest.raises(InputError, match="do not make one array"):
         predictor.predict([power_db, power_db[1:]])
-    assert predictor.predict(power_db + 100) == predictor.predict(power_db)
+    assert predictor.predict(power_db + 100, unit="db") == predictor.predict(power_db)
 
 
 def test_importing_fedbeam_loads_no_numpy():

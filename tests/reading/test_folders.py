@@ -43,7 +43,7 @@ def test_flags_point_at_variables_and_files(read, save, channels):
 
     assert dataset.columns.keys() == {"position", "ue"}
     np.testing.assert_array_equal(dataset.columns["position"], rx.T)
-    assert dataset.columns["ue"].tolist() == [7, 7, 8, 8, 9]
+    assert dataset.columns["ue"].tolist() == ["007", "007", "8", "8", "9"]
 
 
 @pytest.mark.parametrize(

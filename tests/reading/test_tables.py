@@ -1,11 +1,14 @@
-"""CSV files as numpy, pandas, MATLAB and spreadsheets write them."""
+"""Tables as numpy, pandas, MATLAB and spreadsheets write them."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from fedbeam.data.store import read_given
 from fedbeam.errors import InputError
 
 POWERS = [[-60.5, -70, -np.inf], [-61, -71.25, -81]]
@@ -24,6 +27,19 @@ POWERS = [[-60.5, -70, -np.inf], [-61, -71.25, -81]]
         "# Drive test\n-60.5\t-70\t\n-61\t-71.25\t-81\n",
         "sep=;\nb1;b2;b3;\n-60,5;-70;;\n-61;\N{MINUS SIGN}71,25;-81;\n",
         'Survey\nRows,2\n\n"p0", "p1", "p2"\n"-60.5", "-70", ""\n"-61", "-71.25", "-81"\n',
+        "b0,b1,b2\ndBm,dBm,dBm\n-60.5,-70,N/A\n# pause\nb0,b1,b2\n-61,-71.25,-81\n",
+        "```csv\rat,b0,b1,b2\ra,(60.5),70-,<-140\rb,-61 dBm,-71.25,-81\rTotal,-121,-141,-81\r```",
+        'note\tb0\tb1\tb2\n5" mast\t-60,5\t-70\t-\n"a\nb"\t-61\t-71,25\t-81\n',
+        "beam_C,beam_B,beam_A\n,-70,-60.5\n-81,-71.25,-61\n",
+        "rsrq_0,rsrq_1,rsrp_0,rsrp_1 (dBm),rsrp_2\n-1,-2,-60.5,-70,\n-1,-2,-61,-71.25,-81",
+        "rsrp,speed,time,rsrp_serving,rsrp0,rsrp1,rsrp2\n-5,3,0,-6,-60.5,-70,\n-5,4,1,-6,-61,-71.25,-81",
+        # A line for each time and beam: with one time for a sweep, for each line, or none at all.
+        "t,ssb,rsrq,rsrp\n0,1,-9,-70\n0,0,-9,-60.5\n1,2,-9,-81\n1,0,-9,-61\n1,1,-9,-71.25\n",
+        "t,beam,rsrp\n0,0,-60.5\n1,1,-70\n2,0,-61\n3,1,-71.25\n4,2,-81\n",
+        "spot,variable,value\na,b0,-60.5\nb,b0,-61\na,b1,-70\nb,b1,-71.25\na,b2,\nb,b2,-81\n",
+        "ue,t,beam,rsrp\na,0,0,-60.5\nb,0,0,-61\na,0,1,-70\nb,0,1,-71.25\nb,0,2,-81\n",
+        # The numbers of these columns are ranks, not beams.
+        "ssb_id_1,rsrp_1,ssb_id_2,rsrp_2,ssb_id_3,rsrp_3\n1,-70,0,-60.5,,\n2,-81,0,-61,1,-71.25\n",
     ],
 )
 def test_spellings_of_one_table(read, save, text):
@@ -56,6 +72,169 @@ def test_named_columns(read, save):
     assert dataset.blocked().tolist() == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("Beam 1,Beam 2,Beam 10", "1 2 10"),
+        ("beam-1,beam-2,beam-3", "1 2 3"),
+        ("az-30,az0,az22.5", "-30 0 22.5"),
+        ("-30,0,30", "-30 0 30"),
+        ("L1_RSRP_04,L1_RSRP_05,L1_RSRP_07", "4 5 7"),
+        ("tx0_rx0,tx0_rx1,tx1_rx0", "0_0 0_1 1_0"),
+        ("0,1,2", ""),
+        ("probe_1,probe_2,probe_3", ""),
+    ],
+)
+def test_beams_keep_their_names_in_any_order_of_columns(read, save, header, names):
+    rows = read(save("a.csv", f"{header}\n-60,-70,-85\n"))
+
+    assert rows.beam_names == (tuple(names.split()) or None)
+    if names:
+        turned = read(save("b.csv", ",".join(header.split(",")[::-1]) + "\n-85,-70,-60\n"))
+        assert turned.beam_names == rows.beam_names
+        assert turned.values.tolist() == rows.values.tolist() == [[-60, -70, -85]]
+
+
+def test_the_same_beam_of_two_cells_is_two_beams(read, save):
+    rows = read(save("a.csv", "t,pci,ssb,rsrp\n0,77,0,-60\n0,9,0,-70\n0,9,1,-80\n"))
+
+    assert (rows.beam_names, rows.values.tolist()) == (("9_0", "9_1", "77_0"), [[-70, -80, -60]])
+
+
+def test_files_are_joined_by_the_names_of_their_beams(tmp_path, read, save):
+    save("a.csv", "t,beam,rsrp\n0,1,-60\n0,10,-70\n")
+    save("b.csv", "beam,rsrp\n2,-80\n10,-90\n")
+
+    rows = read(tmp_path)
+
+    assert rows.beam_names == ("1", "2", "10")
+    assert rows.values.tolist() == [[-60, -np.inf, -70], [-np.inf, -80, -90]]
+    np.testing.assert_array_equal(rows.columns["time"], [0, np.nan])
+    assert read(tmp_path / "b.csv", beam_names="1,2,10").values.tolist() == rows.values[1:].tolist()
+    save("c.csv", "b0,b1,b2\n-60,-70,-80\n")
+    with pytest.raises(InputError, match=r"c\.csv has the beams 0 to 2, but .*a\.csv has 1, 10"):
+        read(tmp_path)
+
+
+def test_beam_names_choose_columns_of_any_name(read, save):
+    rows = read(save("a.csv", "south,speed,north\n-1,5,-2\n"), beam_names="north,south")
+
+    assert (rows.beam_names, rows.values.tolist()) == (("north", "south"), [[-2, -1]])
+
+
+@pytest.mark.parametrize("header", ["", ",".join(map(str, range(8)))])
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_unnamed_times_and_labels_are_no_beams(tmp_path, read, header, is_linear):
+    power_db = np.random.default_rng(0).uniform(-100, -60, (20, 6))
+    powers = 10 ** (power_db / 10) if is_linear else power_db
+    table = np.column_stack([np.arange(20) * 5, powers, powers.argmax(axis=1)])
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",", header=header, comments="")
+
+    np.testing.assert_allclose(read(tmp_path / "a.csv").values, power_db, atol=1e-4)
+
+
+def test_ids_stay_text_unless_a_stored_run_took_them_for_numbers(read, save):
+    path = save("a.csv", "ue,group,b0,b1\n007,1.10,-1,-999\n7,1.1,-3,-4\n")
+
+    rows = read(path)
+    stored = read(path, read_rule=1)
+
+    assert (rows.columns["ue"].tolist(), stored.columns["ue"].tolist()) == (["007", "7"], [7, 7])
+    assert rows.columns["group"].tolist() == ["1.10", "1.1"]
+    assert (rows.values[0, 1], stored.values[0, 1]) == (-np.inf, -999)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second", "first_s"),
+    [
+        ("time_ms", "500", "2000", 0.5),
+        ("timestamp", "1706702400000", "1706702401500", 1706702400),
+        ("Time", "2024-01-31T12:00:00Z", "2024-01-31T13:00:01.5+01:00", 1706702400),
+        ("timestamp", "1/31/2024 12:00:00 PM", "1/31/2024 12:00:01.5 PM", 1706702400),
+        ("date,time", "31.01.2024,12:00:00", "31.01.2024,12:00:01.500", 1706702400),
+        ("time", "9:00:00", "9:00:01.5", 32400),
+    ],
+)
+def test_times_become_seconds(read, save, name, first, second, first_s):
+    rows = read(save("a.csv", f"{name},b0,b1\n{first},-1,-2\n{second},-3,-4\n"))
+
+    np.testing.assert_allclose(rows.columns["time"], [first_s, first_s + 1.5], rtol=0, atol=1e-3)
+
+
+def test_times_in_arrays(read, save):
+    dates = np.array(["1970-01-02T00:00:01.5", "NaT"], "M8[ms]")
+
+    for time in (dates, dates.astype(str), [86401.5, np.nan]):
+        rows = read(save("a.npz", power_db=[[-1, -2], [-3, -4]], time=time))
+        np.testing.assert_array_equal(rows.columns["time"], [86401.5, np.nan])
+
+
+def test_columns_that_cannot_be_used_stop_nothing_and_are_reported(read, save, caplog):
+    text = (
+        "date,direction,Lat (deg),Lng (deg),b0,b1\n"
+        "01/02/2024,north,48.1,11.5,-1,-2\n01/03/2024,south,no fix,,-3,-4\n"
+        "01/04/2024,north,0,0,-5,-6\n"
+    )
+
+    with caplog.at_level("INFO"):
+        rows = read(save("a.csv", text))
+
+    assert rows.columns.keys() == {"position"}
+    np.testing.assert_array_equal(rows.columns["position"], [[48.1, 11.5], *[[np.nan] * 2] * 2])
+    assert all(part in caplog.text for part in ("2 rows with no fix", "the direction", "the time"))
+
+
+def test_every_kind_of_table_gives_the_same_rows(tmp_path, read):
+    frame = pd.DataFrame({f"power_{k}": [1.25e-12 * k, np.nan, 3e-11 / k] for k in (2, 1, 61)})
+    frame["ue"], frame["speed"], frame["label"] = ["007", "7", "a"], 3.5, [2, 0, 0]
+    frame["time"] = pd.to_datetime([0, 1500, 86_400_000], unit="ms") + pd.Timedelta(days=20_000)
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_csv(tmp_path / "a.txt", sep="\t", decimal=",", encoding="utf-16")
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"notes": ["A drive"]}).to_excel(book, sheet_name="notes", index=False)
+        frame.to_excel(book, sheet_name="log", startrow=2, startcol=1)
+    columns = {name: frame[name].to_numpy() for name in frame}
+    pl.read_csv(tmp_path / "a.csv", try_parse_dates=True).write_parquet(tmp_path / "a.parquet")
+    given = (frame, frame.set_index("time"), columns, pl.read_parquet(tmp_path / "a.parquet"))
+
+    datasets = [read(path) for path in tmp_path.iterdir()]
+    datasets += [read_given("data", table, None, ()) for table in given]
+
+    for rows in datasets:
+        assert rows.beam_names == ("1", "2", "61")
+        powers = np.nan_to_num(frame[["power_1", "power_2", "power_61"]].to_numpy())
+        np.testing.assert_allclose(10 ** (rows.values / 10), powers, rtol=1e-4)
+        assert rows.columns["ue"].tolist() == ["007", "7", "a"]
+        assert (rows.columns["time"] - 20_000 * 86_400).tolist() == [0, 1.5, 86_400]
+
+
+def test_a_workbook_of_two_tables_needs_a_sheet(tmp_path, read):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        for name, power in {"one": -60, "two": -70}.items():
+            pd.DataFrame({"b0": [power], "b1": [-80]}).to_excel(book, sheet_name=name, index=False)
+
+    with pytest.raises(InputError, match=r"sheets one, two\. Choose with --sheet"):
+        read(path)
+    assert read(path, sheet="two").values.tolist() == [[-70, -80]]
+
+
+def test_frames_of_channels_and_of_lists(channels):
+    h = channels(5, 4)
+
+    np.testing.assert_array_equal(read_given("data", pd.DataFrame(h), None, ()).values[:, 0], h)
+    listed = [[-1.0, -2.0], [-3.0, -4.0]]
+    for frame in (pd.DataFrame, pl.DataFrame):
+        assert read_given("data", frame({"rsrp": listed}), None, ()).values.tolist() == listed
+
+
+@pytest.mark.parametrize(
+    "data", [{"h": np.ones((5, 4), complex)}, {"beam_0": -np.ones(5), "beam_1": -np.ones(5)}]
+)
+def test_an_unknown_key_of_a_dict_is_refused(data):
+    with pytest.raises(InputError, match=r"unknown key 'grup'\. Did you mean 'group'"):
+        read_given("data", data | {"grup": np.arange(5)}, None, ())
+
+
 def test_a_line_of_empty_cells_is_a_blocked_row(read, save):
     assert read(save("p.csv", "b0,b1\n-1,-2\n,\n-3,-4\n")).blocked().tolist() == [
         False,
@@ -67,11 +246,14 @@ def test_a_line_of_empty_cells_is_a_blocked_row(read, save):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("b0,b1\n-1,-2\n-3,n/a\n", "line 3, column 'b1': 'n/a'"),
-        ("-1,-2\n\nNaN,-4\n-5,-6\n", "line 3, column 1: 'NaN'"),
+        ("b0,b1\n-1,-2\n-3,ca. 5\n", "line 3, column 'b1': 'ca. 5'"),
+        ("-1,-2\n\nx,-4\n-5,-6\n", "line 3, column 1: 'x'"),
         ("-1,-2,-3\n-1,-2,-3\n-4,-5\n", "line 3: 2 cells, where the first row has 3"),
         ("b0\tb1\n1,234\t2\n", "line 2, column 'b0': '1,234'"),
-        ("b0,b1,b3\n-1,-2,-3\n", "missing between 'b1' and 'b3'"),
+        ("h0,h1,h3\n1j,2,3\n", "no column for the antennas between"),
+        ("t,beam,rsrp\n0,3,-80\n1,3,-81\n2,1,-70\n3,1,-75\n", "which lines belong to one sweep"),
+        ("beam,t0,t1\n1,-1,-2\n2,-3,-4\n3,-5,-6\n4,-7,-8\n", "add --axes beam,row"),
+        ("speed_1,speed_2,top1_beam,top2_beam\n-1,-2,3,4\n", "no array of channels or powers"),
         ("b0,b1,b1\n-1,-2,-3\n", "the same name"),
         ("#DIV/0!,-2\n-3,-4\n-5,-6\n", "line 1, column 1: '#DIV/0!'"),
         ("re0,im0,re1,im1,re2\n1,2,3,4,5\n", "is 1 x 3, but its other part"),
@@ -91,7 +273,8 @@ def test_faults_are_located(read, save, text, message):
     powers=hnp.arrays(
         np.float32,
         hnp.array_shapes(min_dims=2, max_dims=2, min_side=2),
-        elements=st.floats(-200, 50, width=32) | st.just(-np.inf),
+        elements=st.floats(-130, -2, width=32) | st.just(-np.inf),
+        unique=True,
     ),
     separator=st.sampled_from(",;\t "),
     has_header=st.booleans(),

@@ -144,15 +144,19 @@ def test_units_of_power(read, save, name, row, flags, row_db):
             {"power_unit": "linear"},
             "row 1, entry 1: -3.0 is negative",
         ),
-        ({"power": [[1, 1], [np.nan, 1]]}, {}, "row 1, entry 0: NaN"),
+        ({"power": [[1, 1], [np.inf, 1]]}, {}, "row 1, entry 0: inf is no power"),
+        (
+            {"rsrp": [[-80, -90], [-70, 32000], [-1, -2]]},
+            {},
+            "row 1, entry 1: 32000.0 is no possible",
+        ),
         ({"h": [[1j, 1], [1, np.nan]]}, {}, "row 1, entry 1: NaN"),
         ({"h": [[1j, 1], [1e300, 1]]}, {}, "row 1, entry 0: .* given and finite"),
         ({"h": [[1j, 1]]}, {"power_unit": "db"}, "is complex"),
         ({"h": np.ones((0, 4), complex)}, {}, "is empty"),
         ({"h": np.ones((5, 4, 3), complex)}, {"axes": "row,antenna"}, "a word for each axis"),
-        ({"h": [[1j, 1], [1, 1]], "split": [0, 3]}, {}, "row 1: 3.0 is none of"),
+        ({"h": [[1j, 1], [1, 1]], "split": [0, 3]}, {}, "row 1: 3 is none of"),
         ({"h": [[1j, 1], [1, 1]], "group": [1, 2, 3]}, {}, "should be 2 values"),
-        ({"h": [[1j, 1]], "position": [[0, np.nan]]}, {}, "row 0, entry 1: NaN"),
     ],
 )
 def test_bad_values_are_located(read, save, arrays, flags, message):

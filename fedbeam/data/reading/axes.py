@@ -156,7 +156,8 @@ def _evident_axes(
     """Return the words for two or more axes if only one reading is plausible."""
     has_rows_first = variable.axes[:1] == ("row",) and variable.shape[0] > 1
     # Our own names vouch for our convention, but in MATLAB everyone calls a channel h.
-    is_named = variable.name.rpartition(".")[2] in _CONVENTIONAL_NAMES and not variable.is_matlab
+    name = variable.name.rpartition(".")[2]
+    is_named = name == "power_db" if variable.is_matlab else name in _CONVENTIONAL_NAMES
     is_unique = sizes[has_rows_first:].count(needed or 0) == 1
     if len(sizes) == 2:
         is_stated = bool(width) and is_unique

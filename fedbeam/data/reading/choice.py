@@ -13,8 +13,6 @@ from fedbeam.data.reading.variable import Variable
 from fedbeam.errors import InputError, suggest
 from fedbeam.ndarrays import Array
 
-_COLUMNS = {name for spellings in names.COLUMN_NAMES.values() for name in spellings}
-
 
 def choose_variable(
     record: Record,
@@ -31,7 +29,9 @@ def choose_variable(
             return _join(*parts) if len(parts) == 2 else parts[0]
         likely = _likely(_pair_parts(candidates), preferred)
         if len(likely) > 1:
-            raise InputError(f"{record.path} could be read from {_list(likely)}. {remedy}")
+            raise InputError(
+                f"{names.shown(record.path)} could be read from {_list(likely)}. {remedy}"
+            )
         return likely[0] if likely else _refuse(record, candidates)
 
     chosen = choose(variables, wanted)
@@ -67,7 +67,7 @@ def _likely(variables: list[Variable], preferred: Collection[str]) -> list[Varia
         for variable in variables
         if variable.dtype.kind in "iufc"
         and variable.size > 1
-        and (len(variables) == 1 or names.plain(variable.name) not in _COLUMNS)
+        and (len(variables) == 1 or names.plain(variable.name) not in names.KNOWN_COLUMNS)
     ]
     # Real arrays that are three wide or less are positions, angles and the like.
     wide = [v for v in numeric if v.dtype.kind == "c" or sum(size > 3 for size in v.shape) > 1]
@@ -84,12 +84,12 @@ def _refuse(record: Record, variables: list[Variable]) -> NoReturn:
     for variable in variables:
         variable.check()
     hint = (
-        " A line of words above the numbers is read as the header. It should name numbered "
-        "columns, such as beam_0, beam_1, and each further line should be one row."
+        " A table needs numbered columns, such as beam_0, beam_1; or a column of beams and one of "
+        "powers, such as ssb_index, rsrp. To use other columns, list them as --beam-names A,B,C."
     )
     is_table = any(variable.has_header for variable in variables)
     raise InputError(
-        f"{record.path} holds no array of channels or powers, only: "
+        f"{names.shown(record.path)} holds no array of channels or powers, only: "
         f"{_list(variables) or 'nothing'}.{hint if is_table else ''}"
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from fedbeam.data.reading.choice import choose_variable
 from fedbeam.data.reading.formats import list_variables
 from fedbeam.data.reading.records import find_records
-from fedbeam.data.reading.values import refuse_any
+from fedbeam.data.values import refuse_any
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import ComplexArray
 

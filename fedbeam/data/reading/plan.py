@@ -1,17 +1,19 @@
 """All that is decided about a file from its headers, before its values are read."""
 
+import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from fedbeam.data.dataset import Column, DataShape
+from fedbeam.data.dataset import Column, DataShape, beam_labels
 from fedbeam.data.reading import axes, names
 from fedbeam.data.reading.choice import choose_variable
-from fedbeam.data.reading.columns import find_columns
+from fedbeam.data.reading.columns import find_columns, labels
 from fedbeam.data.reading.formats import list_variables
 from fedbeam.data.reading.records import Record
-from fedbeam.data.reading.values import AS_CHANNELS
 from fedbeam.data.reading.variable import Variable
+from fedbeam.data.values import AS_CHANNELS
 from fedbeam.errors import InputError
 from fedbeam.settings.antennas import CONVENTIONS, ArraySettings
 from fedbeam.settings.reading import ReadSettings
@@ -21,15 +23,24 @@ _NAMES = {"channel": ("h", "h_re_h_im", "h_real_h_imag"), "power": ("power", "po
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """`left_out` says, in words, which parts of the file are not used."""
+
     record: Record
     kind: Literal["channel", "power"]
     layout: axes.Layout
     columns: dict[Column, Variable]
     conventions: ArraySettings
+    beam_names: tuple[str, ...] | None
+    left_out: list[str]
 
 
-def plan_record(record: Record, settings: ReadSettings, expect: DataShape | None) -> Plan:
-    variables = list_variables(record.path)
+def plan_record(
+    record: Record,
+    settings: ReadSettings,
+    expect: DataShape | None,
+    unused: Collection[Column] = (),
+) -> Plan:
+    variables = list_variables(record.path, settings)
     stored = _stored_settings(variables)
     conventions = settings.over(stored)
     variable = choose_variable(
@@ -48,8 +59,46 @@ def plan_record(record: Record, settings: ReadSettings, expect: DataShape | None
         expected = expect.row_shape[-1] if expect else None
         layout = axes.find_layout(variable, last, width, expected, settings.preset)
     _check_layout(layout, kind, width)
-    columns = find_columns(record, variables, settings)
-    return Plan(record=record, kind=kind, layout=layout, columns=columns, conventions=conventions)
+    columns = find_columns(record, variables, settings, unused)
+    return Plan(
+        record=record,
+        kind=kind,
+        layout=layout,
+        columns=columns,
+        conventions=conventions,
+        beam_names=_beam_names(layout, kind, variables),
+        left_out=[*variable.left_out, *_unused(variables, [variable, *columns.values()])],
+    )
+
+
+def _beam_names(
+    layout: axes.Layout, kind: str, variables: list[Variable]
+) -> tuple[str, ...] | None:
+    """Return the names in a table's header, or those that a file holds as `beam_names`."""
+    data, num_beams = layout.variable, layout.shape[2]
+    if kind == "channel":
+        numbers = [label for label in beam_labels(data.beam_names or ()) if isinstance(label, int)]
+        if gaps := [pair for pair in itertools.pairwise(numbers) if pair[1] != pair[0] + 1]:
+            raise InputError(f"{data} has no column for the antennas between {gaps[0]}.")
+        return None
+    stated = next((variable for variable in variables if variable.name == "beam_names"), None)
+    if stated is None or data.beam_names:
+        return data.beam_names
+    listed = tuple(map(str, labels(stated, stated.read().reshape(-1))))
+    if not len(listed) == len(set(listed)) == num_beams:
+        raise InputError(f"{stated} should hold {num_beams} different names, one for each beam.")
+    return listed
+
+
+def _unused(variables: list[Variable], used: list[Variable]) -> list[str]:
+    taken = {*CONVENTIONS, "axes", "beam_names"}
+    taken |= {part for variable in used for part in variable.name.split(",")}
+    return [
+        f"'{each.columns[0]}' to '{each.columns[-1]}'" if each.columns[1:] else f"'{name}'"
+        for each in variables
+        if each.name not in taken
+        for name in each.columns[:1] or [each.name]
+    ]
 
 
 def _stored_settings(variables: list[Variable]) -> ReadSettings:
@@ -88,7 +137,7 @@ def _kind(
             )
         return "channel"
     said = set(names.words(variable.name))
-    if says_power or said & names.POWER_WORDS:
+    if says_power or said & names.POWER_WORDS or variable.omits_unheard:
         return "power"
     if not stated_axes and axes.ends_in_parts(variable):
         return "channel"

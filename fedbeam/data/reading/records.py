@@ -13,6 +13,7 @@ from fedbeam.errors import InputError, require_path
 MAX_FILES = 100_000
 
 _DEEPSENSE = re.compile(r"(scenario\d+)_(\w+?)(_\d+-\d+\.npy)")
+_NO_DATA = re.compile(r"\.|~\$|(readme|licen[cs]e|notes?)\.txt", re.IGNORECASE)
 _DEEPSENSE_COLUMNS: dict[Column, str] = {"position": "unit2_loc", "group": "seq_index"}
 _DATA_WORDS = names.CHANNEL_WORDS | names.POWER_WORDS | {"real", "re", "data"}
 
@@ -41,9 +42,11 @@ def find_records(path: Path, pattern: str | None = None) -> list[Record]:
     files = [file for file in _data_files(path) if not _is_companion(file)]
     column_files: dict[Key, dict[Column, Path]] = {}
     for file in files:
-        if named := _column_of(file):
+        if not _is_text(file) and (named := _column_of(file)):
             column_files.setdefault(named[1], {})[named[0]] = file
     chosen = [file for file in files if fnmatch.fnmatch(file.name, pattern or "*")]
+    # Beside other files, a .txt is more often a note than a table.
+    chosen = [file for file in chosen if not _is_text(file)] or chosen
     data = [file for file in chosen if not _column_of(file)]
     for_only_file = column_files.get((), {}) if len(data) == 1 else {}
     columns = {file: for_only_file | column_files.get(_key(file), {}) for file in data}
@@ -65,13 +68,22 @@ def deepsense_sibling(path: Path, kind: str) -> Path | None:
 def _data_files(folder: Path) -> list[Path]:
     files = []
     for file in folder.iterdir():
-        # A .txt in a folder is more often a note than a table.
-        is_table = file.suffix.lower() in SUFFIXES and file.suffix.lower() != ".txt"
-        if is_table and not file.name.startswith((".", "~$")) and file.is_file():
+        is_data = file.suffix.lower() in SUFFIXES and not _NO_DATA.match(file.name)
+        if is_data and file.is_file():
             files.append(file)
         if len(files) > MAX_FILES:
             raise InputError(f"{folder} is over the limit of {MAX_FILES:,} files.")
     return sorted(files, key=lambda file: names.natural_order(file.name))
+
+
+def skipped_texts(folder: Path, records: list[Record]) -> list[Path]:
+    """Return the .txt files of a folder that were passed over for its other files."""
+    is_mixed = folder.is_dir() and not _is_text(records[0].path)
+    return list(filter(_is_text, _data_files(folder))) if is_mixed else []
+
+
+def _is_text(file: Path) -> bool:
+    return file.suffix.lower() == ".txt"
 
 
 def _record(path: Path, columns: dict[Column, Path]) -> Record:

@@ -18,6 +18,7 @@ from typing import IO, Any, NoReturn
 
 import numpy as np
 
+from fedbeam.data.reading import names
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
 
@@ -36,6 +37,10 @@ _DAMAGE = (
 )
 
 
+class NoRowsError(InputError):
+    """A file holds no rows, as the log of a UE that has not measured anything yet."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Variable:
     """One array of a file.
@@ -46,6 +51,10 @@ class Variable:
         fill: copies the values into an array of that shape, of any strides and dtype.
         has_header: the file itself says that the first axis is the rows.
         axes: the words of `--axes` for its first axes, as far as the file's structure tells them.
+        columns: the names of the table's columns that it is made of.
+        beam_names: the file's own name for each beam, if it has any.
+        omits_unheard: the file names only the beams that were heard, so there may be more.
+        left_out: what was passed over in reading it, in words.
         is_matlab: it comes from MATLAB, whose users often put the samples last.
     """
 
@@ -57,9 +66,14 @@ class Variable:
     has_header: bool = False
     axes: tuple[str, ...] = ()
     is_matlab: bool = False
+    columns: tuple[str, ...] = ()
+    beam_names: tuple[str, ...] | None = None
+    omits_unheard: bool = False
+    left_out: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return str(self.path) if self.name == self.path.stem else f"'{self.name}' in {self.path}"
+        file = names.shown(self.path)
+        return file if self.name == self.path.stem else f"'{self.name}' in {file}"
 
     @property
     def size(self) -> int:

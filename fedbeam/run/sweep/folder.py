@@ -73,7 +73,8 @@ def place_runs(runs: Sequence[TrainSettings], folder: Path) -> list[PlacedRun]:
         with suppress(InputError):  # A damaged file fails its own run, and no other.
             stored[file.parent.name] = read_toml(file)
     # New runs are compared with the stored ones, so they must be tested on the same rows.
-    split = {"split_rule": 1} if any(map(predates_split_rule, stored.values())) else {}
+    is_of_version_1 = any(map(predates_split_rule, stored.values()))
+    split = {"split_rule": 1, "read_rule": 1} if is_of_version_1 else {}
 
     @functools.cache
     def stored_paths(keys: tuple[str, ...]) -> list[dict[str, str]]:

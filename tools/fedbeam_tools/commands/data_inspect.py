@@ -1,6 +1,6 @@
 """`fedbeam data inspect`: what a file was understood to hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -55,6 +55,7 @@ def _contents(result: Result) -> Iterator[tuple[str, str]]:
         yield "Antennas", f"{result['antennas']} as {array}{wide}"
     for name, column in result["columns"].items():
         count = f"{column['distinct']:,} distinct, " if "distinct" in column else ""
+        count += f"over {column['span_s']:,} s, " if "span_s" in column else ""
         yield "UE" if name == "ue" else name.title(), f"{count}from {column['from']}"
 
 
@@ -73,17 +74,18 @@ def _beams(result: Result) -> Iterator[tuple[str, str]]:
     most = f"beam {best['most_frequent']} in {best['most_frequent_share']:.1%} of rows"
     yield "Best beams", f"{best['used']} of {len(best['counts'])} ever win; most often {most}"
     yield "", f"first rows with a signal: {', '.join(map(str, best['first']))}"
-    for line in _histogram(best["counts"]):
+    for line in _histogram(best["counts"], result.get("beam_names", range(len(best["counts"])))):
         yield "", line
 
 
-def _histogram(counts: list[int]) -> Iterator[str]:
+def _histogram(counts: list[int], labels: Sequence[object]) -> Iterator[str]:
     step = -(-len(counts) // _NUM_RANGES)
     sums = {start: sum(counts[start : start + step]) for start in range(0, len(counts), step)}
     for start, count in sums.items():
-        beams = f"{start}-{min(start + step, len(counts)) - 1}" if step > 1 else str(start)
+        first, last = labels[start], labels[min(start + step, len(counts)) - 1]
+        beams = f"{first} to {last}" if first != last else str(first)
         bar = "#" * round(_BAR_WIDTH * count / max(sums.values()))
-        yield f"{beams:>9} {count / sum(counts):6.1%} {bar}".rstrip()
+        yield f"{beams:>10} {count / sum(counts):6.1%} {bar}".rstrip()
 
 
 @command(InspectSettings, _show, positional=("data",))
@@ -98,7 +100,7 @@ def inspect(settings: InspectSettings) -> Result:
     if images := read_images(settings.data):
         return inspect_images(images)
     reading = read(settings.data, settings)
-    dataset, numbering = reading.dataset, {"numbering": reading.plans[0].layout.numbering}
+    dataset, numbering = reading.announce(), {"numbering": reading.plans[0].layout.numbering}
     if dataset.kind == "channel":
         check_array(dataset)
         array = dataset.conventions.antenna_array(dataset.values.shape[-1])

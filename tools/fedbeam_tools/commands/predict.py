@@ -1,5 +1,6 @@
 """`fedbeam predict`."""
 
+import logging
 from pathlib import Path
 
 import click
@@ -7,6 +8,8 @@ from pydantic import Field
 
 from fedbeam.settings.reading import ReadSettings
 from fedbeam_tools.command import Result, command
+
+logger = logging.getLogger("fedbeam.predict")
 
 
 class PredictSettings(ReadSettings):
@@ -17,16 +20,21 @@ class PredictSettings(ReadSettings):
 
 
 def _show(result: Result) -> None:
-    click.echo("\n".join(map(str, result["beams"])))
+    click.echo("\n".join("none" if beam is None else str(beam) for beam in result["beams"]))
 
 
 @command(PredictSettings, _show, positional=("model", "data"))
 def predict(settings: PredictSettings) -> Result:
-    """Print the best beam of each row, or -1 for a row with no signal."""
+    """Print the best beam of each row, by the training data's name for it.
+
+    A row with no signal gets -1, or "none" if the beams have negative angles for names.
+    """
     from fedbeam.bundle.predictor import BeamPredictor
     from fedbeam.evaluation.exported import read_for
 
     predictor = BeamPredictor(settings.model)
-    rows = read_for(predictor, settings.data, settings)
-    columns = {str(k): v for k, v in rows.columns.items() if k in predictor.extra_inputs}
-    return {"beams": predictor.predict(rows.values, **columns).tolist()}
+    rows = read_for(predictor, settings.data, settings, also_uses=())
+    if not predictor.beam_names and rows.beam_names and rows.beam_names[0] != "0":
+        logger.info("The model has no names for its beams, so it counts them from 0.")
+    no_signal = None if any(name.startswith("-") for name in predictor.beam_names or ()) else -1
+    return {"beams": [no_signal if b is None else b for b in predictor.predict_names(rows)]}

@@ -51,7 +51,7 @@ def _describe(path: Path, name: str, stream: IO[bytes], num_bytes: int, reopen: 
         shape, is_fortran, dtype = npy_format.read_array_header_2_0(stream)
     if dtype.hasobject:
         return unreadable(path, name, _PICKLED)
-    if dtype.kind not in "biufcSU" or min(shape, default=0) < 0:
+    if dtype.kind not in "biufcSUmM" or min(shape, default=0) < 0:
         return unreadable(path, name, f"holds {dtype} of shape {shape}, not plain numbers.")
     start = stream.tell()
 

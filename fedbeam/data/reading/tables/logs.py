@@ -1,0 +1,172 @@
+"""Logs that list only the beams that were heard, and name each beside its power."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fedbeam.data.reading import names
+from fedbeam.data.reading.tables import cells, roles
+from fedbeam.data.reading.tables.roles import Role, Series
+from fedbeam.data.reading.tables.sources import Table
+from fedbeam.data.reading.variable import Variable
+from fedbeam.errors import InputError
+from fedbeam.ndarrays import Array, IntArray
+from fedbeam.settings.reading import ReadSettings
+
+# If this share of a log's lines has a higher beam than the line before, it sweeps in order.
+_IN_ORDER = 0.7
+
+
+def long_log(
+    table: Table, role: list[Role], settings: ReadSettings
+) -> tuple[Table, Variable] | None:
+    """Read a table with a line for each time and beam, if this is one.
+
+    Returns the first line of each sweep, which stands for the row, and the powers.
+    """
+    header = table.header or []
+    by_role = {one: [c for c, each in enumerate(role) if each == one] for one in set(role)}
+    wanted = settings.variable and names.plain(settings.variable)
+    asked = [column for column, name in enumerate(header) if names.plain(name) == wanted]
+    if "beam" not in by_role or not (powers := asked or by_role.get("power")):
+        return None
+    power = max(powers, key=lambda column: Series(header[column], (), ()).rank)
+    labels = table.texts(by_role["beam"][0])
+    is_named = ~labels.is_in([label for label in labels.unique() if _is_no_beam(label)])
+    table = table.keeping(is_named.to_numpy(), "beamless line")
+    beam, beam_names = _beams([table.texts(c) for c in by_role.get("cell", []) + by_role["beam"]])
+    flagged = [
+        source.name
+        for source in (settings.ue_from, settings.group_from)
+        if isinstance(source, Path)
+    ]
+    owner_names = {
+        *names.COLUMN_NAMES["ue"],
+        *names.COLUMN_NAMES["group"],
+        *map(names.plain, flagged),
+    }
+    owners = by_role.get("device", []) + [
+        c for c, name in enumerate(header) if names.plain(name) in owner_names
+    ]
+    moments = by_role.get("sweep") or by_role.get("time")
+    if not moments:  # Then whatever else is the same on several lines tells the sweep.
+        others = by_role.get("known", []) + by_role.get("unknown", [])
+        moments = [column for column in others if not table.column(column).is_unique().all()]
+    row = _sweeps(table, beam, owners, moments, by_role["beam"][0])
+    firsts = np.zeros(len(row), dtype=np.bool_)
+    firsts[np.unique(row, return_index=True)[1]] = True
+    used = [power, *by_role["beam"]]
+    variable = _scattered(table, header[power], used, [power], row, beam, beam_names)
+    return table.keeping(firsts), variable
+
+
+def strongest_few(table: Table, powers: Series, others: list[Series]) -> Variable | None:
+    """Read columns such as ssb_id_1, rsrp_1, ssb_id_2, rsrp_2, whose numbers are only ranks."""
+    for series in others:
+        if series.tags != powers.tags or series == powers or not _holds_beams(table, series):
+            continue
+        labels = pl.concat([table.texts(column) for column in series.columns])
+        is_named = ~labels.is_in([label for label in labels.unique() if _is_no_beam(label)])
+        named, beam_names = _beams([labels.filter(is_named)])
+        beam = np.full(len(labels), -1)
+        beam[is_named.to_numpy()] = named
+        row = np.tile(np.arange(len(table.frame)), len(series.columns))
+        used = powers.columns + series.columns
+        return _scattered(table, powers.name, used, powers.columns, row, beam, beam_names)
+    return None
+
+
+def _holds_beams(table: Table, series: Series) -> bool:
+    if roles.role_of(series.name) != "beam":
+        return series.lists_beams
+    values = cells.numbers(table.column(series.columns[0]))[0].drop_nulls()
+    return series.lists_beams or bool(((values >= 0) & (values % 1 == 0)).all())
+
+
+def _is_no_beam(label: str) -> bool:
+    return cells.is_no_reading(label) or cells.number(label) == 2**31 - 1
+
+
+def _beams(columns: Sequence[pl.Series]) -> tuple[IntArray, tuple[str, ...]]:
+    """Number each line's beam. Beam 3 of two cells is two beams, named as in `77_3`."""
+    beam, parts = np.zeros(len(columns[0]), dtype=np.int64), [()]
+    for column in reversed(columns):
+        distinct = column.unique().to_list()
+        tags = dict(zip(distinct, roles.tags_of(distinct), strict=True))
+        ordered = sorted(set(tags.values()), key=names.beam_order)
+        places = {label: ordered.index(tag) for label, tag in tags.items()}
+        place = column.replace_strict(places, return_dtype=pl.Int64).to_numpy()
+        pairs, finer = np.unique(place * len(parts) + beam, return_inverse=True)
+        if len(pairs) > len(parts):  # A beam's angle beside its number adds nothing.
+            beam = finer
+            parts = [(ordered[pair // len(parts)], *parts[pair % len(parts)]) for pair in pairs]
+    return beam, tuple(map("_".join, parts))
+
+
+def _sweeps(
+    table: Table, beam: IntArray, owners: list[int], moments: list[int], beam_column: int
+) -> IntArray:
+    """Return each line's row: one for each UE and time, or else for each pass over the beams."""
+    row = _runs(table, owners + moments)
+    num_rows = len(np.unique(row))
+    has_repeats = len(np.unique(row * (beam.max(initial=0) + 1) + beam)) < len(row)
+    if not has_repeats and len(row) >= 1.5 * num_rows:
+        return row
+    # The times are too coarse to part the sweeps, or so fine that each line has its own.
+    stream = row if len(row) >= 1.5 * num_rows else _runs(table, owners)
+    order = np.argsort(stream, kind="stable")
+    goes_on = np.diff(stream[order]) == 0
+    rises = np.diff(beam[order]) > 0
+    if not goes_on.any() or rises[goes_on].mean() < _IN_ORDER:
+        raise InputError(
+            f"{names.shown(table.path)} has a line for each '{(table.header or [])[beam_column]}', "
+            "but nothing shows which lines belong to one sweep of the beams. Number the sweeps in "
+            "a column 'sweep', in which no beam comes twice."
+        )
+    row[order] = np.concatenate([[0], np.cumsum(~(goes_on & rises))])
+    return _in_order_of_appearance(row)
+
+
+def _runs(table: Table, columns: list[int]) -> IntArray:
+    """Give lines that agree in these columns one number."""
+    if not columns:
+        return np.zeros(len(table.frame), dtype=np.int64)
+    keys = pl.DataFrame([table.texts(column) for column in set(columns)])
+    first = keys.with_row_index("#").select(pl.col("#").min().over(keys.columns)).to_series()
+    return _in_order_of_appearance(first.to_numpy())
+
+
+def _in_order_of_appearance(keys: Array) -> IntArray:
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.asarray(firsts.argsort().argsort()[inverse])
+
+
+def _scattered(
+    table: Table,
+    name: str,
+    used: Sequence[int],
+    powers: Sequence[int],
+    row: IntArray,
+    beam: IntArray,
+    beam_names: tuple[str, ...],
+) -> Variable:
+    """Return powers [rows, beams] in which each cell of the columns goes to its row and beam."""
+
+    def fill(target: Array) -> None:
+        values = np.concatenate([table.numbers(c).cast(pl.Float64).to_numpy() for c in powers])
+        target[...] = -np.inf
+        target[row[beam >= 0], beam[beam >= 0]] = values[beam >= 0]
+
+    variable = Variable(
+        path=table.path,
+        name="_".join(names.words(name)),
+        shape=(int(row.max()) + 1, len(beam_names)),
+        dtype=np.dtype("f8"),
+        fill=fill,
+        has_header=True,
+        columns=tuple((table.header or [])[column] for column in used),
+    )
+    return replace(variable, beam_names=beam_names, omits_unheard=True)
