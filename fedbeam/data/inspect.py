@@ -1,11 +1,11 @@
 """What a data file was understood to hold, and how well a codebook suits it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fedbeam.data.array_shape import power_caught, unstated_planar_array
 from fedbeam.data.dataset import Dataset, beam_labels
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.data.reading.assembly import Reading
@@ -16,11 +16,6 @@ from fedbeam.radio.codebooks import beam_gain
 Facts = dict[str, Any]
 
 _BLOCK_ENTRIES = 1 << 19
-_LAYOUT_SAMPLE_ENTRIES = 1 << 15
-# With one beam for each antenna, losses between beams hide the difference between layouts.
-_OVERSAMPLING = 4
-# Ray-traced planar arrays gain 0.16 of the power or more from their layout; lines, 0.02 at most.
-_CLEARLY_MORE = 0.08
 
 
 def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
@@ -46,8 +41,13 @@ def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
     if codebook is None:
         return facts | {"unheard_share": float(share.mean())}
     facts["power_caught"] = float(share.mean())
-    if planar := better_planar_array(dataset, heard):
-        facts["planar_array"] = planar
+    if planar := unstated_planar_array(dataset):
+        line = dataset.conventions.antenna_array(facts["antennas"])
+        facts["planar_array"] = {
+            "array": str(planar),
+            "power_caught": power_caught(dataset, planar),
+            "line_power_caught": power_caught(dataset, line),
+        }
     return facts
 
 
@@ -114,30 +114,3 @@ def _spread(best: IntArray, labels: Sequence[object]) -> Facts:
         "most_frequent_share": float(counts.max() / len(best)),
         "counts": counts.tolist(),
     }
-
-
-def better_planar_array(dataset: Dataset, heard: IntArray) -> Facts | None:
-    """Return the planar array on which finely steered beams catch clearly more power, if any."""
-    if dataset.kind != "channel" or dataset.conventions.array is not None:
-        return None
-    step = -(-len(heard) * dataset.values[0].size // _LAYOUT_SAMPLE_ENTRIES)
-    sample = unit_power(dataset.values[heard[::step]])[0]
-    num_antennas = sample.shape[-1]
-    line = dataset.conventions.antenna_array(num_antennas)
-    caught = {
-        str(array): _caught_by_dft(sample, array.grid)
-        for num_rows in range(1, num_antennas // 2 + 1)
-        if num_antennas % num_rows == 0
-        for array in [replace(line, num_rows=num_rows, num_columns=num_antennas // num_rows)]
-    }
-    best = max(caught, key=caught.__getitem__)
-    if caught[best] < caught[str(line)] + _CLEARLY_MORE:
-        return None
-    return {"array": best, "power_caught": caught[best], "line_power_caught": caught[str(line)]}
-
-
-def _caught_by_dft(channels: ComplexArray, grid: tuple[int, ...]) -> float:
-    on_grid = channels.reshape(*channels.shape[:2], *grid)
-    beam_grid = [_OVERSAMPLING * size for size in grid]
-    beams = np.fft.fftn(on_grid, beam_grid, range(2, on_grid.ndim)) / channels.shape[-1]
-    return float((np.abs(beams) ** 2).mean(axis=1).reshape(len(channels), -1).max(axis=1).mean())

@@ -10,6 +10,7 @@ from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Column, Dataset, DataShape
 from fedbeam.data.fit import check_columns, describe, fitted
 from fedbeam.data.reading.assembly import read
+from fedbeam.data.reading.axes import WrongSizeError
 from fedbeam.errors import InputError
 from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.reading import ReadSettings
@@ -36,6 +37,8 @@ def read_for(
         try:
             reading = read(path, settings, expected, unused)
         except InputError as error:
+            if isinstance(error, WrongSizeError) and expected.kind == "channel":
+                raise  # The file holds channels, so reading it as powers cannot help.
             refusal = error
             continue
         rows = predictor.match_beams(reading.announce())

@@ -116,3 +116,12 @@ def test_the_predictor_takes_linear_powers_and_refuses_ragged_rows(measured):
 def test_importing_fedbeam_loads_no_numpy():
     code = "import sys, fedbeam; assert 'numpy' not in sys.modules; fedbeam.BeamPredictor"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_wideband_file_of_another_array_names_the_mismatch(learned, tmp_path):
+    np.savez(tmp_path / "h.npz", h=np.ones((30, 16, 12), np.complex64))
+
+    refusal = fedbeam("predict", learned[0] / "model.onnx", tmp_path / "h.npz", status=2).stderr
+
+    assert "has 64 antennas" in refusal
+    assert "--axes" not in refusal

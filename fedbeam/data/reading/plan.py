@@ -56,7 +56,7 @@ def plan_record(
         layout = axes.stated_layout(variable, tuple(stated_axes.split(",")))
     else:
         last = "antenna" if kind == "channel" else "beam"
-        expected = expect.row_shape[-1] if expect else None
+        expected = expect.row_shape[-1] if expect and expect.kind == kind else None
         layout = axes.find_layout(variable, last, width, expected, settings.preset)
     _check_layout(layout, kind, width)
     columns = find_columns(record, variables, settings, unused)
