@@ -60,7 +60,7 @@ class LocalTrainer:
         """Return the payload for the mean gradient of a turn."""
         for transform in self._transforms:
             update = self._checked(transform.transform(update, turn), update)
-        payload = bytes(self.model.codec.encode(update, turn.rng))
+        payload = self.model.codec.encode(update, turn.rng)
         if self._transforms:
             decoded = self.model.codec.decode(payload)
             for transform in self._transforms:

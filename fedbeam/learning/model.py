@@ -10,7 +10,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import export_model
 from fedbeam.bundle.runtime import Runtime
 from fedbeam.errors import InputError
-from fedbeam.learning.codecs import Codec, make_codec
+from fedbeam.learning.codecs import Codec, make_codec, own_codec
 from fedbeam.learning.codecs.statistics import WithStatistics
 from fedbeam.learning.downlink import Downlink
 from fedbeam.learning.transforms import ErrorFeedback, UpdateTransform
@@ -34,8 +34,9 @@ class Model:
         self.statistics = bundle.manifest.statistics
         sizes = bundle.manifest.trained_layer_sizes
         if settings.codec:
-            own = plugins.find(Codec, settings.codec, settings.option_values)  # type: ignore[type-abstract]
-            self.codec = self._beside_statistics(own(sizes))
+            self.codec = self._beside_statistics(
+                own_codec(settings.codec, settings.option_values, sizes)
+            )
         else:
             self.codec = self._beside_statistics(make_codec(sizes, settings.bits, settings.keep))
         # An edge does without error feedback, so that it needs no disk. Its link can afford that.

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -115,8 +115,12 @@ class ErrorFeedback(UpdateTransform):
 
 UpdateTransform.built_in.update(proximal=Proximal, control_variates=ControlVariates)
 
-_Snapshot = tuple[tuple[int, ...], list[State]]
-"""The key of a UE's latest round, and the state of each of its transforms after that round."""
+
+class _Snapshot(NamedTuple):
+    """The state of each of a UE's transforms after one round; at the start, the key is empty."""
+
+    round_key: tuple[int, ...]
+    states: list[State]
 
 
 class TransformHistory:
@@ -133,56 +137,58 @@ class TransformHistory:
         self._transforms, self._run = transforms, run
         self._path = folder and folder / f"{urllib.parse.quote(name, safe='')}.remainder.npz"
         self._latest_key: tuple[int, ...] = ()
-        self._first = self._before_latest = self._snapshot()
+        self._first = self._previous = self._snapshot()
+        # Each is the state before the UE's latest update at a checkpoint, and the state after it.
         self._saved = self._load(self._path) if self._path and self._path.exists() else []
         if self._saved:
-            self._restore(self._saved[-1])
+            self._restore(*self._saved[-1])
 
     def begin(self, round_key: tuple[int, ...], unused_since: tuple[int, ...] = ()) -> None:
         """Go back to before this round, and to before any updates that the server did not use."""
-        if self._before_latest[0] < unused_since:
-            round_key_to_undo = min(round_key, unused_since)
-        else:
-            round_key_to_undo = round_key
-        if self._latest_key and self._latest_key >= round_key_to_undo:
-            self._saved = [each for each in self._saved if each[0] < round_key_to_undo]
-            known = [self._first, *self._saved, self._before_latest]
-            earlier = [each for each in known if each[0] < round_key_to_undo] or [self._first]
-            self._restore(max(earlier, key=lambda each: each[0]))
-        self._before_latest, self._latest_key = self._snapshot(), round_key
+        if self._previous.round_key >= round_key:
+            self._saved = [pair for pair in self._saved if pair[1].round_key < round_key]
+            self._restore(*(self._saved[-1] if self._saved else (self._first, self._first)))
+        undone = [key for key in (round_key, unused_since) if key > self._previous.round_key]
+        if undone and min(undone) <= self._latest_key:
+            self._saved = [pair for pair in self._saved if pair[1].round_key < min(undone)]
+            self._restore(self._previous, self._previous)
+        self._previous, self._latest_key = self._snapshot(), round_key
 
     def save(self) -> None:
         """Remember the present state, for the checkpoint that the server is about to write."""
-        if not self._latest_key or (self._saved and self._saved[-1][0] == self._latest_key):
+        if self._latest_key == (self._saved[-1][1].round_key if self._saved else ()):
             return
-        self._saved = [*self._saved, self._snapshot()][-_NUM_SAVED:]
+        self._saved = [*self._saved, (self._previous, self._snapshot())][-_NUM_SAVED:]
         if self._path:
-            packed = np.frombuffer(pack_state(self._saved), dtype=np.uint8)
+            packed = pack_state([[tuple(each) for each in pair] for pair in self._saved])
             # Unsynced: a state that is lost to a power cut only makes the run differ a little.
             with replacing(self._path, sync=False) as file:
-                np.savez(file, format_version=_FORMAT_VERSION, run=self._run, snapshots=packed)
+                saved = np.frombuffer(packed, dtype=np.uint8)
+                np.savez(file, format_version=_FORMAT_VERSION, run=self._run, saved=saved)
 
     def _snapshot(self) -> _Snapshot:
-        return self._latest_key, copy.deepcopy([vars(each) for each in self._transforms])
+        return _Snapshot(self._latest_key, copy.deepcopy([vars(each) for each in self._transforms]))
 
-    def _restore(self, snapshot: _Snapshot) -> None:
-        self._latest_key, states = copy.deepcopy(snapshot)
-        for transform, state in zip(self._transforms, states, strict=True):
-            transform.__dict__ = state
+    def _restore(self, previous: _Snapshot, latest: _Snapshot) -> None:
+        self._previous, self._latest_key = previous, latest.round_key
+        for transform, state in zip(self._transforms, latest.states, strict=True):
+            transform.__dict__ = copy.deepcopy(state)
 
-    def _load(self, path: Path) -> list[_Snapshot]:
+    def _load(self, path: Path) -> list[tuple[_Snapshot, _Snapshot]]:
         try:
             with np.load(path) as stored:
                 if stored["run"] != self._run:
                     return []
                 if stored["format_version"] == _FORMAT_VERSION:
-                    return list(unpack_state(stored["snapshots"].tobytes()))
+                    pairs = unpack_state(stored["saved"].tobytes())
+                    return [(_Snapshot(*before), _Snapshot(*after)) for before, after in pairs]
                 # Version 1 holds the remainders of error feedback, the only transform it knew.
                 keys = [tuple(map(int, key.split())) for key in stored["round_keys"]]
-                return [
-                    (key, [{"remainder": values, "round_number": key[0]}])
+                snapshots = [
+                    _Snapshot(key, [{"remainder": values, "round_number": key[0]}])
                     for key, values in zip(keys, stored["values"], strict=True)
                 ]
+                return [(each, each) for each in snapshots]
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError):
             logger.warning("%s is damaged; going on without this UE's earlier state.", path)
             return []

@@ -173,7 +173,7 @@ class Aggregator:
                 trusted = only
             case _:
                 return statistics.median_low(norms or [0.0])
-        return min(trusted, _LONE_GROWTH * usual) if usual else max(trusted, expected / ratio)
+        return min(trusted, _LONE_GROWTH * usual) if usual else max(trusted, expected)
 
 
 def _norm(gradient: FloatArray) -> float:

@@ -1,12 +1,16 @@
 """Codecs: from a float32 vector with known layers to few bytes, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from fedbeam import plugins
+from fedbeam.errors import InputError
 from fedbeam.learning.codecs.codec import Codec, NotFiniteError
 from fedbeam.learning.codecs.dense import Float32, Quantized
 from fedbeam.learning.codecs.sparse import Sparse
 
-__all__ = ["Codec", "NotFiniteError", "make_codec"]
+__all__ = ["Codec", "NotFiniteError", "make_codec", "own_codec"]
 
 
 def make_codec(layer_sizes: Sequence[int], bits: int, keep: float = 1.0) -> Codec:
@@ -14,3 +18,21 @@ def make_codec(layer_sizes: Sequence[int], bits: int, keep: float = 1.0) -> Code
     if keep < 1:
         return Sparse(layer_sizes, bits, keep)
     return Float32(layer_sizes) if bits == 32 else Quantized(layer_sizes, bits)
+
+
+def own_codec(name: str, options: Mapping[str, float], layer_sizes: Sequence[int]) -> Codec:
+    """Return a user's codec, after one trial, so that its faults are not blamed on the UEs."""
+    kind = plugins.find(Codec, name, options)  # type: ignore[type-abstract]
+    if lacking := sorted(kind.__abstractmethods__):
+        raise InputError(f"The codec {name} lacks the method {lacking[0]}.")
+    codec, rng = kind(layer_sizes), np.random.default_rng(0)
+    payload = codec.encode(rng.standard_normal(codec.num_values, dtype=np.float32), rng)
+    if not isinstance(payload, bytes):
+        raise InputError(f"The codec {name} must encode to bytes, not {type(payload).__name__}.")
+    codec.decode(payload)  # Unlike `check`, this lets an error show where it arose.
+    try:
+        codec.check(payload)
+    except ValueError as error:
+        raise InputError(f"The codec {name} cannot decode its own payload: it {error}.") from None
+    codec.payload_bytes = len(payload)
+    return codec

@@ -1,6 +1,5 @@
 """What all codecs have in common."""
 
-import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ class Codec(Plugin, ABC):
     Attributes:
         layers: the slice of the vector that each layer takes.
         num_values: the vector's length.
+        payload_bytes: the usual length of a payload, from which tuners predict costs.
         needs_error_feedback: whether the codec is biased, so that a UE must add what one payload
             has left out to its next update.
     """
@@ -30,6 +30,7 @@ class Codec(Plugin, ABC):
     kind = "codec"
     built_in: ClassVar[dict[str, type]] = {}
     needs_error_feedback = False
+    payload_bytes: int
 
     def __init__(self, layer_sizes: Sequence[int]) -> None:
         bounds = list(itertools.accumulate(layer_sizes, initial=0))
@@ -47,12 +48,6 @@ class Codec(Plugin, ABC):
     @abstractmethod
     def decode(self, payload: bytes) -> FloatArray:
         """Return the values of a payload that has passed `check`."""
-
-    @functools.cached_property
-    def payload_bytes(self) -> int:
-        """The usual length of a payload, from which tuners predict costs."""
-        rng = np.random.default_rng(0)
-        return len(self.encode(rng.standard_normal(self.num_values, dtype=np.float32), rng))
 
     def check(self, payload: bytes) -> None:
         """Raise a ValueError that says what is wrong, unless this decodes to finite values."""
