@@ -42,8 +42,8 @@ def write_dataset(dataset: Dataset, path: Path) -> None:
 def is_table(value: object) -> bool:
     """Tell a DataFrame, or a dict of single columns, without importing pandas or polars."""
     if not isinstance(value, Mapping):
-        return hasattr(value, "columns") and hasattr(value, "to_numpy")
-    are_columns = all(np.ndim(column) == 1 for column in value.values())
+        return hasattr(value, "to_numpy") and hasattr(value, "columns")
+    are_columns = all(np.ndim(value[name]) == 1 or name == "position" for name in value)
     return len(value) > 1 and are_columns and "h" not in value
 
 

@@ -97,6 +97,8 @@ def to_decibels(
     elif high > _MAX_DB and not takes_all_as_powers:
         rule = "is no possible power in dB. If it stands for no reading, write NaN in its place."
         refuse_any(source, powers, lambda block: block > _MAX_DB, rule)
+    elif low < 0 < high and high % 1 == 0 and not takes_all_as_powers:
+        _refuse_unknown_marker(source, powers, high)
     if not takes_all_as_powers:
         notes += _forget(powers, _is_at_floor, "row", " with all beams at one floor")
     return unit, notes
@@ -132,6 +134,12 @@ def _is_no_reading(marker: float, unit: Unit, low: float, high: float, powers: A
     if marker == 100 and high >= 0:  # Only surveys in dBm use it.
         return False
     return marker > min(high + _MARKER_GAP_DB, _MAX_DB) or marker < _LOWEST_DB
+
+
+def _refuse_unknown_marker(source: object, powers: Array, high: float) -> None:
+    if _range(powers, [high])[1] < high - 2 * _MARKER_GAP_DB and (powers == high).sum() > 2:
+        rule = "lies far above all other powers. If it stands for no reading, write NaN instead."
+        refuse_any(source, powers, lambda block: block == high, rule)
 
 
 def _is_at_floor(block: Array) -> BoolArray:

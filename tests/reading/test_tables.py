@@ -33,6 +33,7 @@ POWERS = [[-60.5, -70, -np.inf], [-61, -71.25, -81]]
         "beam_C,beam_B,beam_A\n,-70,-60.5\n-81,-71.25,-61\n",
         "rsrq_0,rsrq_1,rsrp_0,rsrp_1 (dBm),rsrp_2\n-1,-2,-60.5,-70,\n-1,-2,-61,-71.25,-81",
         "rsrp,speed,time,rsrp_serving,rsrp0,rsrp1,rsrp2\n-5,3,0,-6,-60.5,-70,\n-5,4,1,-6,-61,-71.25,-81",
+        "b0,b1,b2\n-60.5,-70,\n-61,-71.25,-81\nEnd of log\n",
         # A line for each time and beam: with one time for a sweep, for each line, or none at all.
         "t,ssb,rsrq,rsrp\n0,1,-9,-70\n0,0,-9,-60.5\n1,2,-9,-81\n1,0,-9,-61\n1,1,-9,-71.25\n",
         "t,beam,rsrp\n0,0,-60.5\n1,1,-70\n2,0,-61\n3,1,-71.25\n4,2,-81\n",
@@ -81,6 +82,8 @@ def test_named_columns(read, save):
         ("-30,0,30", "-30 0 30"),
         ("L1_RSRP_04,L1_RSRP_05,L1_RSRP_07", "4 5 7"),
         ("tx0_rx0,tx0_rx1,tx1_rx0", "0_0 0_1 1_0"),
+        ("az_m5,az_0,az_p5", "-5 0 5"),
+        ("sector_0x09,sector_0x0A,sector_0x1F", "9 10 31"),
         ("0,1,2", ""),
         ("probe_1,probe_2,probe_3", ""),
     ],
@@ -131,6 +134,25 @@ def test_unnamed_times_and_labels_are_no_beams(tmp_path, read, header, is_linear
     np.savetxt(tmp_path / "a.csv", table, delimiter=",", header=header, comments="")
 
     np.testing.assert_allclose(read(tmp_path / "a.csv").values, power_db, atol=1e-4)
+
+
+def test_unnamed_places_and_serving_powers_are_no_beams(tmp_path, read):
+    rng = np.random.default_rng(0)
+    powers, place = rng.uniform(-100, -60, (20, 6)), rng.uniform(0, 0.01, (20, 2))
+    table = np.column_stack([place + np.array([33.4, -111.9]), powers, powers.max(axis=1)])
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",")
+
+    np.testing.assert_allclose(read(tmp_path / "a.csv").values, powers, atol=1e-4)
+
+
+@pytest.mark.parametrize("stem", ["b", "beam_"])
+@pytest.mark.parametrize("other", ["cell{}_rsrp", "tx_power_{}", "h{}", "top{}_beam"])
+def test_a_few_numbered_columns_do_not_outrank_the_beams(stem, other):
+    beams = {f"{stem}{k}": [-60.0 - k] for k in range(8)}
+
+    rows = read_given("data", beams | {other.format(k): [-3.0] for k in (1, 2)}, None, ())
+
+    assert rows.values.tolist() == [[-60 - k for k in range(8)]]
 
 
 def test_ids_stay_text_unless_a_stored_run_took_them_for_numbers(read, save):
@@ -255,6 +277,8 @@ def test_a_line_of_empty_cells_is_a_blocked_row(read, save):
         ("beam,t0,t1\n1,-1,-2\n2,-3,-4\n3,-5,-6\n4,-7,-8\n", "add --axes beam,row"),
         ("speed_1,speed_2,top1_beam,top2_beam\n-1,-2,3,4\n", "no array of channels or powers"),
         ("b0,b1,b1\n-1,-2,-3\n", "the same name"),
+        ("b0,b1,b1.1\n-1,-2,-3\n", "the same name"),
+        ("rsrp0,rsrp1\n-80,1\n1,-90\n-85,1\n", "row 0, entry 1: 1.0 lies far above"),
         ("#DIV/0!,-2\n-3,-4\n-5,-6\n", "line 1, column 1: '#DIV/0!'"),
         ("re0,im0,re1,im1,re2\n1,2,3,4,5\n", "is 1 x 3, but its other part"),
         ("b0,b1\n", "no rows"),

@@ -20,7 +20,7 @@ def find_header(lines: Sequence[Cells]) -> tuple[list[str] | None, int]:
     a line of units below it.
     """
     lengths = Counter(len(cells) for cells in lines if any(cells) and not is_comment(cells))
-    width = max(lengths, key=lambda length: (lengths[length], length), default=0)
+    width = max(lengths, key=lambda length: (lengths[length] * length, length), default=0)
     fullest = max((sum(map(bool, cells)) for cells in lines if len(cells) == width), default=0)
     named = {
         index: (abs(len(cells) - width) <= 1, len(set(filter(_is_name, cells))))

@@ -11,7 +11,7 @@ from fedbeam.data.reading import names
 from fedbeam.data.reading.tables import cells, roles
 from fedbeam.data.reading.tables.roles import Role, Series
 from fedbeam.data.reading.tables.sources import Table
-from fedbeam.data.reading.variable import Variable
+from fedbeam.data.reading.variable import NoRowsError, Variable
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, IntArray
 from fedbeam.settings.reading import ReadSettings
@@ -37,6 +37,8 @@ def long_log(
     labels = table.texts(by_role["beam"][0])
     is_named = ~labels.is_in([label for label in labels.unique() if _is_no_beam(label)])
     table = table.keeping(is_named.to_numpy(), "beamless line")
+    if table.frame.is_empty():
+        raise NoRowsError(f"{names.shown(table.path)} has no line that names a beam.")
     beam, beam_names = _beams([table.texts(c) for c in by_role.get("cell", []) + by_role["beam"]])
     flagged = [
         source.name
@@ -135,6 +137,7 @@ def _runs(table: Table, columns: list[int]) -> IntArray:
     if not columns:
         return np.zeros(len(table.frame), dtype=np.int64)
     keys = pl.DataFrame([table.texts(column) for column in set(columns)])
+    keys = keys.select(pl.all().str.normalize("NFC").str.replace_all(r"\s", " "))
     first = keys.with_row_index("#").select(pl.col("#").min().over(keys.columns)).to_series()
     return _in_order_of_appearance(first.to_numpy())
 

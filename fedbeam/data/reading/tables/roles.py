@@ -34,6 +34,7 @@ _PLACEHOLDERS = ("column", "col", "var", "v", "x", "probe", "feature")
 _COORDINATES = {"latitude": "lat", "longitude": "lon", "lng": "lon", "long": "lon"}
 _OF_THE_USER = {"pos", "position", "gps", "ue", "rx", "user"}
 _FIRST_POSITIONS = {"x", "y", "z", "x_m", "y_m", "z_m", "lat", "lon", "latitude", "longitude"}
+_SIGNS = {r"(?<=_)(m|neg|minus)(?=\d)": "-", r"(?<=_)(p|pos|plus)(?=\d)": ""}
 _NUMBER = re.compile(r"(?:(?<![^\W_])-)?\d{1,18}(?:\.\d{1,18})?")
 
 
@@ -75,7 +76,7 @@ class Series:
 
 def find_series(header: Sequence[str]) -> list[Series]:
     """Group the numbered columns. A unit that only some of the names state does not part them."""
-    groups = defaultdict(list)
+    header, groups = _with_plain_numbers(header), defaultdict(list)
     for column, name in enumerate(header):
         if marks := _marks(name):
             stem = tuple(word for word in _stem(name) if word not in _UNITS)
@@ -87,6 +88,17 @@ def find_series(header: Sequence[str]) -> list[Series]:
             parted[key, _stem(header[column]) if has_repeats else ()].append(column)
     found = [_series(header, columns) for columns in parted.values() if len(columns) > 1]
     return [series for series in found if len(set(series.tags)) > 1]
+
+
+def likeliest(series: Sequence[Series]) -> list[Series]:
+    """Return the sets that could be the data. A few neighbours' powers do not outrank all beams."""
+    possible = [each for each in series if each.rank]
+    widest = max((len(each.columns) for each in possible), default=0)
+    named = max((len(each.columns) for each in possible if each.rank > 1), default=0)
+    least = max(named // 2, 3 if widest >= 8 else 0)
+    wide = [each for each in possible if len(each.columns) > least]
+    best = max((each.rank for each in wide), default=0)
+    return [each for each in wide if each.rank == best]
 
 
 def tags_of(labels: Sequence[str]) -> list[str]:
@@ -102,7 +114,7 @@ def tags_of(labels: Sequence[str]) -> list[str]:
 def role_of(name: str) -> Role:
     """Return the role of a column that is in no series."""
     said = set(names.words(name))
-    core = said - _UNITS - _INDEX
+    core = {word for word in said - _UNITS - _INDEX if not word.isdecimal()}
     if names.is_time(name):
         return "time"
     if names.plain(name) in names.KNOWN_COLUMNS or coordinate(name):
@@ -112,7 +124,7 @@ def role_of(name: str) -> Role:
     if said & _LEVEL:
         return "aside" if "tx" in said else "power"
     if said == {"variable"} or (
-        core & _BEAM and core <= _BEAM | {"tx", "rx", "csi", "rs", "ss", "name"}
+        core & _BEAM and core <= _BEAM | {"tx", "rx", "csi", "rs", "ss", "g", "name"}
     ):
         return "beam"
     return next((role for role, words in _KEYS.items() if core and core <= words), "unknown")
@@ -134,6 +146,15 @@ def position_columns(header: Sequence[str], first_rules: bool) -> list[int]:
         if all(axis in found for axis in axes):
             return [found[axis] for axis in axes]
     return []
+
+
+def _with_plain_numbers(header: Sequence[str]) -> list[str]:
+    """Rewrite `sector_0x0A` as `sector_10`, and `az_m5` beside `az_p5` as `az_-5` and `az_5`."""
+    plain = [re.sub(r"0x[\da-fA-F]{1,8}", lambda m: str(int(m[0], 16)), name) for name in header]
+    if all(any(re.search(sign, name) for name in plain) for sign in _SIGNS):
+        for pattern, sign in _SIGNS.items():
+            plain = [re.sub(pattern, sign, name) for name in plain]
+    return plain
 
 
 def _stem(name: str) -> tuple[str, ...]:

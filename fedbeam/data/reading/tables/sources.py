@@ -93,19 +93,22 @@ def frame_of(data: Any) -> pl.DataFrame:
     if isinstance(data, pl.DataFrame):
         return data
     if not isinstance(data, Mapping) and (any(data.index.names) or data.index.dtype.kind in "mM"):
-        data = data.reset_index(names=[name or "time" for name in data.index.names])
+        unnamed = "time" if data.index.dtype.kind in "mM" else "index"
+        data = data.reset_index(names=[name or unnamed for name in data.index.names])
     columns = []
     for key, column in data.items():
         name = "_".join(map(str, key)) if isinstance(key, tuple) else str(key)
         values = np.asarray(column)
-        if values.dtype.kind == "c":  # Parquet has no complex numbers.
+        if values.dtype.hasobject and len(values) and isinstance(values[0], list | np.ndarray):
+            values = np.stack(list(values)) if len(set(map(np.shape, values))) == 1 else values
+        if values.ndim == 2:
+            columns += frame_of(dict(_spread(name, values.T))).get_columns()
+        elif values.dtype.kind == "c":  # Parquet has no complex numbers.
             columns += [pl.Series(f"{name}_re", values.real), pl.Series(f"{name}_im", values.imag)]
         elif values.dtype.kind in "mM":
             columns.append(pl.Series(name, values.astype(f"{values.dtype.kind}8[us]")))
         elif not values.dtype.hasobject:
             columns.append(pl.Series(name, values))
-        elif len(values) and isinstance(values[0], list | np.ndarray):
-            columns += frame_of(dict(_spread(name, np.stack(list(values)).T))).get_columns()
         else:
             texts = [None if str(cell) in ("None", "nan", "<NA>") else str(cell) for cell in values]
             columns.append(pl.Series(name, texts, pl.String))
@@ -285,7 +288,7 @@ def _is_filled(frame: pl.DataFrame) -> BoolArray:
 
 
 def _without_notes(table: Table) -> Table:
-    """Leave out comments among the rows, repeats of the header, and totals below the rows."""
+    """Leave out comments among the rows, repeats of the header, and totals or a remark below the rows."""
     is_note = np.zeros(len(table.lines), dtype=np.bool_)
     first = table.column(0)
     if first.dtype == pl.String:
@@ -303,6 +306,8 @@ def _without_notes(table: Table) -> Table:
     for row in range(max(1, len(is_note) - 3), len(is_note)):
         texts = [cell for cell in table.frame.row(row) if isinstance(cell, str)]
         is_note[row] |= any(re.match(_TOTALS, text) for text in texts)
+        is_alone = table.frame.width > 2 and table.frame[row].count().sum_horizontal().item() == 1
+        is_note[row] |= is_alone and bool(texts) and texts[0].count(" ") > 1
     return table.keeping(~is_note, "comment or summary line")
 
 

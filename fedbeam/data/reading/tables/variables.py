@@ -35,14 +35,12 @@ def table_variables(table: Table, settings: ReadSettings) -> list[Variable]:
         for column, name in enumerate(header)
     ]
     asked = {names.plain(name) for name in (settings.variable or "").split(",")}
-    best = max([1, *(each.rank for each in series)])
-    chosen = [each for each in series if each.name in asked] or [
-        each for each in series if each.rank == best
-    ]
+    chosen = [each for each in series if each.name in asked] or roles.likeliest(series)
+    is_wide = any(each.rank > 1 and len(each.columns) > 3 for each in chosen)
     singles = [column for column in range(len(header)) if column not in numbered]
     if files := [column for column in singles if _lists_files(table, column, role[column])]:
         data = [_from_files(table, column) for column in files]
-    elif log := best < 2 and logs.long_log(table, role, settings):
+    elif log := not is_wide and logs.long_log(table, role, settings):
         table, *data = log
     else:
         data = [_from_series(table, each, series, role, settings) for each in chosen]
@@ -156,17 +154,19 @@ def _bare_array(table: Table) -> Variable:
 
 
 def _without_strays(table: Table, columns: list[int]) -> tuple[list[int], list[str]]:
-    """Leave out the unnamed columns at either end that hold ids, times or labels."""
+    """Leave out the unnamed columns at either end that hold ids, times, places or labels."""
     if len(columns) < 5 or len(table.frame) < 3:
         return columns, []
     sample = table.frame.gather_every(-(-len(table.frame) // _SAMPLE_ROWS))
     parsed = [cells.numbers(sample.to_series(column), table.decimal_comma) for column in columns]
     values = np.column_stack([numbers.cast(pl.Float64).to_numpy() for numbers, _ in parsed])
+    values[np.isinf(values)] = np.nan
     is_text = [bool(unread.all()) for _, unread in parsed]
     kept = list(range(len(columns)))
     for end in (0, -1, 0):
         while len(kept) > 4 and (
             (is_text[kept[end]] and not all(is_text))
+            or (end == 0 < kept[0] and _is_longitude(values[:, kept[0] - 1], values[:, kept[0]]))
             or _is_stray(values[:, kept[end]], values[:, kept[1:] if end == 0 else kept[:-1]])
         ):
             kept.pop(end)
@@ -175,26 +175,40 @@ def _without_strays(table: Table, columns: list[int]) -> tuple[list[int], list[s
     return [columns[place] for place in kept], notes
 
 
+def _is_longitude(before: Array, column: Array) -> bool:
+    """A western longitude looks like a power in dBm, but like the latitude it hardly changes."""
+    return bool(0 < np.ptp(before) < 0.2 and 0 < np.ptp(column) < 0.2 and column.max() < 0)
+
+
 def _is_stray(column: Array, others: Array) -> bool:
     if not np.isfinite(column).all() or not np.isfinite(others).any():
         return False
     level, is_whole = np.nanmedian(others), (column % 1 == 0).all()
     if np.ptp(column) == 0 and is_whole:  # This may be the mark of a beam that is never heard.
         return False
-    offsets = column - np.nan_to_num(others, nan=-np.inf).argmax(axis=1)
+    heard = np.nan_to_num(others, nan=-np.inf)
+    offsets = column - heard.argmax(axis=1)
+    is_serving = len(column) >= 8 and (column == heard.max(axis=1)).all()
     is_label = len(column) >= 8 and max(np.mean(offsets == 0), np.mean(offsets == 1)) >= 0.9
     counts_up = len(column) >= 8 and is_whole and (np.diff(column) > 0).all()
     counts_up = counts_up and not (np.diff(others, axis=0) > 0).all()
     is_among_db = column.min() >= 0 and level < -30
     is_among_linear = is_whole and column.max() >= 2 and 0 < level < 1 and (others % 1 > 0).any()
-    return bool(is_label or (counts_up and column[0] >= 0) or is_among_db or is_among_linear)
+    is_time = counts_up and column[0] >= 0
+    return bool(is_label or is_serving or is_time or is_among_db or is_among_linear)
 
 
 def _from_series(
     table: Table, series: Series, others: list[Series], role: list[Role], settings: ReadSettings
 ) -> Variable:
     header, columns, tags = table.header or [], series.columns, series.tags
-    if repeats := [place for place in range(1, len(tags)) if tags[place] == tags[place - 1]]:
+    # pandas renames a second beam_3 to beam_3.1.
+    plain = (
+        [tag.removesuffix(".1") for tag in tags]
+        if "." not in "".join(tags).replace(".1", "")
+        else tags
+    )
+    if repeats := [place for place in range(1, len(tags)) if plain[place] == plain[place - 1]]:
         first, second = (header[columns[repeats[0] - back]] for back in (1, 0))
         reason = f"cannot be read: the columns '{first}' and '{second}' have the same name."
         return unreadable(table.path, series.name, reason)
