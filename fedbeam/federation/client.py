@@ -11,6 +11,7 @@ import numpy as np
 
 from fedbeam import plugins
 from fedbeam.bundle.verify import check_bundle
+from fedbeam.data.array_shape import check_array
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.split import Part, rows_of, rows_under_rule
 from fedbeam.errors import FedbeamError, InputError, StoppedError
@@ -34,6 +35,7 @@ from fedbeam.learning.transforms import Turn
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.config import read_json_settings
 from fedbeam.settings.training import UeSettings
+from fedbeam.tasks.choose import data_for
 from fedbeam.wire import serialization
 from fedbeam.wire.greeting import hello_message
 from fedbeam.wire.serialization import Received
@@ -96,6 +98,9 @@ class UeClient:
     def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
         settings = UeSettings.parse(read_json_settings(settings_json))
         model, rows = Model.shared(bundle, settings), rows_under_rule(self._rows, split_rule)
+        # Here only the server has stated the array. A stored run keeps the one that it began with.
+        if rows.conventions.array is None and split_rule > 1:
+            check_array(rows, data_for(model.bundle.manifest.spec))
         try:
             model.load()
         except Exception as error:  # onnxruntime's errors share no narrower base.

@@ -20,10 +20,12 @@ def with_stored_settings(settings: S) -> S:
         return settings
     _check_command(settings, settings.out)
     stored = load_settings(type(settings), settings.out / "run.toml", {})
+    # `--axes` may have become necessary. It can do no harm: checkpoints hold a hash of the rows.
+    free = FREE_ON_RESUME | ({"axes"} if isinstance(settings, TrainSettings) else set())
     for key, value in sorted(settings.given().items()):
         was = getattr(stored, key)
         is_same = was == (value.resolve() if isinstance(value, Path) else value)
-        if not is_same and key not in FREE_ON_RESUME:
+        if not is_same and key not in free:
             raise InputError(
                 f"Cannot resume: {settings.out} was run with {_typed(key, was)}, "
                 f"not {_typed(key, value)}."

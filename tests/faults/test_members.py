@@ -214,3 +214,39 @@ def test_spares_and_asynchronous_rounds_do_not_wait_for_a_straggler(serve, ues, 
     assert 1 <= len(turns) < 50
     assert summary["test"]["gain"] > 0.97
     assert summary["test"]["ues"] == 4
+
+
+@pytest.fixture
+def stray(tmp_path):
+    """A file of beam powers, where the other UEs hold channels."""
+    np.save(path := tmp_path.parent / f"{tmp_path.name}-stray.npy", RNG.normal(-80, 5, (200, 16)))
+    return path
+
+
+def test_a_stray_first_agent_locks_nobody_out_even_after_a_restart(start, ues, stray, tmp_path):
+    address = free_address()
+    flags = "--listen", address, "--ues", 2, "--rounds", 3, "--out", tmp_path, "--resume"
+    first = start("server", *flags)
+    agent = start("agent", "--server", address, "--data", stray)
+    first.says("Waiting for UEs: 1 joined so far; powers of 16 beams")
+    first.end()
+
+    server = start("server", *flags)
+    server.says("Waiting for UEs: 1 joined so far")
+    for path in ues[:2]:
+        join(address, path)
+
+    assert server.result()["ues"] == 2
+    assert "this run needs channels of 16 antennas" in agent.result(status=2)["error"]
+
+
+def test_a_server_with_a_bundle_refuses_a_first_agent_that_does_not_fit(serve, ues, tmp_path):
+    fedbeam("compile", "--data", ues[0], "--out", bundle := tmp_path.parent / "line.bundle")
+    server = serve("--bundle", bundle, "--ues", 1, "--rounds", 3)
+
+    arguments = "--server", server.address, "--data", ues[0], "--steering-sign", "+"
+    refusal = fedbeam("agent", *arguments, status=2).stderr
+    join(server.address, ues[1])
+
+    assert "has --steering-sign +, but this run has -" in refusal
+    assert server.result()["rounds"] == 3
