@@ -1,7 +1,4 @@
-"""Draws figures as SVG. Each `_plot_` function returns the height, in points, that it needs.
-
-The layout is reckoned here, since matplotlib's own would draw every figure twice.
-"""
+"""Draws figures as SVG. Each `_plot_` function returns the height, in points, that it needs."""
 
 import io
 import math
@@ -23,7 +20,6 @@ from matplotlib.figure import Figure as Sheet
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from fedbeam.files import replacing
-from fedbeam.ndarrays import FloatArray
 from fedbeam.report.figures import Bars, Figure, Map, Patterns, Picture, Series
 from fedbeam.report.spreadsheet import write_csv
 from fedbeam.report.words import compact, printable, shortened
@@ -41,6 +37,8 @@ _STYLE: dict[Any, Any] = {
     "font.size": _FONT_SIZE,
     "axes.edgecolor": "#aab2bb",
     "axes.axisbelow": True,
+    "figure.constrained_layout.w_pad": 0.1,
+    "figure.constrained_layout.h_pad": 0.06,
     "grid.color": _RULE,
     "ytick.left": False,
     **{f"axes.spines.{side}": False for side in ("left", "top", "right")},
@@ -49,9 +47,8 @@ _STYLE: dict[Any, Any] = {
 # Text is laid out in the one font that matplotlib always has, and shown in a narrower one.
 _FONTS = ("'DejaVu Sans', sans-serif", "system-ui, 'Helvetica Neue', Arial, sans-serif")
 # In points. At this width, the text can still be read on a phone.
-_LEFT, _RIGHT, _TOP, _LINE, _CHARACTER = 66, 16, 36, 18, 7.2
-_PLOT_WIDTH, _LINES_HEIGHT, _BAR_HEIGHT = 340, 180, 41
-_WIDTH = _LEFT + _PLOT_WIDTH + _RIGHT
+_WIDTH, _TITLE_HEIGHT, _LINE, _CHARACTER = 422, 44, 18, 7.2
+_LINES_HEIGHT, _BAR_HEIGHT, _MAP_HEIGHT, _RIDGE_HEIGHT, _TILE_HEIGHT = 180, 37, 240, 30, 85
 _BITMAP_DPI = 144
 _STYLE_LOCK = threading.Lock()  # matplotlib keeps one style for all threads.
 # Neighbours differ in lightness too, for readers with weak colour vision.
@@ -69,14 +66,13 @@ _STYLES: dict[str, dict[str, Any]] = {
     "faint": {"linewidth": 0.8, "alpha": 0.4, "marker": "", "zorder": 1.8},
 }
 _LOSS = LinearSegmentedColormap.from_list("loss", [COLOURS[0], "#59b8c9", "#f4b942", "#c4261d"])
-_MAP_HEIGHT, _KEY_SHARE = 240, 0.14
-_RIDGE_HEIGHT, _TILES_ACROSS = 30, 4
+_TILES_ACROSS = 4
 
 
 def save_figure(picture: Picture, folder: Path) -> str:
     """Write `stem`.svg and `stem`.csv into `folder`, and return the SVG."""
     with _styled():
-        sheet = Sheet(dpi=_BITMAP_DPI)
+        sheet = Sheet(dpi=_BITMAP_DPI, layout="constrained")
         sheet.set_size_inches(_WIDTH / 72, _draw(picture, sheet) / 72)
         svg = _as_svg(sheet)
     with replacing(folder / f"{picture.stem}.svg", sync=False) as file:
@@ -104,30 +100,14 @@ def _as_svg(sheet: Sheet) -> str:
 
 def _draw(picture: Picture, sheet: Sheet) -> float:
     """Fill a sheet that is `_WIDTH` wide, and return the height in points that it must be given."""
-    axes = sheet.add_axes((0, 0, 1, 1))
-    plot_height, is_bars = _PLOTS[type(picture)](picture, axes), isinstance(picture, Bars)
-    legend_height = _add_legend(picture, axes, sheet) if isinstance(picture, Figure) else 0
-    left = _RIGHT if is_bars else _LEFT
-    foot = legend_height + 8 + _LINE * bool(picture.x_label)
-    bottom = foot + (0 if is_bars else _tick_height(axes))
-    height = bottom + plot_height + _TOP
-    axes.set_position(
-        (left / _WIDTH, bottom / height, 1 - (left + _RIGHT) / _WIDTH, plot_height / height)
-    )
+    axes = sheet.add_subplot()
+    height = _TITLE_HEIGHT + _PLOTS[type(picture)](picture, axes)
     title = shortened(picture.title, 72)
     size = min(14, (_WIDTH - 16) / (0.64 * len(title) or 1))
-    sheet.text(8 / _WIDTH, 1 - 20 / height, title, color=_INK, size=size, weight="bold")
-    middle = (left + _WIDTH - _RIGHT) / 2 / _WIDTH
-    sheet.text(middle, (legend_height + 10) / height, printable(picture.x_label), ha="center")
-    place = 14 / _WIDTH, (bottom + plot_height / 2) / height
-    sheet.text(*place, printable(picture.y_label), rotation=90, ha="center", va="center")
-    return height
-
-
-def _tick_height(axes: Axes) -> float:
-    if axes.xaxis.majorTicks[0].label1.get_rotation() == 0:
-        return _LINE + 3
-    return 8 + _CHARACTER * max(len(label.get_text()) for label in axes.get_xticklabels())
+    sheet.suptitle(title, x=8 / _WIDTH, ha="left", color=_INK, size=size, weight="bold")
+    axes.set(xlabel=printable(picture.x_label), ylabel=printable(picture.y_label))
+    height += _add_legend(picture, axes, sheet) if isinstance(picture, Figure) else 0
+    return height + 2 * _LINE * bool(picture.x_label)
 
 
 def _add_legend(figure: Figure, axes: Axes, sheet: Sheet) -> float:
@@ -145,13 +125,12 @@ def _add_legend(figure: Figure, axes: Axes, sheet: Sheet) -> float:
     sheet.legend(
         lines,
         labels,
-        loc="lower center",
+        loc="outside lower center",
         ncols=num_columns,
         fontsize=_FONT_SIZE * min(1, _WIDTH / column_width),
         frameon=False,
         columnspacing=1.2,
         handletextpad=0.5,
-        borderaxespad=0.1,
     )
     return 4 + _LINE * math.ceil(len(labels) / num_columns)
 
@@ -169,11 +148,10 @@ def _plot_lines(figure: Figure, axes: Axes) -> float:
     axes.set(xscale="log" if figure.log_x else "linear", yscale="log" if figure.log_y else "linear")
     axes.set_ylim(*figure.y_limits)
     _number_ticks(axes.yaxis, [y for series in figure.series for y in series.y])
-    if names:
-        _name_ticks(axes, names)
-    else:
-        _number_ticks(axes.xaxis, [x for series in figure.series for x in series.x])
     axes.grid(axis="y")
+    if names:
+        return _LINES_HEIGHT + _name_ticks(axes, names)
+    _number_ticks(axes.xaxis, [x for series in figure.series for x in series.x])
     return _LINES_HEIGHT
 
 
@@ -224,12 +202,14 @@ def _number_ticks(axis: Axis, values: Sequence[Any] = (), most: int = 6) -> None
     axis.set_major_formatter(lambda value, _: compact(value, 7))
 
 
-def _name_ticks(axes: Axes, names: list[str]) -> None:
+def _name_ticks(axes: Axes, names: list[str]) -> float:
+    """Label the x axis with names, and return the height that they need beyond one line."""
     places = range(0, len(names), math.ceil(len(names) / _MAX_NAMED_TICKS))
     shown = [shortened(names[place], 24) for place in places]
     is_long = len(shown) * (1 + max(map(len, shown))) > _MAX_LEVEL_CHARACTERS
     axes.set_xticks(places, shown, rotation=90 * is_long)
     axes.set_xlim(-0.5, len(names) - 0.5)
+    return is_long * _CHARACTER * max(map(len, shown))
 
 
 def _plot_map(picture: Map, axes: Axes) -> float:
@@ -240,25 +220,16 @@ def _plot_map(picture: Map, axes: Axes) -> float:
     squares = PolyCollection(list(outlines), array=picture.values, cmap=_LOSS, norm=colours)
     squares.set(edgecolor="white", linewidth=0.4)
     axes.add_collection(squares)
-    _frame(axes, outlines.reshape(-1, 2))
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.autoscale_view()
+    _number_ticks(axes.xaxis, most=4)
+    _number_ticks(axes.yaxis, most=4)
     ticks = [picture.top * share for share in (0, 0.05, 0.25, 0.5, 1)]
-    key = axes.figure.colorbar(squares, cax=axes.inset_axes((0.885, 0.1, 0.03, 0.72)))
+    key = axes.figure.colorbar(squares, label=picture.value_label, shrink=0.8)
     key.set_ticks(ticks, labels=[*map(compact, ticks[:-1]), f"{compact(picture.top)}+"])
     key.ax.set_frame_on(False)
     key.ax.tick_params(length=0)
-    axes.text(1.02, 0.86, picture.value_label, transform=axes.transAxes, ha="right")
     return _MAP_HEIGHT
-
-
-def _frame(axes: Axes, places: FloatArray) -> None:
-    """Give both axes one scale, and leave room on the right for the key."""
-    low, high = places.min(axis=0), places.max(axis=0)
-    room = np.array([_PLOT_WIDTH * (1 - _KEY_SHARE), _MAP_HEIGHT])
-    scale = 1.05 * ((high - low) / room).max() or 1 / _MAP_HEIGHT
-    left, bottom = (low + high - scale * room) / 2
-    axes.set(xlim=(left, left + scale * _PLOT_WIDTH), ylim=(bottom, bottom + scale * _MAP_HEIGHT))
-    _number_ticks(axes.xaxis, most=4)
-    _number_ticks(axes.yaxis, most=4)
 
 
 def _plot_patterns(picture: Patterns, axes: Axes) -> float:
@@ -289,7 +260,7 @@ def _tiles(picture: Patterns, axes: Axes) -> float:
         )
         axes.text(left + 0.08, row + 0.2, str(number), color="white")
     axes.set(xlim=(0, _TILES_ACROSS), ylim=(num_rows, 0), xticks=[], yticks=[], frame_on=False)
-    return num_rows * _PLOT_WIDTH / _TILES_ACROSS
+    return num_rows * _TILE_HEIGHT
 
 
 _PLOTS: dict[type, Callable[[Any, Axes], float]] = {

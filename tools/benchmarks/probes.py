@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from fedbeam.report.words import SCORES, method_title
 from fedbeam.run.folder import Summary
 from fedbeam.run.train import train
 from fedbeam.settings.commands import TrainSettings
@@ -22,8 +23,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "learned, 3-bit phases, 2 dB steps": {"phase_bits": 3, "power_step_db": 2},
     "learned, noise floor at -121 dB": {"noise_floor_db": -121},
 }
-_SCORES = ("top1", "top3", "gain", "loss_db", "top3_gain", "top3_loss_db")
-_HEADER = "| Method | Measures | Top-1 | Top-3 | Gain | dB lost | Gain of 3 | dB lost of 3 |"
+_EFFORT = ("measurements", "stages")
 
 
 @click.command(help=__doc__)
@@ -44,6 +44,8 @@ def main(data: Path, seeds: int) -> None:
     _print_table(f"DeepSense 6G, mean of {len(files)} scenarios", list(chain(*by_file)))
     by_seed = zip(*by_file, strict=True)
     _print_range("dB lost", [fmean(run["test"]["loss_db"] for run in runs) for runs in by_seed])
+    ratios = [run["uplink_bytes"] / run["data_bytes"] for run in chain(*by_file)]
+    click.echo(f"\nUEs sent {min(ratios):.1f} to {max(ratios):.1f} times their training rows.")
 
 
 def _runs(flags: Mapping[str, Any], num_seeds: int) -> Iterator[Summary]:
@@ -54,18 +56,19 @@ def _runs(flags: Mapping[str, Any], num_seeds: int) -> Iterator[Summary]:
 
 
 def _print_table(title: str, runs: Sequence[Summary]) -> None:
-    click.echo(f"\n{title}\n\n{_HEADER}\n|---|{'--:|' * (1 + len(_SCORES))}")
+    click.echo(
+        f"\n{title}\n\n| method | {' | '.join(SCORES.values())} |\n|---|{'--:|' * len(SCORES)}"
+    )
     for method in runs[0]["baselines"]:
-        _print_row(
-            method.replace("two_", "two-").replace("_", " "),
-            [run["baselines"][method] for run in runs],
-        )
+        _print_row(method_title(method), [run["baselines"][method] for run in runs])
     _print_row("**model**", [run["test"] for run in runs])
 
 
 def _print_row(method: str, scores: Sequence[Mapping[str, Any]]) -> None:
-    means = " | ".join(f"{fmean(each[key] for each in scores):.3f}" for key in _SCORES)
-    click.echo(f"| {method} | {scores[0]['measurements']} | {means} |")
+    """A tuned search may take other counts in each run, so those are given at their most."""
+    counts = [str(max(each[key] for each in scores)) for key in _EFFORT]
+    means = [f"{fmean(each[key] for each in scores):.3f}" for key in SCORES if key not in _EFFORT]
+    click.echo(f"| {method} | {' | '.join(counts + means)} |")
 
 
 def _print_range(score: str, values: Sequence[float]) -> None:
