@@ -11,7 +11,7 @@ from fedbeam.federation.client import ClientSession, ServesJobsError
 from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server, check_optimizer
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.report.writing import add_report
+from fedbeam.report.writing import add_report, report_if_stopped
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound, run_root
@@ -32,7 +32,10 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     ):
         if not (summary := folder.finished_summary()):
             logger.info("Listening on %s", transport.address)
-            with open_server(settings, transport, tls, folder.name) as server:
+            with (
+                report_if_stopped(folder, settings),
+                open_server(settings, transport, tls, folder.name) as server,
+            ):
                 summary = run_root(server, folder, "", on_round)
                 folder.write_summary(summary)
         add_report(folder, settings)

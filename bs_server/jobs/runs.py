@@ -24,6 +24,7 @@ from fedbeam.run import checkpoint
 from fedbeam.run.folder import RunFolder, lock_folder, read_summary
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
+from fedbeam.settings.config import stored_split_rule
 from fedbeam.tasks.choose import data_for
 
 # The other files hold the names or the scores of single UEs and edges.
@@ -89,7 +90,10 @@ class JobRunner:
         self, folder: RunFolder, job: Job, settings: RunSettings, start: FloatArray | None
     ) -> None:
         """Write the settings anew at each attempt, since the number of UEs may have changed."""
-        folder.write_settings(settings)
+        # A job that began under an older split rule keeps it.
+        earlier = (folder.path, self._store.run_path(job, job.accepted_run))
+        rule = min(settings.split_rule, *map(stored_split_rule, earlier))
+        folder.write_settings(RunSettings.of(settings, split_rule=rule))
         with (folder.path / "run.toml").open("a") as file:  # Relative, since the folder will move.
             file.write(f'bundle = "{folder.bundle.name}"\n')
         if not folder.is_laid_out:

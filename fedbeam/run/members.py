@@ -9,8 +9,8 @@ from typing import Any
 from fedbeam.errors import TransientError
 from fedbeam.files import write_whole
 from fedbeam.learning.metrics import Metrics
+from fedbeam.run.folder import MEMBERS
 
-FILE = "members.jsonl"
 # Each logged round is this many times the one before, so 100,000 rounds take about 100 lines.
 _GROWTH = 1.1
 
@@ -19,7 +19,7 @@ class MemberLog:
     """Goes on after `num_rounds`, and drops whatever else an interrupted run has left."""
 
     def __init__(self, folder: Path, num_rounds: int, metric: str) -> None:
-        self._path, self._metric, self._last_round = folder / FILE, metric, 0
+        self._path, self._metric, self._last_round = folder / MEMBERS, metric, 0
         kept = []
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             for text in self._path.read_bytes().splitlines():
@@ -44,7 +44,7 @@ def add_test_scores(folder: Path, members: Mapping[str, Metrics], are_edges: boo
         for name, scores in members.items()
         if scores.tallies
     }
-    _append(folder / FILE, test=test, are_edges=are_edges)
+    _append(folder / MEMBERS, test=test, are_edges=are_edges)
 
 
 def _append(path: Path, **line: Any) -> None:

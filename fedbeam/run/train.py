@@ -9,7 +9,7 @@ from fedbeam.data.array_shape import check_array
 from fedbeam.data.fit import check_columns
 from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, require_extra
-from fedbeam.report.writing import add_report
+from fedbeam.report.writing import add_report, report_if_stopped
 from fedbeam.run.bundles import read_bundle
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
@@ -41,7 +41,8 @@ def train(
         with claim_folder(settings) as folder:
             if not (summary := folder.finished_summary()):
                 bundle = prepare_bundle(settings, federation.rows.shape, module)
-                summary = carry_out(settings, federation, bundle, folder, on_round)
+                with report_if_stopped(folder, settings):
+                    summary = carry_out(settings, federation, bundle, folder, on_round)
                 folder.write_summary(summary)
             add_report(folder, settings)
     return summary

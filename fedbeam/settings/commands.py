@@ -75,7 +75,7 @@ PARENTS_KEYS = frozenset(
 """What an edge's parent decides, whatever the edge's own flags say."""
 JOB_KEYS = {
     key for group in (SharedSettings, StepSettings, RepeatSettings) for key in group.model_fields
-} - {"optimizer", "optimizer_timeout_s"} | {"report"}
+} - {"optimizer", "optimizer_timeout_s"} | {"report", "split_rule"}
 """What a job may set on its server. None of them names a file or an address."""
 
 

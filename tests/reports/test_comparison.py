@@ -40,6 +40,7 @@ def test_runs_are_overlaid_with_their_baselines_and_the_settings_that_differ(
     ("change", "doubt"),
     [
         ({"noise": "SNR 0 dB in every row"}, "their noise differs"),
+        ({"missing_ues": ["ue0"], "num_missing_ues": 1}, "some leave out UEs"),
         ({"test_sha256": "other"}, "their test rows differ"),
         ({"test_sha256": None}, "nothing shows that their test rows are the same"),
     ],
@@ -70,6 +71,7 @@ def test_a_diverged_run_is_listed_with_no_score(plain_run, tmp_path):
 
     compare(plain_run, tmp_path / "wild", out=tmp_path / "out")
 
+    assert "This run is not finished" in words(tmp_path / "wild")
     row = numbers(tmp_path / "out", "2_results")[0]
     assert row == {"run": "wild", "rounds": "1", "remark": "unfinished"}
 

@@ -121,6 +121,17 @@ def test_modelled_transmission_time_is_in_seconds(plain_run):
     assert units["transmission time"] == "s"
 
 
+def test_a_stopped_run_leaves_a_page(small_cell, tmp_path):
+    def stop(line, _):
+        if line["round"] == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_in_python(small_cell, out=tmp_path, in_process=True, on_round=stop)
+
+    assert "This run is not finished" in words(tmp_path)
+
+
 def test_a_probe_that_is_steered_to_an_angle_is_drawn_there(probe_run, tmp_path):
     run = shutil.copytree(probe_run, tmp_path / "run")
     np.save(run / "probes.npy", np.exp(1j * np.pi * np.arange(64) * np.sin(np.pi / 6))[None] / 8)
