@@ -12,7 +12,17 @@ from fedbeam.ndarrays import Array, BoolArray, IntArray
 from fedbeam.settings.antennas import ArraySettings
 
 Kind = Literal["channel", "power", "image"]
-Column = Literal["position", "group", "ue", "direction", "time", "label", "split", "rule_1_split"]
+Column = Literal[
+    "position",
+    "group",
+    "ue",
+    "direction",
+    "time",
+    "label",
+    "split",
+    "rule_1_split",
+    "dealt_position",
+]
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,14}[1-9])?")
 
 
@@ -45,6 +55,7 @@ class Dataset:
             label: int64, an image's class;
             split: int64, a `Part` that was decided beforehand;
             rule_1_split: int64, an agent's parts if its server's run has `split_rule` 1.
+            dealt_position: as `position`, but a row of a test file has that of another row.
         conventions: of the antenna array, as far as the file or the user states them.
         beam_names: the file's own name for each beam of powers, if it has any.
         omits_unheard: the file names only the beams that were heard, so there may be more.
@@ -83,6 +94,11 @@ class Dataset:
     def take(self, rows: IntArray | BoolArray | slice) -> Self:
         columns = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, values=self.values[rows], columns=columns)
+
+    def as_dealt(self) -> Self:
+        """Return the rows at the positions by which they are shared out among UEs."""
+        dealt = self.columns.get("dealt_position")
+        return self if dealt is None else self.with_column("position", dealt)
 
     def with_column(self, name: Column, column: Array) -> Self:
         return replace(self, columns=self.columns | {name: column})

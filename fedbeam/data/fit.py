@@ -58,7 +58,7 @@ def check_fit(shape: DataShape, wanted: DataShape, holder: str, user: str) -> No
 def check_columns(dataset: Dataset, needed: Iterable[str]) -> None:
     """Refuse data that lacks a column which the model or its loss takes."""
     for name in needed:
-        if name not in dataset.columns:
+        if name not in dataset.columns or np.isnan(dataset.columns[name]).all():
             raise InputError(
                 f"{dataset.source} has no '{name}' for its rows, which the model needs."
             )

@@ -47,7 +47,7 @@ def deal(dataset: Dataset, num_ues: int) -> dict[str, Dataset]:
     else:
         if regrouping := describe_regrouping(dataset, num_ues):
             logger.warning("%s", regrouping)
-        parts = _cut(np.arange(len(dataset)), _places(dataset), is_training, num_ues)
+        parts = _cut(np.arange(len(dataset)), _places(dataset.as_dealt()), is_training, num_ues)
         shares = {f"ue{index}": rows for index, rows in enumerate(parts)}
     return {name: dataset.take(np.sort(rows)) for name, rows in shares.items()}
 

@@ -152,4 +152,11 @@ def _with_test_file(rows: Dataset, test: Dataset) -> Dataset:
         if name not in _FOR_DEALING and name in test.columns
     }
     columns = {name: np.concatenate([rows.columns[name], theirs[name]]) for name in theirs}
+    if "position" in columns:  # A model and the map get each row's own position, if it has one.
+        columns["dealt_position"] = columns["position"].copy()
+        own = test.columns.get("position", np.empty((len(test), 0)))[
+            :, : columns["position"].shape[1]
+        ]
+        columns["position"][len(rows) :] = np.nan
+        columns["position"][len(rows) :, : own.shape[1]] = own
     return replace(rows, values=np.concatenate([rows.values, test.values]), columns=columns)

@@ -118,7 +118,7 @@ def ground_metres(position: FloatArray, latitude_deg: FloatArray | None = None) 
 def fingerprint(*datasets: Dataset | None) -> str:
     """Return a hash that changes with any value or column that training uses."""
     digest = hashlib.sha256()
-    for dataset in filter(None, datasets):
+    for dataset in map(Dataset.as_dealt, filter(None, datasets)):
         columns = [dataset.columns[name] for name in _FINGERPRINTED if name in dataset.columns]
         for array in (dataset.values, *columns):
             digest.update(np.ascontiguousarray(array).view(np.uint8).data)

@@ -9,7 +9,7 @@ import torch
 from support import fedbeam_json
 
 import fedbeam
-from fedbeam.bundle.runtime import Runtime
+from fedbeam.bundle.runtime import Runtime, column_inputs
 from fedbeam.bundle.variants import make_variant
 from fedbeam.data.split import Part, rows_of
 from fedbeam.run.bundles import read_bundle
@@ -23,8 +23,10 @@ QUICK = {"in_process": True, "report": False}
 
 @pytest.fixture(scope="module")
 def arrays(small_cell):
+    """Every 50th row has no fix."""
     given, rng = np.load(small_cell), np.random.default_rng(0)
     position = rng.normal([7, -3, 1], [5, 0.1, 1], (len(given["h"]), 3))
+    position[::50] = np.nan
     return {"h": given["h"], "position": position, "ue": np.arange(len(position)) ** 2 % 7}
 
 
@@ -62,8 +64,7 @@ def test_the_manifest_lists_inputs_and_outputs_and_the_runtime_returns_any(run):
 
 
 def test_the_state_dict_loads_and_gives_the_exported_outputs(run, arrays, tmp_path):
-    module, position = ZOO["Located"]((6,), 16).eval(), arrays["position"][:300].copy()
-    position[::50] = np.nan
+    module, position = ZOO["Located"]((6,), 16).eval(), arrays["position"][:300]
     power_db = np.random.default_rng(0).uniform(-40, 0, (300, 6))
     (tmp_path / "fixed.onnx").write_bytes(make_variant(run.predictor.path, "float32", 7))
 
@@ -130,9 +131,23 @@ def test_agents_train_the_same_model_and_the_commands_feed_it_positions(
     assert scored["test"]["gain"] == pytest.approx(run.test["gain"], abs=0.05)
 
 
+def test_the_rows_of_a_test_file_keep_their_own_positions(data, arrays, tmp_path):
+    channels, places = arrays["h"][:90] + 1, np.arange(180.0).reshape(90, 2)
+    np.savez(tmp_path / "placed.npz", h=channels, position=places)
+    np.savez(tmp_path / "unplaced.npz", h=channels)
+
+    for name, expected in {"placed": places, "unplaced": np.nan * places}.items():
+        settings = TrainSettings.parse({"data": data, "test": tmp_path / f"{name}.npz"})
+        rows = gather_federation(settings)[1].rows
+        test = rows.take(rows_of(rows, Part.TEST))
+        np.testing.assert_array_equal(column_inputs(test.columns)["position"], expected)
+
+
 def test_data_without_positions_is_refused_by_name(run, arrays, tmp_path):
     with pytest.raises(fedbeam.InputError, match="has no 'position'"):
         fedbeam.train(arrays["h"], bundle=run, out=tmp_path)
+    with pytest.raises(fedbeam.InputError, match="the given test has no 'position'"):
+        fedbeam.train(arrays, test=arrays["h"][:99] + 1, bundle=run, out=tmp_path)
     with pytest.raises(fedbeam.InputError, match="takes position, got nothing"):
         run.predictor.predict(arrays["h"])
     with pytest.raises(fedbeam.InputError, match="position should be 2 x 2"):

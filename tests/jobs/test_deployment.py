@@ -67,8 +67,10 @@ def site(shared_site, certs, no_torch, ues):
 @pytest.fixture(scope="module")
 def job(site, certs, no_torch, ues):
     """Its id, once it is done. The server was killed while it ran, and `watch` has sat that out."""
-    own_model = ROOT / "examples/own_model.py:build"
-    job_id = site.submit(model=str(own_model), rounds=300, ues=2, keep=0.5, report=True)
+    own_model, own_loss = ROOT / "examples/own_model.py:build", ROOT / "examples/own_loss.py"
+    job_id = site.submit(
+        model=str(own_model), loss=str(own_loss), rounds=300, ues=2, keep=0.5, report=True
+    )
     watch = site.start("job", "watch", job_id, *site.flags)
     run = site.folder / "jobs" / job_id / "run-1"
     watch.says("Queued. It needs 2 UEs")

@@ -142,7 +142,9 @@ def _torch_for_compiling() -> Iterator[None]:
     The exporter remarks on its own internals, which no user can act on. Without oneDNN, torch
     unrolls an LSTM into plain operators, as it does the other recurrent layers.
     """
-    levels = {each: each.level for each in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
+    levels = {
+        each: each.level for each in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))
+    }
     for logger in levels:
         logger.setLevel(logging.CRITICAL)
     onednn: Any = torch.backends.mkldnn
