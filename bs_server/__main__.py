@@ -11,8 +11,8 @@ from fedbeam.federation.server import Server
 from fedbeam.run.folder import RunFolder
 from fedbeam.run.processes import Tell, serve_parent
 from fedbeam.run.root import run_root
-from fedbeam.settings.address import Address
 from fedbeam.settings.commands import TrainSettings
+from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler
 
 

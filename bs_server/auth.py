@@ -12,8 +12,7 @@ from urllib.parse import unquote
 import grpc
 
 from fedbeam.pki.credentials import CertificateInfo, CertsFolder, Credentials, Identity
-from fedbeam.settings.address import Address
-from fedbeam.settings.jobs import LOCAL_SUBMITTER
+from fedbeam.settings.network import LOCAL_SUBMITTER, Address
 from fedbeam.wire import loopback
 from fedbeam.wire.grpc_client import require_loopback
 from fedbeam.wire.limits import MAX_STREAMS_PER_DEVICE

@@ -15,9 +15,9 @@ from fedbeam.report.writing import add_report, report_if_stopped
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound, run_root
-from fedbeam.settings.address import Address
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import PARENTS_KEYS, ServerSettings
+from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 
 logger = logging.getLogger(__name__)

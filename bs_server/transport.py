@@ -15,7 +15,7 @@ from bs_server.auth import Context, OwnerAuth, Refusal, TlsAuth
 from bs_server.health import add_health_service
 from fedbeam.errors import FedbeamError
 from fedbeam.pki.credentials import Identity
-from fedbeam.settings.address import Address
+from fedbeam.settings.network import Address
 from fedbeam.wire import limits
 from fedbeam.wire.serialization import METHOD
 from fedbeam.wire.transport import Event

@@ -2,7 +2,7 @@
 
 from edge_optimizer.service import serve
 from fedbeam.run.processes import Tell, serve_parent
-from fedbeam.settings.optimizer import OptimizerSettings
+from fedbeam.settings.network import OptimizerSettings
 
 
 def work(tell: Tell) -> None:

@@ -11,8 +11,7 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from fedbeam.errors import FedbeamError, InputError, require_path
 from fedbeam.pki import curve
-from fedbeam.settings.address import Address
-from fedbeam.settings.optimizer import tcp_address
+from fedbeam.settings.network import Address, tcp_address
 from fedbeam.wire import loopback
 
 logger = logging.getLogger(__name__)

@@ -12,8 +12,7 @@ from edge_optimizer.listener import is_from_owner, listening
 from edge_optimizer.requests import Responder
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import Exporter
-from fedbeam.settings.address import Address
-from fedbeam.settings.optimizer import OptimizerSettings
+from fedbeam.settings.network import Address, OptimizerSettings
 from fedbeam.wire.v1 import tuning_pb2 as pb
 
 # How often a quiet optimizer looks for idle runs and for a signal.

@@ -5,8 +5,8 @@ import threading
 from fedbeam.data.prepare import split_rows
 from fedbeam.data.reading import read_dataset
 from fedbeam.federation.client import ClientSession, UeClient
-from fedbeam.settings.address import Address
-from fedbeam.settings.splitting import SplitSettings
+from fedbeam.settings.data import SplitSettings
+from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, take_part
 
 

@@ -10,7 +10,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.errors import StoppedError
 from fedbeam.federation.setup import capabilities
 from fedbeam.run.processes import Tell, serve_parent
-from fedbeam.settings.address import Address
+from fedbeam.settings.network import Address
 from fedbeam.settings.training import UeSettings
 from fedbeam.wire.grpc_client import Dialler
 from ue_agent.agent import serve_rows

@@ -14,8 +14,8 @@ from fedbeam.files import make_private_folder, write_whole
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.settings.address import Address
 from fedbeam.settings.commands import AgentSettings
+from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from ue_agent.local_data import LocalDataset
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 from fedbeam.errors import FedbeamError
 from fedbeam.jobs.calls import Call, Fleet, PresenceStream, UeProfile
 from fedbeam.settings.commands import AgentSettings
-from fedbeam.settings.jobs import LOCAL_SUBMITTER
+from fedbeam.settings.network import LOCAL_SUBMITTER
 from fedbeam.wire.grpc_client import Dialler
 from ue_agent.confinement import serve_confined
 from ue_agent.local_data import LocalDataset

@@ -13,10 +13,9 @@ from fedbeam.learning.model import Model
 from fedbeam.run.planning import implied_settings, resolve
 from fedbeam.settings.commands import JOB_KEYS, RunSettings, SharedSettings
 from fedbeam.settings.config import read_json_settings
-from fedbeam.settings.jobs import RepeatSettings
-from fedbeam.settings.plugins import PLUGIN_KEYS
+from fedbeam.settings.network import RepeatSettings
 from fedbeam.settings.task import CUSTOM, ModelName
-from fedbeam.settings.training import UeSettings
+from fedbeam.settings.training import PLUGIN_KEYS, UeSettings
 from fedbeam.tasks.choose import data_for
 
 # As under `train`. A job that has lost its UEs must not hold the others up for ever.

@@ -18,8 +18,8 @@ from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server
 from fedbeam.jobs.calls import Call, PresenceStream
 from fedbeam.run.folder import lock_folder
-from fedbeam.settings.address import Address
 from fedbeam.settings.commands import JOB_KEYS, RunSettings, ServerSettings
+from fedbeam.settings.network import Address
 from fedbeam.settings.task import TaskSettings
 from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.transport import Transport

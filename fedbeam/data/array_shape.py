@@ -15,7 +15,7 @@ from fedbeam.errors import InputError
 from fedbeam.ndarrays import ComplexArray, FloatArray, IntArray
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.radio.channels import unit_power
-from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.data import ArraySettings
 
 _MIN_ROWS, _MAX_ROWS = 24, 512
 _MAX_ANTENNAS = 4096

@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from fedbeam.ndarrays import Array, BoolArray, IntArray
-from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.data import ArraySettings
 
 Kind = Literal["channel", "power", "image"]
 Column = Literal[

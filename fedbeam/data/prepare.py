@@ -14,8 +14,7 @@ from fedbeam.data.seen_rows import SeenRows
 from fedbeam.data.split import Part, hash_rows
 from fedbeam.errors import InputError
 from fedbeam.plurals import counted
-from fedbeam.settings.reading import ReadSettings
-from fedbeam.settings.splitting import SplitSettings
+from fedbeam.settings.data import ReadSettings, SplitSettings
 
 logger = logging.getLogger(__name__)
 

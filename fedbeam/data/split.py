@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fedbeam.data.dataset import Column, Dataset
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
-from fedbeam.settings.splitting import SplitSettings
+from fedbeam.settings.data import SplitSettings
 
 Keys = NDArray[np.uint64]
 

@@ -16,8 +16,7 @@ from fedbeam.data.values import Unit
 from fedbeam.errors import InputError, suggest
 from fedbeam.files import replacing, write_whole
 from fedbeam.ndarrays import Array
-from fedbeam.settings.antennas import CONVENTIONS
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import CONVENTIONS, ReadSettings
 
 _DATA_KEYS = ("h", "power", "power_db", "codebook", "image")
 _OTHER_KEYS = (*CONVENTIONS, "axes", "beam_names", *sorted(names.KNOWN_COLUMNS))

@@ -6,8 +6,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
 from fedbeam.radio.channels import draw_channels, draw_directions
 from fedbeam.seeds import stream
-from fedbeam.settings.antennas import ArraySettings
-from fedbeam.settings.synthetic import SyntheticSettings
+from fedbeam.settings.data import ArraySettings, SyntheticSettings
 
 PAPER_ARRAY = {"array": "100", "steering_sign": "-"}
 MAX_VALUES = 1 << 30

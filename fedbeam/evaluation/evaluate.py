@@ -27,14 +27,12 @@ from fedbeam.evaluation.pooled import (
 )
 from fedbeam.ndarrays import IntArray
 from fedbeam.seeds import stream
-from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.config import stored_split_rule
-from fedbeam.settings.evaluation import EvaluateSettings, ScoringSettings
-from fedbeam.settings.reading import ReadSettings
-from fedbeam.settings.splitting import SplitSettings
+from fedbeam.settings.data import ArraySettings, ReadSettings, SplitSettings
+from fedbeam.settings.results import EvaluateSettings, ScoringSettings
 from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.metrics import MetricSums, add_sums
 from fedbeam.tasks.results import Results, score_tables
-from fedbeam.tasks.tally import Tally, add_tallies
 from fedbeam.tasks.task import in_chunks, sample, score_rows
 
 MAX_ROWS_BY_SNR = 50_000
@@ -62,8 +60,8 @@ def score_model(
     settings = settings or ScoringSettings.parse({})
     task, selection = _prepare(predictor, read_for(predictor, data, settings), settings)
     rng = stream(settings.seed, "evaluate")
-    tallies = score_rows(task, selection.scored, predictor.run, {}, rng, with_baselines=False)
-    return score_tables(task, tallies) | {"split": selection.split}
+    sums = score_rows(task, selection.scored, predictor.run, {}, rng, with_baselines=False)
+    return score_tables(task, sums) | {"split": selection.split}
 
 
 def evaluate(settings: EvaluateSettings) -> Results:
@@ -75,9 +73,9 @@ def evaluate(settings: EvaluateSettings) -> Results:
     task, selection = _prepare(predictor, dataset, settings)
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
-    tallies = _score(predictor, task, rows, stream(settings.seed, "evaluate"))
+    sums = _score(predictor, task, rows, stream(settings.seed, "evaluate"))
     validation = selection.validation if len(selection.validation) else reference
-    tallies |= comparisons(task, reference, validation, rows, central, settings.seed)
+    sums |= comparisons(task, reference, validation, rows, central, settings.seed)
     users = np.array_split(rows.values, min(MAX_USERS, len(rows)))
     return {
         "model": str(predictor.path),
@@ -85,7 +83,7 @@ def evaluate(settings: EvaluateSettings) -> Results:
         "split": selection.split,
         "label": task.settings.label,
         "reference_rows": len(reference),
-        **score_tables(task, tallies),
+        **score_tables(task, sums),
         **sum_rates(task, predictor, users, settings.link_snr_db, settings.seed),
     }
 
@@ -101,13 +99,15 @@ def _prepare(
 
 def _score(
     predictor: BeamPredictor, task: BeamTask, rows: Dataset, rng: np.random.Generator
-) -> dict[str, Tally]:
+) -> dict[str, MetricSums]:
     """Score the model and the baselines. Each further SNR takes a pass, so it gets a sample."""
     takes_passes = task.snr_bands() and task.band_of(rows.take(slice(1))) is None
     if len(rows) <= MAX_ROWS_BY_SNR or not takes_passes:
         return score_rows(task, rows, predictor.run, {}, rng, with_baselines=True)
     rank = functools.partial(task.rank, predict=predictor.run, with_baselines=True)
-    whole = add_tallies(task.tally(chunk, rank, {}, rng, by_snr=False) for chunk in in_chunks(rows))
+    whole = add_sums(
+        task.score_methods(chunk, rank, {}, rng, by_snr=False) for chunk in in_chunks(rows)
+    )
     return _score(predictor, task, sample(rows, MAX_ROWS_BY_SNR, rng), rng) | whole
 
 

@@ -12,8 +12,7 @@ from fedbeam.data.fit import check_columns, describe, fitted
 from fedbeam.data.reading.assembly import read
 from fedbeam.data.reading.axes import WrongSizeError
 from fedbeam.errors import InputError
-from fedbeam.settings.antennas import ArraySettings
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ArraySettings, ReadSettings
 from fedbeam.settings.task import ExampleSettings, MeasurementSettings
 from fedbeam.tasks.beams import BeamTask
 from fedbeam.tasks.choose import beam_task, check_measurement, data_for

@@ -14,7 +14,7 @@ from fedbeam.data.split import are_degrees, ground_metres, has_position
 from fedbeam.files import replacing
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 from fedbeam.tasks.beams import BeamTask, Trial
-from fedbeam.tasks.tally import chosen_share, loss_in_db
+from fedbeam.tasks.metrics import chosen_share, loss_in_db
 from fedbeam.tasks.task import Predict, in_chunks, sample
 
 FORMAT_VERSION = 2

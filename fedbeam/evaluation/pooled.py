@@ -22,9 +22,9 @@ from fedbeam.seeds import stream
 from fedbeam.settings.training import FederationSettings, StepSettings, UeSettings
 from fedbeam.tasks.beams import CENTRAL, MOST_FREQUENT, NEIGHBOURS, BeamTask, Trial
 from fedbeam.tasks.channels import WholeChannelTask
+from fedbeam.tasks.metrics import MODEL, MetricSums, add_sums, best_of
 from fedbeam.tasks.probes import ProbeTask
 from fedbeam.tasks.results import Results
-from fedbeam.tasks.tally import MODEL, Tally, add_tallies, best_of
 from fedbeam.tasks.task import Task, in_chunks, sample, score_rows
 
 _NUM_NEIGHBOURS = 5
@@ -46,21 +46,23 @@ def comparisons(
     scored: Dataset,
     central: "PooledTraining | None",
     seed: int,
-) -> dict[str, Tally]:
+) -> dict[str, MetricSums]:
     """Score the methods that are fitted on `training`, and the searches that `validation` retunes.
 
     `task` is that of the exported model, so it has the trained probes. It stays tuned.
     """
-    tallies = central.tallies(training, scored) if central else {}
+    sums = central.score(training, scored) if central else {}
     if isinstance(task, BeamTask) and len(training):
-        tallies |= _fitted_tallies(task, training, scored, stream(seed, "pooled baselines"))
+        sums |= _score_fitted(task, training, scored, stream(seed, "pooled baselines"))
     if isinstance(task, ProbeTask) and len(validation):
         rng = stream(seed, "tuned searches")
         if retuned := task.tune(sample(validation, _MAX_TUNING_ROWS, rng), rng):
             rank = functools.partial(task.search_scores, names=retuned)
             chunks = in_chunks(sample(scored, MAX_SCORED_ROWS, rng))
-            tallies |= add_tallies(task.tally(rows, rank, {}, rng, by_snr=True) for rows in chunks)
-    return tallies
+            sums |= add_sums(
+                task.score_methods(rows, rank, {}, rng, by_snr=True) for rows in chunks
+            )
+    return sums
 
 
 def sum_rates(
@@ -87,9 +89,9 @@ def sum_rates(
     return {"link_snr_db": link_snr_db, "sum_rate": rates[link_snr_db]}
 
 
-def _fitted_tallies(
+def _score_fitted(
     task: BeamTask, reference: Dataset, rows: Dataset, rng: np.random.Generator
-) -> dict[str, Tally]:
+) -> dict[str, MetricSums]:
     """Score two baselines that are fitted on `reference`, which must not hold any of `rows`.
 
     most_frequent_beam: the beam that is best most often, with no measurement.
@@ -111,7 +113,7 @@ def _fitted_tallies(
         }
 
     chunks = in_chunks(sample(rows, MAX_SCORED_ROWS, rng))
-    return add_tallies(task.tally(chunk, rank, {}, rng, by_snr=True) for chunk in chunks)
+    return add_sums(task.score_methods(chunk, rank, {}, rng, by_snr=True) for chunk in chunks)
 
 
 def _pattern(task: BeamTask, trial: Trial) -> FloatArray:
@@ -177,7 +179,7 @@ class PooledTraining:
     bundle: Bundle
     plan: TrainingPlan
 
-    def tallies(self, training: Dataset, scored: Dataset) -> dict[str, Tally]:
+    def score(self, training: Dataset, scored: Dataset) -> dict[str, MetricSums]:
         model = Model(self.bundle, UeSettings.of(self.plan))
         with np.errstate(all="ignore"):
             parameters = self._train(model, training)
@@ -185,10 +187,10 @@ class PooledTraining:
             raise DivergedError.because("the central model is no longer finite")
         predict = functools.partial(model.runtime.scores, parameters)
         layers, rng = self.bundle.layers(parameters), stream(self.plan.seed, "central score")
-        tallies = score_rows(model.task, scored, predict, layers, rng, with_baselines=True)
+        sums = score_rows(model.task, scored, predict, layers, rng, with_baselines=True)
         return {
-            CENTRAL + name.removeprefix(MODEL): tally
-            for name, tally in tallies.items()
+            CENTRAL + name.removeprefix(MODEL): each
+            for name, each in sums.items()
             if name.startswith(MODEL)
         }
 

@@ -17,7 +17,7 @@ from fedbeam.errors import DivergedError, InputError
 from fedbeam.federation.messages import ClientStats, Counts, Reply, Request
 from fedbeam.federation.setup import Setup
 from fedbeam.learning.downlink import HeldVersion, ModelVersion
-from fedbeam.settings.antennas import ArraySettings
+from fedbeam.settings.data import ArraySettings
 from fedbeam.wire import serialization
 from fedbeam.wire.greeting import check_greeting, read_shape
 from fedbeam.wire.transport import Event, Transport

@@ -18,7 +18,7 @@ from fedbeam.federation.validation import ReplyValidator
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
-from fedbeam.settings.rounds import RoundSettings
+from fedbeam.settings.training import RoundSettings
 
 logger = logging.getLogger(__name__)
 

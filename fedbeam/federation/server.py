@@ -26,8 +26,8 @@ from fedbeam.learning.model import Model
 from fedbeam.learning.state import State
 from fedbeam.learning.strategies import strategy_class
 from fedbeam.learning.updates import Aggregator
-from fedbeam.settings.address import Address
 from fedbeam.settings.commands import RunSettings
+from fedbeam.settings.network import Address
 from fedbeam.settings.training import UeSettings
 from fedbeam.tasks.choose import data_for
 from fedbeam.tuning.client import LocalTunerClient, TunerClient

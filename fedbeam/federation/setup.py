@@ -25,8 +25,8 @@ _BASIC_SETTINGS = (
     *("train_snr_db", "seed", "batch_size", "bits", "keep", "downlink_bits", "downlink_keep"),
     *("downlink_weights", "local_rate"),
 )
-# Each server has its own optimizer, and its operator decides how long it waits.
-_NOT_FOR_EDGES = {"optimizer", "optimizer_timeout_s", "patience_s"}
+# Each edge's operator decides how long it waits.
+_NOT_FOR_EDGES = {"patience_s"}
 
 
 def capabilities(is_edge: bool) -> list[str]:

@@ -10,7 +10,7 @@ from fedbeam.federation.messages import Done, EvaluateRequest, TrainRequest, Upd
 from fedbeam.learning.codecs import Codec, NotFiniteError
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
-from fedbeam.tasks.tally import MAX_LOSS_DB, Tally
+from fedbeam.tasks.metrics import MAX_LOSS_DB, MetricSums
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ class ReplyValidator:
 
     def _fault(self, sent: SentRequest) -> str | None:
         match sent.request, sent.reply:
-            case EvaluateRequest(), Metrics(tallies):
-                return None if all(map(_is_possible, tallies.values())) else "has impossible scores"
+            case EvaluateRequest(), Metrics(sums):
+                return None if all(map(_is_possible, sums.values())) else "has impossible scores"
             case TrainRequest(), Update(edge=edge) as update if edge and sent.client.is_edge:
                 return _fault_in(update, self._model.edge_codec, sys.float_info.max)
             case TrainRequest(_, asked), Update(edge=None) as update if not sent.client.is_edge:
@@ -74,9 +74,9 @@ def _fault_in(update: Update, codec: Codec, max_step_length: float) -> str | Non
     return None
 
 
-def _is_possible(tally: Tally) -> bool:
-    most = tally.num_rows * _ROUNDING
-    return tally.num_rows > 0 and all(
+def _is_possible(sums: MetricSums) -> bool:
+    most = sums.num_rows * _ROUNDING
+    return sums.num_rows > 0 and all(
         -1e-3 <= total <= most * (MAX_LOSS_DB if name.endswith("loss_db") else 1)
-        for name, total in vars(tally).items()
+        for name, total in vars(sums).items()
     )

@@ -18,7 +18,7 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit
 from fedbeam.errors import FedbeamError, InputError, is_transient
 from fedbeam.federation.client import stopped
-from fedbeam.settings.jobs import JOB_ID_PATTERN
+from fedbeam.settings.network import JOB_ID_PATTERN
 from fedbeam.wire.greeting import PROTOCOL_VERSION, read_shape, shape_message
 from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.limits import LONGEST_WAIT_S

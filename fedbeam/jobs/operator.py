@@ -14,8 +14,7 @@ import grpc
 from fedbeam.errors import FedbeamError, InputError, require_empty
 from fedbeam.files import replacing
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.settings.address import Address
-from fedbeam.settings.jobs import OperatorSettings
+from fedbeam.settings.network import Address, OperatorSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback
 from fedbeam.wire.v1 import jobs_pb2 as pb
 from fedbeam.wire.v1.jobs_pb2_grpc import JobServiceStub

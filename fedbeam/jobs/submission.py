@@ -15,7 +15,7 @@ from fedbeam.jobs.operator import NoLinkError, Operator
 from fedbeam.run.bundles import read_bundle
 from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
-from fedbeam.settings.jobs import LOCAL_SUBMITTER
+from fedbeam.settings.network import LOCAL_SUBMITTER
 from fedbeam.tasks.choose import check_model, data_for
 from fedbeam.wire.greeting import read_shape
 from fedbeam.wire.limits import LONGEST_WAIT_S

@@ -82,12 +82,12 @@ class LocalTrainer:
         rng = stream(model.settings.seed, "score", self._name, int(part))
         predict = functools.partial(model.runtime.scores, parameters)
         layers = model.bundle.layers(parameters)
-        tallies = score_rows(model.task, self._rows.take(indices), predict, layers, rng, is_test)
+        sums = score_rows(model.task, self._rows.take(indices), predict, layers, rng, is_test)
         loss = None
         if is_test and len(self._training):
             rng = stream(model.settings.seed, "train", self._name)
             loss = model.runtime.gradient(parameters, self.batch(rng), rng)[0]
-        return Metrics(tallies, int(len(indices) > 0), loss)
+        return Metrics(sums, int(len(indices) > 0), loss)
 
     def _gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
         loss, gradient = self.model.runtime.gradient(parameters, self.batch(turn.rng), turn.rng)

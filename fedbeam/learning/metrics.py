@@ -4,8 +4,11 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
-from fedbeam.tasks.tally import MODEL, Tally, add_tallies
+from pydantic import AliasChoices, Field
+
+from fedbeam.tasks.metrics import MODEL, MetricSums, add_sums
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,10 @@ class Metrics:
         ue_names: with test scores, the UEs that have replied, with or without test rows.
     """
 
-    tallies: Mapping[str, Tally]
+    # Checkpoints of version 1 call them tallies, as the protocol does.
+    sums: Annotated[
+        Mapping[str, MetricSums], Field(validation_alias=AliasChoices("sums", "tallies"))
+    ]
     num_ues: int
     loss: float | None = None
     ue_names: tuple[str, ...] = ()
@@ -30,16 +36,16 @@ class Metrics:
 
     def means(self, method: str = MODEL) -> dict[str, float | None] | None:
         """Return a method's mean scores, with the `rows` and `ues` that they cover."""
-        if method not in self.tallies:
+        if method not in self.sums:
             return None
-        return self.tallies[method].means() | {"ues": self.num_ues}
+        return self.sums[method].means() | {"ues": self.num_ues}
 
 
 def total_metrics(many: Iterable[Metrics]) -> Metrics:
     parts = list(many)
     losses = [math.inf if math.isnan(p.loss) else p.loss for p in parts if p.loss is not None]
     return Metrics(
-        add_tallies(part.tallies for part in parts),
+        add_sums(part.sums for part in parts),
         sum(part.num_ues for part in parts),
         statistics.median_low(losses) if losses else None,
         tuple(name for part in parts for name in part.ue_names),

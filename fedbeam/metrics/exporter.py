@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from fedbeam.errors import FedbeamError
 from fedbeam.metrics.runs import COUNTERS, GAUGES, RunMetrics
-from fedbeam.settings.address import Address
+from fedbeam.settings.network import Address
 from fedbeam.tuning.hyperparameters import run_label
 
 MAX_LABELLED_RUNS = 64

@@ -12,7 +12,7 @@ from zmq.utils import z85
 from fedbeam.errors import InputError, require_path
 from fedbeam.files import write_whole
 from fedbeam.pki.credentials import SERVING_ROLES
-from fedbeam.settings.optimizer import tcp_address
+from fedbeam.settings.network import tcp_address
 
 if TYPE_CHECKING:
     from fedbeam.pki.authority import Authority

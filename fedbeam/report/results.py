@@ -13,7 +13,7 @@ from fedbeam.report.record import Record, Scores, Summary, reading
 from fedbeam.report.words import SCORES, method_title, verdict
 from fedbeam.run.folder import LOSS_MAP
 from fedbeam.tasks.beams import NEIGHBOURS
-from fedbeam.tasks.tally import MODEL
+from fedbeam.tasks.metrics import MODEL
 
 _COLUMNS = SCORES | {"rows": "rows"}
 FORMATS = {

@@ -21,7 +21,7 @@ from fedbeam.report.results import (
     sum_rates,
 )
 from fedbeam.report.words import COSTS, SCORES, as_text, in_bytes, left_out, method_title
-from fedbeam.tasks.tally import MODEL
+from fedbeam.tasks.metrics import MODEL
 
 T = TypeVar("T")
 _MAX_FAINT_LINES = 24

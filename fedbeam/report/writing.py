@@ -9,7 +9,7 @@ from typing import Any
 from fedbeam.errors import require_empty, require_extra
 from fedbeam.run.folder import REPORT, RunFolder, fresh_path
 from fedbeam.settings.commands import RunSettings
-from fedbeam.settings.report import ReportSettings
+from fedbeam.settings.results import ReportSettings
 
 logger = logging.getLogger(__name__)
 

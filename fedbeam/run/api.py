@@ -19,8 +19,8 @@ from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import load_settings
-from fedbeam.settings.plugins import PLUGIN_KEYS
 from fedbeam.settings.task import CUSTOM
+from fedbeam.settings.training import PLUGIN_KEYS
 from fedbeam.settings.tuning import TunerName
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedbeam.data.store import write_given
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
 
 
 @contextmanager

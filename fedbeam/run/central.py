@@ -46,21 +46,21 @@ def central_results(
     federation.seen_rows(settings).save(folder.path / SEEN_FILE, summary["parameters_sha256"])
     if rows.kind == "image":
         task = open_task(bundle, settings)
-        tallies = comparisons(task, training, validation, scored, central, seed)
+        sums = comparisons(task, training, validation, scored, central, seed)
     else:
         predictor = BeamPredictor(folder.model)
         task = exported_task(predictor, rows, MeasurementSettings.parse({}))
         channels = [ue.values[rows_of(ue, Part.TEST)] for ue in users]
         with ThreadPoolExecutor(1) as aside:  # Both are NumPy's work, so they use two cores.
             rates = aside.submit(sum_rates, task, predictor, channels, settings.link_snr_db, seed)
-            tallies = comparisons(task, training, validation, scored, central, seed)
+            sums = comparisons(task, training, validation, scored, central, seed)
         summary = summary | rates.result()
         if not settings.test:  # Those rows have borrowed the positions of others.
             rng = stream(seed, "loss map")
             record_loss_map(folder.path / LOSS_MAP, task, predictor.run, scored, rng)
     if federation.edges and settings.report:
         _score_each_ue(federation, Model(bundle, settings), folder)
-    return with_baselines(summary, task, tallies) | {
+    return with_baselines(summary, task, sums) | {
         "split": _describe_split(settings, rows),
         "regrouping": describe_regrouping(rows, len(federation.ues)),
         "test_sha256": hashlib.sha256(np.sort(hash_rows(test.values)).tobytes()).hexdigest(),

@@ -13,8 +13,7 @@ from fedbeam.errors import InputError
 from fedbeam.evaluation.evaluate import run_folder, score_model
 from fedbeam.files import write_whole
 from fedbeam.run.federation import stored_federation
-from fedbeam.settings.evaluation import ScoringSettings
-from fedbeam.settings.export import ExportSettings
+from fedbeam.settings.results import ExportSettings, ScoringSettings
 from fedbeam.settings.task import MeasurementSettings
 from fedbeam.tasks.results import Results
 

@@ -30,7 +30,6 @@ Summary = dict[str, Any]
 REPORT = "report.html"
 LOSS_MAP = "loss_map.npz"
 MEMBERS = "members.jsonl"
-"""The subfolder for arrays that came from Python, which is written before the run begins."""
 SNAPSHOTS = "snapshots"
 NOT_STORED = {"out", "resume", "ray"}
 # Where and how patiently a run is served. Nothing else may change when it resumes.

@@ -40,9 +40,9 @@ class MemberLog:
 def add_test_scores(folder: Path, members: Mapping[str, Metrics], are_edges: bool) -> None:
     """Log each member's means by method, but not by SNR. Of several such lines, the last counts."""
     test = {
-        name: {method: scores.means(method) for method in scores.tallies if "@" not in method}
+        name: {method: scores.means(method) for method in scores.sums if "@" not in method}
         for name, scores in members.items()
-        if scores.tallies
+        if scores.sums
     }
     _append(folder / MEMBERS, test=test, are_edges=are_edges)
 

@@ -18,12 +18,12 @@ from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.strategies import with_strategy_settings
 from fedbeam.run.bundles import compile_files, obtain_bundle, read_bundle
-from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
-from fedbeam.settings.compiling import CompileSettings
 from fedbeam.settings.config import stored_split_rule
+from fedbeam.settings.data import ArraySettings
 from fedbeam.settings.models import recipe_for
+from fedbeam.settings.results import CompileSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.tasks.choose import (
     check_measurement,

@@ -168,5 +168,5 @@ def _summary(server: Server, progress: Progress, test: Metrics) -> Summary:
         "snr_db": settings.snr_db if server.model.bundle.manifest.spec.kind == "channel" else None,
         "untrained": history.untrained and history.untrained.means(),
         "validation": history.validation and history.validation.means(),
-        **score_tables(server.model.task, test.tallies, ues=test.num_ues),
+        **score_tables(server.model.task, test.sums, ues=test.num_ues),
     }

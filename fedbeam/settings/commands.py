@@ -6,19 +6,26 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedbeam.settings.address import PROXY_HELP, HostPort, ProxyUrl
 from fedbeam.settings.base import Settings, flag
-from fedbeam.settings.costs import CostSettings
-from fedbeam.settings.evaluation import ComparisonSettings
-from fedbeam.settings.jobs import ConsentSettings, OperatorSettings, RepeatSettings
-from fedbeam.settings.plugins import PluginSettings
-from fedbeam.settings.reading import ReadSettings
-from fedbeam.settings.rounds import RoundSettings
-from fedbeam.settings.splitting import SplitRuleSettings, SplitSettings
-from fedbeam.settings.synthetic import SyntheticSettings
+from fedbeam.settings.data import ReadSettings, SplitRuleSettings, SplitSettings, SyntheticSettings
+from fedbeam.settings.network import (
+    PROXY_HELP,
+    ConsentSettings,
+    HostPort,
+    OperatorSettings,
+    ProxyUrl,
+    RepeatSettings,
+)
+from fedbeam.settings.results import ComparisonSettings
 from fedbeam.settings.task import TaskSettings
-from fedbeam.settings.training import FederationSettings, StepSettings, UeSettings
-from fedbeam.settings.tuning import TuningSettings
+from fedbeam.settings.training import (
+    FederationSettings,
+    PluginSettings,
+    RoundSettings,
+    StepSettings,
+    UeSettings,
+)
+from fedbeam.settings.tuning import CostSettings, RemoteTunerSettings, TuningSettings
 
 # Given as text, pydantic would compile it with its own engine, into 11 MB of an agent's memory.
 NAME_PATTERN = re.compile(r"^\w[\w .@+-]{0,63}\Z")
@@ -29,7 +36,13 @@ class SharedSettings(TuningSettings, CostSettings, UeSettings, RoundSettings, Fe
 
 
 class RunSettings(
-    SharedSettings, PluginSettings, StepSettings, TaskSettings, SplitRuleSettings, ReadSettings
+    RemoteTunerSettings,
+    SharedSettings,
+    PluginSettings,
+    StepSettings,
+    TaskSettings,
+    SplitRuleSettings,
+    ReadSettings,
 ):
     """The run"""
 
@@ -70,12 +83,12 @@ class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSet
 
 PARENTS_KEYS = frozenset(
     {*SharedSettings.model_fields, *TaskSettings.model_fields, *StepSettings.model_fields}
-    - {*RoundSettings.model_fields, "optimizer", "optimizer_timeout_s"}
+    - {*RoundSettings.model_fields}
 )
 """What an edge's parent decides, whatever the edge's own flags say."""
 JOB_KEYS = {
     key for group in (SharedSettings, StepSettings, RepeatSettings) for key in group.model_fields
-} - {"optimizer", "optimizer_timeout_s"} | {"report", "split_rule"}
+} | {"report", "split_rule"}
 """What a job may set on its server. None of them names a file or an address."""
 
 

@@ -11,7 +11,7 @@ import tomli_w
 
 from fedbeam.errors import InputError, require_path
 from fedbeam.settings.base import Settings, choices, quoted
-from fedbeam.settings.plugins import PLUGIN_KEYS
+from fedbeam.settings.training import PLUGIN_KEYS
 
 FORMAT_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20

@@ -1,4 +1,4 @@
-"""What is learned."""
+"""What is learned: the codebook, the noise, and the model."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, get_args
@@ -6,9 +6,24 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbeam.settings.base import CommaSeparated, Settings
-from fedbeam.settings.codebook import CodebookSettings
+from fedbeam.settings.data import ArraySize
 from fedbeam.settings.models import CUSTOM as CUSTOM
 from fedbeam.settings.models import MODELS
+
+
+class CodebookSettings(Settings):
+    """The codebook"""
+
+    codebook: Literal["dft", "angle"] | Path = Field(
+        "dft",
+        union_mode="left_to_right",
+        description="DFT beams, beams at equal angles, or a file of your own "
+        "complex beams, one a row.",
+    )
+    beams: ArraySize | None = Field(
+        None, description="Beams in the codebook (128, or 16x16). Default: one per antenna."
+    )
+
 
 if TYPE_CHECKING:
     ModelName = str

@@ -1,13 +1,88 @@
-"""How a model is trained."""
+"""How a model is trained: on each UE, at the server, and over a real network."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedbeam.errors import suggest
 from fedbeam.settings.base import CommaSeparated, Settings
-from fedbeam.settings.plugins import Options, PluginName
 from fedbeam.settings.task import ExampleSettings
+
+PLUGIN_KEYS = ("strategy", "codec", "transforms")
+"""The settings that take a plug-in's name, or FILE.py:NAME."""
+
+
+def _name(name: str) -> str:
+    if not name.replace("-", "_").isidentifier():
+        raise ValueError("should be a name, or FILE.py:NAME with the name of a class in that file")
+    return name
+
+
+def _python_file(file: Path) -> Path:
+    if file.suffix != ".py":
+        raise ValueError("should list files that end in .py")
+    return file.resolve()
+
+
+def _option(option: str) -> str:
+    name, _, number = option.partition("=")
+    try:
+        if name.strip().isidentifier() and math.isfinite(float(number)):
+            return f"{name.strip()}={float(number)!r}"
+    except ValueError:
+        pass
+    raise ValueError("should be like mu=0.1")
+
+
+def _as_pairs(options: Any) -> Any:
+    return [f"{k}={v}" for k, v in options.items()] if isinstance(options, dict) else options
+
+
+PluginName = Annotated[str, AfterValidator(_name)]
+Options = Annotated[
+    tuple[Annotated[str, AfterValidator(_option)], ...], CommaSeparated, BeforeValidator(_as_pairs)
+]
+
+
+class PluginSettings(Settings):
+    """Plug-ins"""
+
+    plugins: Annotated[
+        tuple[Annotated[Path, AfterValidator(_python_file)], ...], CommaSeparated
+    ] = Field(
+        (), description="Python files with strategies, codecs or transforms that a run may name."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_files_out(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Turn FILE.py:NAME into NAME and one of the `plugins`, so that no path is sent."""
+        values, files = dict(values), []
+
+        def name_in(reference: Any) -> Any:
+            file, _, name = str(reference).strip().rpartition(":")
+            if not file.endswith(".py"):
+                return reference
+            files.append(Path(file).expanduser().resolve())
+            return name
+
+        for key in values.keys() & PLUGIN_KEYS:
+            value = _listed(values[key]) if key == "transforms" else values[key]
+            values[key] = list(map(name_in, value)) if isinstance(value, list) else name_in(value)
+        if files:
+            values["plugins"] = list(
+                dict.fromkeys([*_listed(values.get("plugins", ())), *sorted(files)])
+            )
+        return values
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    return value.split(",") if isinstance(value, str) else [value]
+
 
 OptimizerName = Literal["momentum", "sgd", "adam"]
 _TARGET_METRICS = ("gain", "top1", "top3", "top3_gain")
@@ -138,3 +213,37 @@ class FederationSettings(Settings):
     @property
     def goal(self) -> Target | None:
         return Target.parse(self.target) if self.target else None
+
+
+class RoundSettings(Settings):
+    """Rounds on a real network"""
+
+    schedule: Literal["random", "turns", "speed"] = Field(
+        "random", description="Choose participants at random, in turn, or favouring the fast."
+    )
+    spares: int = Field(
+        0, ge=0, description="Ask this many more UEs, and close a round once enough have answered."
+    )
+    quorum: float = Field(
+        0.5, gt=0, le=1, description="The share of the participants without which no round closes."
+    )
+    min_deadline_s: float = Field(
+        5.0, gt=0, le=86400, description="The shortest deadline. It grows with the measured work."
+    )
+    patience_s: float | None = Field(
+        None,
+        gt=0,
+        description="Give up after this long below quorum. Default: 60; for `server`, never.",
+    )
+    asynchronous: bool = Field(
+        False, description="Keep every UE working, and step after each --participants updates."
+    )
+    max_staleness: int = Field(
+        50, ge=0, description="With --asynchronous, drop updates to a model more rounds old."
+    )
+    max_norm_ratio: float = Field(
+        10.0, ge=1, description="Shorten a gradient over this many times the usual norm to it."
+    )
+    max_rows_ratio: float = Field(
+        20.0, ge=1, description="Weigh no UE as more than this many times the median UE's rows."
+    )

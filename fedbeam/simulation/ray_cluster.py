@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 from fedbeam.errors import FedbeamError, InputError, raise_on_sigterm, require_extra
-from fedbeam.settings.address import Address
+from fedbeam.settings.network import Address
 
 # Should a part of Ray report its use in spite of the switch, the report stays on this machine.
 _SILENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}

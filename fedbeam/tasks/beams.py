@@ -12,8 +12,8 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 from fedbeam.seeds import stream
 from fedbeam.settings.task import ExampleSettings
+from fedbeam.tasks.metrics import MODEL, MetricSums, best_three, score_ranking
 from fedbeam.tasks.searches import Effort, Meter
-from fedbeam.tasks.tally import MODEL, Tally, best_three, tally_ranking
 from fedbeam.tasks.task import Layers, Predict
 
 CENTRAL, NEIGHBOURS, MOST_FREQUENT = "central_model", "nearest_neighbours", "most_frequent_beam"
@@ -36,7 +36,7 @@ class Trial:
 
 
 def in_band(method: str, band: str) -> str:
-    """Return the name of a method's tally at one SNR, or in one band of them."""
+    """Return the name of a method's scores at one SNR, or in one band of them."""
     return f"{method}@{band}"
 
 
@@ -100,19 +100,19 @@ class BeamTask(ABC):
         layers: Layers,
         rng: np.random.Generator,
         with_baselines: bool,
-    ) -> dict[str, Tally]:
-        """With the baselines come all methods' tallies by SNR, named by `in_band`."""
+    ) -> dict[str, MetricSums]:
+        """With the baselines come all methods' sums by SNR, named by `in_band`."""
         rank = functools.partial(self.rank, predict=predict, with_baselines=with_baselines)
-        return self.tally(rows, rank, layers, rng, by_snr=with_baselines)
+        return self.score_methods(rows, rank, layers, rng, by_snr=with_baselines)
 
-    def tally(
+    def score_methods(
         self,
         rows: Dataset,
         rank: Callable[[Trial], Mapping[str, FloatArray]],
         layers: Layers,
         rng: np.random.Generator,
         by_snr: bool,
-    ) -> dict[str, Tally]:
+    ) -> dict[str, MetricSums]:
         """Score each method of `rank`. Its three best beams are then measured, with noise."""
         power = self.true_power(rows)
         labels = self.labels(rows, power)
@@ -127,23 +127,23 @@ class BeamTask(ABC):
                 chosen[method] = ranking, ranking[np.arange(len(rows)), heard]
             return chosen
 
-        def tallies(snr_db: float, kept: slice | BoolArray) -> dict[str, Tally]:
+        def sums_at(snr_db: float, kept: slice | BoolArray) -> dict[str, MetricSums]:
             return {
-                method: tally_ranking(ranking[kept], labels[kept], power[kept], checked[kept])
+                method: score_ranking(ranking[kept], labels[kept], power[kept], checked[kept])
                 for method, (ranking, checked) in choices(snr_db).items()
             }
 
-        found = tallies(self.settings.snr_db, slice(None))
+        found = sums_at(self.settings.snr_db, slice(None))
         band_of = self.band_of(rows) if by_snr else None
         for index, band in enumerate(self.snr_bands() if by_snr else ()):
             if band_of is None:
-                here = tallies(self.settings.report_snr_db[index], slice(None))
+                here = sums_at(self.settings.report_snr_db[index], slice(None))
             else:
-                here = tallies(self.settings.snr_db, band_of == index)
+                here = sums_at(self.settings.snr_db, band_of == index)
             found |= {
-                in_band(method, band): tally
-                for method, tally in here.items()
-                if tally.num_rows and method not in (BOUND, MOST_FREQUENT)
+                in_band(method, band): each
+                for method, each in here.items()
+                if each.num_rows and method not in (BOUND, MOST_FREQUENT)
             }
         return found
 

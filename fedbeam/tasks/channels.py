@@ -16,8 +16,8 @@ from fedbeam.radio.codebooks import angle_index, beam_gain
 from fedbeam.settings.task import ExampleSettings
 from fedbeam.tasks.beams import BOUND, BeamTask, Trial
 from fedbeam.tasks.codebook import Codebook
+from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.searches import Effort
-from fedbeam.tasks.tally import MODEL
 from fedbeam.tasks.task import Layers, Predict, one_hot
 
 

@@ -10,8 +10,8 @@ from fedbeam.data.fit import describe
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, ComplexArray
-from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.base import flag
+from fedbeam.settings.data import ArraySettings
 from fedbeam.settings.models import models_for
 from fedbeam.settings.task import CUSTOM, ExampleSettings, MeasurementSettings, TaskSettings
 from fedbeam.tasks import images

@@ -14,7 +14,7 @@ from fedbeam.errors import InputError
 from fedbeam.ndarrays import ComplexArray
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.radio.codebooks import angle_codebook, dft_codebook
-from fedbeam.settings.codebook import CodebookSettings
+from fedbeam.settings.task import CodebookSettings
 
 MAX_CODEBOOK_ENTRIES = 1 << 24
 _FAMILIES = {"dft": dft_codebook, "angle": angle_codebook}

@@ -7,7 +7,7 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.ndarrays import Array
-from fedbeam.tasks.tally import MODEL, Tally, best_three, tally_ranking
+from fedbeam.tasks.metrics import MODEL, MetricSums, best_three, score_ranking
 from fedbeam.tasks.task import Layers, Predict, one_hot
 
 
@@ -26,12 +26,12 @@ class ImageTask:
         layers: Layers,
         rng: np.random.Generator,
         with_baselines: bool,
-    ) -> dict[str, Tally]:
+    ) -> dict[str, MetricSums]:
         scores = {MODEL: predict({"image": rows.values.astype(np.float32)})}
         if with_baselines:
             scores["chance"] = rng.random((len(rows), NUM_CLASSES))
         labels = rows.columns["label"]
-        return {name: tally_ranking(best_three(scores[name]), labels) for name in scores}
+        return {name: score_ranking(best_three(scores[name]), labels) for name in scores}
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         return {}

@@ -21,8 +21,8 @@ from fedbeam.tasks import searches
 from fedbeam.tasks.beams import BeamTask, Trial
 from fedbeam.tasks.channels import ChannelTask
 from fedbeam.tasks.codebook import Codebook
+from fedbeam.tasks.metrics import MODEL, chosen_share
 from fedbeam.tasks.searches import Effort, Search, Sweeps, WideBeams
-from fedbeam.tasks.tally import MODEL, chosen_share
 from fedbeam.tasks.task import Layers, Predict, in_chunks, soft_labels
 
 # Radians for one unit of the parameter `phases`: they must move far faster than weights do.

@@ -1,35 +1,35 @@
-"""Tallies, laid out as the tables of a summary."""
+"""Metric sums, laid out as the tables of a summary."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedbeam.tasks.beams import BOUND, CENTRAL, NEIGHBOURS, BeamTask, in_band
-from fedbeam.tasks.tally import MODEL, Tally
+from fedbeam.tasks.metrics import MODEL, MetricSums
 from fedbeam.tasks.task import Task
 
 Results = dict[str, Any]
 _FITTED_OR_ORACLE = {BOUND, CENTRAL, NEIGHBOURS}
 
 
-def score_tables(task: Task, tallies: Mapping[str, Tally], **coverage: int) -> Results:
+def score_tables(task: Task, sums: Mapping[str, MetricSums], **coverage: int) -> Results:
     """Return `test` and `baselines`; for beams also `noise`, `by_snr` and `searches`.
 
     `searches` says how each tree and the random probes were set. `coverage` is added to every
     method's scores.
     """
     if not isinstance(task, BeamTask):
-        return _table({name: tally.means() | coverage for name, tally in tallies.items()})
+        return _table({name: each.means() | coverage for name, each in sums.items()})
 
     efforts = task.methods()
 
     def scores(band: str | None) -> dict[str, Results]:
         return {
-            method: tally.means()
+            method: each.means()
             | coverage
             | {"measurements": effort.measurements, "stages": effort.stages}
             for method, effort in efforts.items()
-            if (tally := tallies.get(in_band(method, band) if band else method))
+            if (each := sums.get(in_band(method, band) if band else method))
         }
 
     by_snr = {band: _table(methods) for band in task.snr_bands() if (methods := scores(band))}
@@ -37,9 +37,9 @@ def score_tables(task: Task, tallies: Mapping[str, Tally], **coverage: int) -> R
     return _table(scores(None)) | {"noise": task.noise, "by_snr": by_snr, "searches": chosen}
 
 
-def with_baselines(results: Results, task: Task, tallies: Mapping[str, Tally]) -> Results:
+def with_baselines(results: Results, task: Task, sums: Mapping[str, MetricSums]) -> Results:
     """Return `score_tables` results, with baselines added or replaced."""
-    more = score_tables(task, tallies)
+    more = score_tables(task, sums)
 
     def merged(table: Results, extra: Results) -> Results:
         baselines = table["baselines"] | extra.get("baselines", {})

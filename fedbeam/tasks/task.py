@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, FloatArray, IntArray
-from fedbeam.tasks.tally import Tally, add_tallies
+from fedbeam.tasks.metrics import MetricSums, add_sums
 
 # Bounds the memory of scoring, whatever the number of rows or subcarriers.
 _VALUES_PER_CHUNK = 1 << 15
@@ -35,7 +35,7 @@ class Task(Protocol):
         layers: Layers,
         rng: np.random.Generator,
         with_baselines: bool,
-    ) -> dict[str, Tally]:
+    ) -> dict[str, MetricSums]:
         """Score the model and, on the same noise, the baselines that need no other rows."""
 
     def metadata(self, layers: Layers) -> dict[str, str]:
@@ -61,10 +61,10 @@ def score_rows(
     layers: Layers,
     rng: np.random.Generator,
     with_baselines: bool,
-) -> dict[str, Tally]:
+) -> dict[str, MetricSums]:
     """Return `task.score` of any number of rows."""
     with np.errstate(all="ignore"):  # A model that has diverged still gets a score.
-        return add_tallies(
+        return add_sums(
             task.score(chunk, predict, layers, rng, with_baselines) for chunk in in_chunks(rows)
         )
 

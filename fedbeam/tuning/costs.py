@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedbeam.errors import InputError
-from fedbeam.settings.costs import CostSettings
+from fedbeam.settings.tuning import CostSettings
 from fedbeam.tuning.links import UeLinks
 
 MAX_COST = 1e200

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedbeam import seeds
-from fedbeam.settings.costs import CostSettings
+from fedbeam.settings.tuning import CostSettings
 
 _NUM_FADING_QUANTILES = 200
 

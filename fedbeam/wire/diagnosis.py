@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from fedbeam.pki.credentials import AUTHORITY, CERTIFICATE, KEY, CertsFolder
-from fedbeam.settings.address import Address
+from fedbeam.settings.network import Address
 
 _TIMEOUT_S = 3.0
 # OpenSSL's X509_V_ERR numbers. The wrong host has one for a name, and one for an IP address.

@@ -5,8 +5,8 @@ from typing import cast, get_args
 from fedbeam.data.dataset import DataShape, Kind
 from fedbeam.errors import InputError
 from fedbeam.pki.credentials import Identity
-from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import NAME_PATTERN
+from fedbeam.settings.data import ArraySettings
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 PROTOCOL_VERSION = 1

@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 
 from fedbeam.errors import DivergedError, FedbeamError, InputError
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.settings.address import Address
+from fedbeam.settings.network import Address
 from fedbeam.wire import limits, loopback
 from fedbeam.wire.diagnosis import NOBODY_LISTENS, Fault, diagnose
 from fedbeam.wire.serialization import METHOD, Received, decode_request

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedbeam.errors import FedbeamError
-from fedbeam.settings.address import Address
+from fedbeam.settings.network import Address
 
 _TABLES = Path("/proc/net/tcp"), Path("/proc/net/tcp6")
 # From sock_diag(7) and netlink(7).

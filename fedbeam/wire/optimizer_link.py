@@ -13,7 +13,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from fedbeam.errors import InputError
 from fedbeam.pki import curve
-from fedbeam.settings.optimizer import check_endpoint, tcp_address
+from fedbeam.settings.network import check_endpoint, tcp_address
 from fedbeam.wire import loopback
 from fedbeam.wire.tuning_messages import MAX_MESSAGE_BYTES
 from fedbeam.wire.v1 import tuning_pb2 as pb

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from fedbeam.errors import InputError
-from fedbeam.settings.costs import CostSettings
-from fedbeam.settings.tuning import TuningSettings
+from fedbeam.settings.tuning import CostSettings, RemoteTunerSettings, TuningSettings
 from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.config import tuner_config
 from fedbeam.tuning.convergence import ConvergenceModel
@@ -17,7 +16,7 @@ from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.wire.optimizer_client import RemoteTunerClient
 
 
-class _Settings(TuningSettings, CostSettings):
+class _Settings(RemoteTunerSettings, TuningSettings, CostSettings):
     pass
 
 

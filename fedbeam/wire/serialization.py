@@ -22,7 +22,7 @@ from fedbeam.federation.messages import (
 from fedbeam.learning.downlink import Delta
 from fedbeam.learning.metrics import Metrics
 from fedbeam.ndarrays import FloatArray
-from fedbeam.tasks.tally import Tally
+from fedbeam.tasks.metrics import MetricSums
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters
 from fedbeam.wire.v1 import federation_pb2 as pb
@@ -98,8 +98,8 @@ def reply_message(request_id: int, reply: Reply) -> pb.JoinRequest:
     elif isinstance(reply, Metrics):
         scores = pb.Scores(num_ues=reply.num_ues, loss=reply.loss, ue_names=reply.ue_names)
         message.scores.CopyFrom(scores)
-        for method, tally in reply.tallies.items():
-            message.scores.tallies[method].num_rows, *sums = vars(tally).values()
+        for method, each in reply.sums.items():
+            message.scores.tallies[method].num_rows, *sums = vars(each).values()
             message.scores.tallies[method].sums.extend(sums)
     else:
         message.done.SetInParent()
@@ -152,9 +152,9 @@ def _hyperparameters(schedule: pb.Schedule) -> Hyperparameters:
 
 
 def _metrics(scores: pb.Scores) -> Metrics:
-    tallies = {method: Tally(t.num_rows, *t.sums) for method, t in sorted(scores.tallies.items())}
+    sums = {method: MetricSums(t.num_rows, *t.sums) for method, t in sorted(scores.tallies.items())}
     loss = scores.loss if scores.HasField("loss") else None
-    return Metrics(tallies, scores.num_ues, loss, tuple(scores.ue_names))
+    return Metrics(sums, scores.num_ues, loss, tuple(scores.ue_names))
 
 
 def _update(update: pb.Update) -> Update:

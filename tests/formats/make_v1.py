@@ -21,7 +21,7 @@ import fedbeam
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import hash_rows
 from fedbeam.learning.codecs import make_codec
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
 from fedbeam.wire.v1 import federation_pb2, jobs_pb2, tuning_pb2
 
 # A sweep names its runs after the data's absolute path, so the files are made at a neutral one.

@@ -25,8 +25,8 @@ from fedbeam.federation.messages import TrainRequest, Update
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.pki.credentials import CertsFolder
-from fedbeam.settings.address import Address
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
+from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, take_part
 
 _ROWS = Dataset(

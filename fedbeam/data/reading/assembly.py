@@ -21,8 +21,7 @@ from fedbeam.data.values import Unit, check_channels, to_decibels
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
 from fedbeam.plurals import counted
-from fedbeam.settings.antennas import ArraySettings
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ArraySettings, ReadSettings
 
 logger = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
 from fedbeam.plurals import counted
 from fedbeam.settings.base import flag
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
 
 _WITH_FLAG = ("position", "group", "ue")
 MAY_BE_MISSING: tuple[Column, ...] = ("position", "time")

@@ -15,8 +15,7 @@ from fedbeam.data.reading.records import Record
 from fedbeam.data.reading.variable import Variable
 from fedbeam.data.values import AS_CHANNELS
 from fedbeam.errors import InputError
-from fedbeam.settings.antennas import CONVENTIONS, ArraySettings
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import CONVENTIONS, ArraySettings, ReadSettings
 
 _NAMES = {"channel": ("h", "h_re_h_im", "h_real_h_imag"), "power": ("power", "power_db")}
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedbeam.errors import require_extra
-from fedbeam.settings.optimizer import AnalyticsSettings
+from fedbeam.settings.network import AnalyticsSettings
 from fedbeam_tools.command import Result, command
 
 _COLUMNS = ("edge", "UEs", "rounds", "lost or late", "uplink, Mbit/s", "a step, ms", "last report")

@@ -2,7 +2,7 @@
 
 import click
 
-from fedbeam.settings.compiling import CompileSettings
+from fedbeam.settings.results import CompileSettings
 from fedbeam_tools.command import Result, command
 
 

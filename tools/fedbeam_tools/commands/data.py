@@ -7,9 +7,7 @@ from pydantic import Field
 
 from fedbeam.errors import InputError, require_empty
 from fedbeam.plurals import counted
-from fedbeam.settings.antennas import ArraySettings
-from fedbeam.settings.splitting import SplitSettings
-from fedbeam.settings.synthetic import SyntheticSettings
+from fedbeam.settings.data import ArraySettings, SplitSettings, SyntheticSettings
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.commands.data_inspect import inspect
 

@@ -7,8 +7,8 @@ import click
 from pydantic import Field
 
 from fedbeam.errors import InputError
-from fedbeam.settings.codebook import CodebookSettings
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
+from fedbeam.settings.task import CodebookSettings
 from fedbeam_tools.command import Result, command
 
 _NUM_RANGES = 8

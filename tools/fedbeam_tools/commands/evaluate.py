@@ -2,7 +2,7 @@
 
 import click
 
-from fedbeam.settings.evaluation import EvaluateSettings
+from fedbeam.settings.results import EvaluateSettings
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.tables import show_results
 

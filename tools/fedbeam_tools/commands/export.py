@@ -3,7 +3,7 @@
 import click
 
 from fedbeam.plurals import counted
-from fedbeam.settings.export import ExportSettings
+from fedbeam.settings.results import ExportSettings
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.tables import show_scores
 

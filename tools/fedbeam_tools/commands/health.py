@@ -6,8 +6,8 @@ import click
 from pydantic import Field
 
 from fedbeam.errors import require_extra
-from fedbeam.settings.address import PROXY_HELP, Address, HostPort, ProxyUrl
 from fedbeam.settings.base import Settings
+from fedbeam.settings.network import PROXY_HELP, Address, HostPort, ProxyUrl
 from fedbeam_tools.command import Result, command
 
 

@@ -10,7 +10,7 @@ from fedbeam.errors import FedbeamError
 from fedbeam.jobs.operator import Operator
 from fedbeam.settings.commands import RunSettings, SubmitSettings
 from fedbeam.settings.config import read_toml
-from fedbeam.settings.jobs import FetchSettings, OneJobSettings, OperatorSettings
+from fedbeam.settings.network import FetchSettings, OneJobSettings, OperatorSettings
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.progress import round_progress
 from fedbeam_tools.tables import show_summary

@@ -3,7 +3,7 @@
 import click
 
 from fedbeam.errors import require_extra
-from fedbeam.settings.optimizer import OptimizerSettings
+from fedbeam.settings.network import OptimizerSettings
 from fedbeam_tools.command import Result, command
 
 

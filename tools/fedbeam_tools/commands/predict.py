@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from pydantic import Field
 
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
 from fedbeam_tools.command import Result, command
 
 logger = logging.getLogger("fedbeam.predict")

@@ -2,7 +2,7 @@
 
 import click
 
-from fedbeam.settings.report import ReportSettings
+from fedbeam.settings.results import ReportSettings
 from fedbeam_tools.command import Result, command
 
 

@@ -2,8 +2,8 @@
 
 import click
 
-from fedbeam.settings.address import Address
 from fedbeam.settings.commands import ServerSettings
+from fedbeam.settings.network import Address
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.progress import round_progress
 from fedbeam_tools.tables import show_summary

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedbeam.settings.base import CommaSeparated
-from fedbeam.settings.study import StudySettings
+from fedbeam.settings.sweep import StudySettings
 from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 
 ImageModel = Literal["cnn", "dense", "resnet18"]

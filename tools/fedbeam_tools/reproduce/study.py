@@ -12,7 +12,7 @@ from fedbeam.files import write_whole
 from fedbeam.run.sweep.folder import as_stored, claim, place_runs, with_stored
 from fedbeam.run.sweep.runs import Outcome, run_placed
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.settings.study import StudySettings
+from fedbeam.settings.sweep import StudySettings
 from fedbeam_tools.run_progress import RunProgress, Work
 
 S = TypeVar("S", bound=StudySettings)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedbeam.data.reading.variable import MAX_VARIABLES, NoRowsError, Variable, reporting_damage
 from fedbeam.errors import InputError, require_path
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
 
 _MODULES = {".npy": "npy", ".npz": "npy", ".mat": "matlab", ".h5": "hdf5", ".hdf5": "hdf5"}
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet")

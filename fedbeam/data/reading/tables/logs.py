@@ -14,7 +14,7 @@ from fedbeam.data.reading.tables.sources import Table
 from fedbeam.data.reading.variable import NoRowsError, Variable
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, IntArray
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
 
 # If this share of a log's lines has a higher beam than the line before, it sweeps in order.
 _IN_ORDER = 0.7

@@ -288,7 +288,7 @@ def _is_filled(frame: pl.DataFrame) -> BoolArray:
 
 
 def _without_notes(table: Table) -> Table:
-    """Leave out comments among the rows, repeats of the header, and totals or a remark below the rows."""
+    """Leave out comments, repeats of the header, and totals or a remark below the rows."""
     is_note = np.zeros(len(table.lines), dtype=np.bool_)
     first = table.column(0)
     if first.dtype == pl.String:

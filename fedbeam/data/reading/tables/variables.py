@@ -17,7 +17,7 @@ from fedbeam.data.reading.tables.sources import Table
 from fedbeam.data.reading.variable import TEXT, Variable, unreadable
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
-from fedbeam.settings.reading import ReadSettings
+from fedbeam.settings.data import ReadSettings
 
 _SAMPLE_ROWS = 100
 _BLOCK_ROWS = 1 << 12

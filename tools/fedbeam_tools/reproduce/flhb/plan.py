@@ -10,9 +10,8 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part
 from fedbeam.data.synthetic import generate
-from fedbeam.settings.antennas import ArraySettings
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.settings.synthetic import SyntheticSettings
+from fedbeam.settings.data import ArraySettings, SyntheticSettings
 from fedbeam_tools.reproduce.settings import FlhbSettings
 
 

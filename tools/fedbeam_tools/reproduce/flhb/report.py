@@ -7,8 +7,8 @@ from pathlib import Path
 from fedbeam.report.figures import Bar, Bars, Figure, Section, Series, Table
 from fedbeam.report.page import write_page
 from fedbeam.report.spreadsheet import Row
+from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.results import Results
-from fedbeam.tasks.tally import MODEL
 from fedbeam_tools.reproduce.flhb.plan import PAPER_ROUNDS, QUANTIZED, SCENARIOS, UE_COUNTS, Case
 from fedbeam_tools.reproduce.flhb.scores import (
     COPIES,

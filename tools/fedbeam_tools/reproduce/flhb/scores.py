@@ -29,8 +29,8 @@ from fedbeam.run.sweep.runs import Outcome
 from fedbeam.seeds import stream
 from fedbeam.settings.task import MeasurementSettings
 from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.metrics import MODEL, MetricSums
 from fedbeam.tasks.results import Results, score_tables
-from fedbeam.tasks.tally import MODEL, Tally
 from fedbeam.tasks.task import score_rows
 from fedbeam_tools.reproduce.flhb.plan import VALIDATION_SNR_DB, Case, Size
 
@@ -73,19 +73,19 @@ def _split_scores(outcome: Outcome, rows: Dataset, seed: int) -> Results:
 def _point(snapshot: Path, by_ue: list[Dataset], seed: int) -> Results:
     predictor = BeamPredictor(snapshot)
     task, rng = _task(predictor, by_ue[0]), stream(seed, "curve")
-    tallies = [score_rows(task, rows, predictor.run, {}, rng, False)[MODEL] for rows in by_ue]
+    sums = [score_rows(task, rows, predictor.run, {}, rng, False)[MODEL] for rows in by_ue]
     return {
         "round": int(snapshot.stem),
-        **sum(tallies, Tally()).means(),
-        "top1_by_ue": [tally.means()["top1"] for tally in tallies],
+        **sum(sums, MetricSums()).means(),
+        "top1_by_ue": [each.means()["top1"] for each in sums],
     }
 
 
 def _by_snr(predictor: BeamPredictor, rows: Dataset, seed: int) -> Results:
     """Return, for each test SNR, the scores of the model (`test`) and of its `baselines`."""
     task = _task(predictor, rows)
-    tallies = score_rows(task, rows, predictor.run, {}, stream(seed, "by SNR"), True)
-    by_snr: Results = score_tables(task, tallies)["by_snr"]
+    sums = score_rows(task, rows, predictor.run, {}, stream(seed, "by SNR"), True)
+    by_snr: Results = score_tables(task, sums)["by_snr"]
     return by_snr
 
 
