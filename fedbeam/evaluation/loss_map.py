@@ -14,7 +14,7 @@ from fedbeam.data.split import are_degrees, ground_metres, has_position
 from fedbeam.files import replacing
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 from fedbeam.tasks.beams import BeamTask, Trial
-from fedbeam.tasks.metrics import chosen_share, loss_in_db
+from fedbeam.tasks.metrics import Ranked, chosen_share, loss_in_db
 from fedbeam.tasks.task import Predict, in_chunks, sample
 
 FORMAT_VERSION = 2
@@ -86,7 +86,8 @@ def _losses(
     with np.errstate(all="ignore"):
         ranked = task.rank(Trial(rows, {}, rng, task.settings.snr_db), predict, with_baselines=True)
     power = task.true_power(rows)
+    scores = {name: r.scores if isinstance(r, Ranked) else r for name, r in ranked.items()}
     return {
-        method: loss_in_db(chosen_share(power, scores.argmax(axis=1)[:, None])[:, 0])
-        for method, scores in ranked.items()
+        method: loss_in_db(chosen_share(power, each.argmax(axis=1)[:, None])[:, 0])
+        for method, each in scores.items()
     }

@@ -10,7 +10,7 @@ from fedbeam.federation.messages import Done, EvaluateRequest, TrainRequest, Upd
 from fedbeam.learning.codecs import Codec, NotFiniteError
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
-from fedbeam.tasks.metrics import MAX_LOSS_DB, MetricSums
+from fedbeam.tasks.metrics import BOUNDS, MetricSums
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +77,6 @@ def _fault_in(update: Update, codec: Codec, max_step_length: float) -> str | Non
 def _is_possible(sums: MetricSums) -> bool:
     most = sums.num_rows * _ROUNDING
     return sums.num_rows > 0 and all(
-        -1e-3 <= total <= most * (MAX_LOSS_DB if name.endswith("loss_db") else 1)
-        for name, total in vars(sums).items()
+        -1e-3 <= total <= most * bound
+        for total, bound in zip(sums.totals(), BOUNDS.values(), strict=False)
     )

@@ -24,7 +24,7 @@ from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import MeasurementSettings
 from fedbeam.tasks.choose import open_task
-from fedbeam.tasks.results import with_baselines
+from fedbeam.tasks.results import merge_tables, score_tables
 
 
 def central_results(
@@ -60,7 +60,7 @@ def central_results(
             record_loss_map(folder.path / LOSS_MAP, task, predictor.run, scored, rng)
     if federation.edges and settings.report:
         _score_each_ue(federation, Model(bundle, settings), folder)
-    return with_baselines(summary, task, sums) | {
+    return merge_tables(summary, score_tables(task, sums)) | {
         "split": _describe_split(settings, rows),
         "regrouping": describe_regrouping(rows, len(federation.ues)),
         "test_sha256": hashlib.sha256(np.sort(hash_rows(test.values)).tobytes()).hexdigest(),

@@ -10,6 +10,7 @@ from fedbeam.errors import TransientError
 from fedbeam.files import write_whole
 from fedbeam.learning.metrics import Metrics
 from fedbeam.run.folder import MEMBERS
+from fedbeam.tasks.beams import BAND_MARK, POINT_MARK
 
 # Each logged round is this many times the one before, so 100,000 rounds take about 100 lines.
 _GROWTH = 1.1
@@ -38,9 +39,9 @@ class MemberLog:
 
 
 def add_test_scores(folder: Path, members: Mapping[str, Metrics], are_edges: bool) -> None:
-    """Log each member's means by method, but not by SNR. Of several such lines, the last counts."""
+    """Log each member's means by method, without SNRs and curves. The last such line counts."""
     test = {
-        name: {method: scores.means(method) for method in scores.sums if "@" not in method}
+        name: {m: scores.means(m) for m in scores.sums if not {BAND_MARK, POINT_MARK} & set(m)}
         for name, scores in members.items()
         if scores.sums
     }

@@ -9,16 +9,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
-from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
+from fedbeam.ndarrays import Array, FloatArray, IntArray
 from fedbeam.seeds import stream
 from fedbeam.settings.task import ExampleSettings
-from fedbeam.tasks.metrics import MODEL, MetricSums, best_three, score_ranking
+from fedbeam.tasks import metrics
+from fedbeam.tasks.metrics import MODEL, MetricSums, Ranked, sum_rows
 from fedbeam.tasks.searches import Effort, Meter
 from fedbeam.tasks.task import Layers, Predict
 
 CENTRAL, NEIGHBOURS, MOST_FREQUENT = "central_model", "nearest_neighbours", "most_frequent_beam"
+SIMULATED = "simulated_model"
+"""The name of the model as it was before the UEs trained it, on simulated paths alone."""
 BOUND = "best_beam"
 """The name of the choice that knows the true powers, which no method can beat."""
+BAND_MARK, POINT_MARK = "@", "#"
+Rankings = Mapping[str, FloatArray | Ranked]
+"""By method, its scores [num_rows, num_beams]; the higher, the better the beam."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,12 @@ class Trial:
 
 def in_band(method: str, band: str) -> str:
     """Return the name of a method's scores at one SNR, or in one band of them."""
-    return f"{method}@{band}"
+    return f"{method}{BAND_MARK}{band}"
+
+
+def on_curve(method: str, knob: float) -> str:
+    """Return the name of one point of a method's curve of dB lost against measurements."""
+    return f"{method}{POINT_MARK}{knob:g}"
 
 
 class BeamTask(ABC):
@@ -45,10 +56,12 @@ class BeamTask(ABC):
 
     Attributes:
         noise: the noise model, in words.
+        is_detailed: whether sums carry their details, which servers of release 0.1 cannot read.
     """
 
     tables: Mapping[str, Array]
     noise: str
+    is_detailed = False
 
     def __init__(self, settings: ExampleSettings) -> None:
         self.settings = settings
@@ -65,8 +78,8 @@ class BeamTask(ABC):
         """Return the linear powers that the model gets to see, [num_rows, any], at any scale."""
 
     @abstractmethod
-    def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
-        """Return scores [num_rows, num_beams] by method; the higher, the better the beam."""
+    def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> Rankings:
+        """Let the model rank each row's beams, and the baselines too if they are wanted."""
 
     @abstractmethod
     def meter(self, trial: Trial) -> Meter:
@@ -80,7 +93,8 @@ class BeamTask(ABC):
         """Return `efforts`, with those of the methods that need pooled rows."""
         efforts = self.efforts()
         own = efforts[MODEL]
-        return {MODEL: own, CENTRAL: own, MOST_FREQUENT: Effort(0, 0), NEIGHBOURS: own} | efforts
+        fitted = dict.fromkeys((MODEL, CENTRAL, SIMULATED, NEIGHBOURS), own)
+        return fitted | {MOST_FREQUENT: Effort(0, 0)} | efforts
 
     def labels(self, rows: Dataset, power: FloatArray) -> IntArray:
         return np.asarray(power.argmax(axis=1))
@@ -108,44 +122,49 @@ class BeamTask(ABC):
     def score_methods(
         self,
         rows: Dataset,
-        rank: Callable[[Trial], Mapping[str, FloatArray]],
+        rank: Callable[[Trial], Rankings],
         layers: Layers,
         rng: np.random.Generator,
         by_snr: bool,
     ) -> dict[str, MetricSums]:
-        """Score each method of `rank`. Its three best beams are then measured, with noise."""
+        """Score each method of `rank`. The points of curves get no sums by SNR."""
         power = self.true_power(rows)
         labels = self.labels(rows, power)
 
         @functools.cache
-        def choices(snr_db: float) -> dict[str, tuple[IntArray, IntArray]]:
-            trial, chosen = Trial(rows, layers, rng, snr_db), {}
+        def scores_at(snr_db: float) -> dict[str, dict[str, Array]]:
+            trial = Trial(rows, layers, rng, snr_db)
             meter = self.meter(trial.aside("of 3"))
-            for method, scores in rank(trial).items():
-                ranking = best_three(scores)
-                heard = meter.codebook_db(ranking).argmax(axis=1) * (method != BOUND)
-                chosen[method] = ranking, ranking[np.arange(len(rows)), heard]
-            return chosen
-
-        def sums_at(snr_db: float, kept: slice | BoolArray) -> dict[str, MetricSums]:
             return {
-                method: score_ranking(ranking[kept], labels[kept], power[kept], checked[kept])
-                for method, (ranking, checked) in choices(snr_db).items()
+                method: self.row_scores(ranked, None if method == BOUND else meter, labels, power)
+                for method, ranked in rank(trial).items()
             }
 
-        found = sums_at(self.settings.snr_db, slice(None))
+        found = {method: sum_rows(each) for method, each in scores_at(self.settings.snr_db).items()}
         band_of = self.band_of(rows) if by_snr else None
         for index, band in enumerate(self.snr_bands() if by_snr else ()):
-            if band_of is None:
-                here = sums_at(self.settings.report_snr_db[index], slice(None))
-            else:
-                here = sums_at(self.settings.snr_db, band_of == index)
-            found |= {
-                in_band(method, band): each
-                for method, each in here.items()
-                if each.num_rows and method not in (BOUND, MOST_FREQUENT)
-            }
+            snr_db = self.settings.report_snr_db[index] if band_of is None else self.settings.snr_db
+            for method, each in scores_at(snr_db).items():
+                sums = sum_rows(each, slice(None) if band_of is None else band_of == index)
+                if (
+                    sums.num_rows
+                    and method not in (BOUND, MOST_FREQUENT)
+                    and POINT_MARK not in method
+                ):
+                    found[in_band(method, band)] = sums
         return found
+
+    def row_scores(
+        self, ranked: FloatArray | Ranked, meter: Meter | None, labels: IntArray, power: FloatArray
+    ) -> dict[str, Array]:
+        """Score one method on each row. `meter` then measures its three best beams, with noise."""
+        ranked = ranked if isinstance(ranked, Ranked) else Ranked(ranked)
+        ranking = metrics.best_of(ranked.scores, metrics.NUM_CHECKED)
+        heard = meter.codebook_db(ranking).argmax(axis=1) if meter else 0
+        scores = metrics.beam_scores(ranking, ranking[np.arange(len(power)), heard], labels, power)
+        if self.is_detailed:
+            scores |= metrics.detailed_scores(ranked, labels, scores["loss_db"])
+        return scores
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         digest = hashlib.sha256(b"".join(layer.tobytes() for layer in layers.values()))

@@ -7,7 +7,7 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.ndarrays import Array
-from fedbeam.tasks.metrics import MODEL, MetricSums, best_three, score_ranking
+from fedbeam.tasks.metrics import MODEL, MetricSums, best_of, class_scores, sum_rows
 from fedbeam.tasks.task import Layers, Predict, one_hot
 
 
@@ -31,7 +31,7 @@ class ImageTask:
         if with_baselines:
             scores["chance"] = rng.random((len(rows), NUM_CLASSES))
         labels = rows.columns["label"]
-        return {name: score_ranking(best_three(scores[name]), labels) for name in scores}
+        return {name: sum_rows(class_scores(best_of(scores[name], 3), labels)) for name in scores}
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         return {}

@@ -21,7 +21,7 @@ from fedbeam.tasks import searches
 from fedbeam.tasks.beams import BeamTask, Trial
 from fedbeam.tasks.channels import ChannelTask
 from fedbeam.tasks.codebook import Codebook
-from fedbeam.tasks.metrics import MODEL, chosen_share
+from fedbeam.tasks.metrics import MODEL, NUM_CHECKED, chosen_share
 from fedbeam.tasks.searches import Effort, Search, Sweeps, WideBeams
 from fedbeam.tasks.task import Layers, Predict, in_chunks, soft_labels
 
@@ -77,7 +77,7 @@ class ProbeTask(BeamTask):
 
     def _choices(self) -> dict[str, Iterator[Search]]:
         grid, budget = self._spec.output_grid, self._spec.input_shape[0]
-        larger_budget = budget + searches.NUM_CHECKED
+        larger_budget = budget + NUM_CHECKED
         return {
             searches.BUDGET_TREE: searches.trees_within(grid, budget, self._wide_beams),
             searches.LARGER_BUDGET_TREE: searches.trees_within(

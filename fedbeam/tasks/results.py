@@ -4,54 +4,65 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedbeam.tasks.beams import BOUND, CENTRAL, NEIGHBOURS, BeamTask, in_band
+from fedbeam.tasks.beams import BOUND, CENTRAL, NEIGHBOURS, POINT_MARK, SIMULATED, BeamTask, in_band
 from fedbeam.tasks.metrics import MODEL, MetricSums
+from fedbeam.tasks.searches import Effort
 from fedbeam.tasks.task import Task
 
 Results = dict[str, Any]
-_FITTED_OR_ORACLE = {BOUND, CENTRAL, NEIGHBOURS}
+_FITTED_OR_ORACLE = {BOUND, CENTRAL, SIMULATED, NEIGHBOURS}
 
 
 def score_tables(task: Task, sums: Mapping[str, MetricSums], **coverage: int) -> Results:
-    """Return `test` and `baselines`; for beams also `noise`, `by_snr` and `searches`.
+    """Return `test` and `baselines`; for beams also `noise`, `by_snr`, `curves` and `searches`.
 
-    `searches` says how each tree and the random probes were set. `coverage` is added to every
-    method's scores.
+    `searches` says how each baseline with a choice was set. `coverage` is added to every method's
+    scores.
     """
     if not isinstance(task, BeamTask):
         return _table({name: each.means() | coverage for name, each in sums.items()})
-
     efforts = task.methods()
 
     def scores(band: str | None) -> dict[str, Results]:
         return {
-            method: each.means()
-            | coverage
-            | {"measurements": effort.measurements, "stages": effort.stages}
+            method: method_scores(each, effort) | coverage
             for method, effort in efforts.items()
             if (each := sums.get(in_band(method, band) if band else method))
         }
 
-    by_snr = {band: _table(methods) for band in task.snr_bands() if (methods := scores(band))}
-    chosen = {name: effort.setting for name, effort in efforts.items() if effort.setting}
-    return _table(scores(None)) | {"noise": task.noise, "by_snr": by_snr, "searches": chosen}
-
-
-def with_baselines(results: Results, task: Task, sums: Mapping[str, MetricSums]) -> Results:
-    """Return `score_tables` results, with baselines added or replaced."""
-    more = score_tables(task, sums)
-
-    def merged(table: Results, extra: Results) -> Results:
-        baselines = table["baselines"] | extra.get("baselines", {})
-        order = task.methods() if isinstance(task, BeamTask) else baselines
-        return table | {"baselines": {name: baselines[name] for name in order if name in baselines}}
-
-    by_snr = {
-        band: merged(table, more["by_snr"].get(band, {}))
-        for band, table in results.get("by_snr", {}).items()
+    curves: dict[str, list[Results]] = {}
+    for name, each in sums.items():
+        method, _, knob = name.partition(POINT_MARK)
+        if knob and method in efforts:
+            point = method_scores(each, efforts[method]) | {"accept_db": float(knob)}
+            curves.setdefault(method, []).append(point)
+    return _table(scores(None)) | {
+        "noise": task.noise,
+        "by_snr": {band: _table(methods) for band in task.snr_bands() if (methods := scores(band))},
+        "curves": {method: sorted(points, key=_spent) for method, points in curves.items()},
+        "searches": {name: effort.setting for name, effort in efforts.items() if effort.setting},
     }
-    for_beams = {"by_snr": by_snr, "searches": more["searches"]} if "searches" in more else {}
-    return merged(results, more) | for_beams
+
+
+def method_scores(sums: MetricSums, effort: Effort) -> Results:
+    """Return a method's mean scores with what it spends: as counted, or else as `effort` states."""
+    broadcast = effort.measurements if effort.broadcast is None else effort.broadcast
+    stated = {"measurements": effort.measurements, "stages": effort.stages, "broadcast": broadcast}
+    return stated | sums.means()
+
+
+def merge_tables(results: Results, more: Results) -> Results:
+    """Return `score_tables` results with the methods of `more` added or replaced."""
+    baselines = results["baselines"] | more["baselines"]
+    merged = results | {"baselines": dict(sorted(baselines.items(), key=lambda b: _spent(b[1])))}
+    for key in results.keys() & {"curves", "searches"}:
+        merged[key] = results[key] | more[key]
+    if bands := more.get("by_snr"):
+        merged["by_snr"] = {
+            band: merge_tables(table, bands.get(band, table))
+            for band, table in results["by_snr"].items()
+        }
+    return merged
 
 
 def best_unlearned(summaries: Sequence[Results]) -> str | None:
@@ -81,6 +92,11 @@ def cheapest_better(results: Results) -> str | None:
         and scores["gain"] > model["gain"]
     }
     return min(better, key=better.__getitem__, default=None)
+
+
+def _spent(scores: Results) -> float:
+    """Return the measurements of a method. A bound has none, and comes last."""
+    return math.inf if scores.get("measurements") is None else float(scores["measurements"])
 
 
 def _table(methods: dict[str, Results]) -> Results:

@@ -19,8 +19,6 @@ from fedbeam.radio.codebooks import beam_gain, dft_codebook
 from fedbeam.radio.probes import relative_power, sectors, spread_beams, to_db
 from fedbeam.seeds import stream
 
-NUM_CHECKED = 3
-"""How many of a method's best-ranked beams the scores "of 3" go on to measure."""
 BUDGET_TREE, LARGER_BUDGET_TREE, RANDOM_PROBES = (
     "budget_tree",
     "budget_tree_plus_3",
@@ -44,11 +42,14 @@ class Effort:
         measurements: the most that it takes for any row. None for a bound, which measures nothing.
         stages: how often the handset reports, each time before the next beams can be sent.
         setting: what was chosen, if the method has a choice.
+        broadcast: how many probes a cell sends once for all its UEs. Those are the first stage's,
+            unless a UE's position or history chooses them. None if all are.
     """
 
     measurements: int | None
     stages: int | None = 1
     setting: str | None = None
+    broadcast: int | None = None
 
 
 class Meter(Protocol):
@@ -86,7 +87,7 @@ class Sweeps:
         second_stage = math.ceil(num_beams / num_probes) - (not has_wide_beams)
         return {
             "strongest_probe": Effort(num_probes),
-            "two_stage_sweep": Effort(num_probes + second_stage, stages=2),
+            "two_stage_sweep": Effort(num_probes + second_stage, stages=2, broadcast=num_probes),
             "exhaustive_sweep": Effort(num_beams),
         }
 
@@ -141,7 +142,7 @@ class Tree:
         counts = [widths[0], *(width - infers_last for width in widths[1:])]
         total = sum(counts) if wide_beams else self._most_distinct_beams()
         setting = "+".join(map(str, counts)) + ", inferring one more" * infers_last
-        self.effort = Effort(total, len(self._levels), setting)
+        self.effort = Effort(total, len(self._levels), setting, broadcast=counts[0])
 
     def scores(self, meter: Meter) -> FloatArray:
         """Rank the beams by the last stage that reached them, and then by the power heard there."""

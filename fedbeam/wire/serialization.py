@@ -99,8 +99,8 @@ def reply_message(request_id: int, reply: Reply) -> pb.JoinRequest:
         scores = pb.Scores(num_ues=reply.num_ues, loss=reply.loss, ue_names=reply.ue_names)
         message.scores.CopyFrom(scores)
         for method, each in reply.sums.items():
-            message.scores.tallies[method].num_rows, *sums = vars(each).values()
-            message.scores.tallies[method].sums.extend(sums)
+            message.scores.tallies[method].num_rows = each.num_rows
+            message.scores.tallies[method].sums.extend(each.totals())
     else:
         message.done.SetInParent()
     return message
@@ -152,7 +152,7 @@ def _hyperparameters(schedule: pb.Schedule) -> Hyperparameters:
 
 
 def _metrics(scores: pb.Scores) -> Metrics:
-    sums = {method: MetricSums(t.num_rows, *t.sums) for method, t in sorted(scores.tallies.items())}
+    sums = {name: MetricSums.of(t.num_rows, t.sums) for name, t in sorted(scores.tallies.items())}
     loss = scores.loss if scores.HasField("loss") else None
     return Metrics(sums, scores.num_ues, loss, tuple(scores.ue_names))
 
