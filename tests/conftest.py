@@ -1,17 +1,25 @@
+import gc
+import logging
 import os
 import signal
+import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
+from certificates import Pki
 from hypothesis import settings
-from services import Service
+from services import Hold, Service
 from support import ROOT, fedbeam
 
+from fedbeam.run import bundles
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Or each of some hundred processes would parse the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Compiled models are kept between test runs, apart from the user's own.
 os.environ.setdefault("FEDBEAM_CACHE", str(ROOT / ".tools" / "bundles"))
 
@@ -20,6 +28,44 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the collector from walking through torch's objects again and again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiler_in_this_process():
+    """Spare each model that this process asks for the 5 s in which a child would load torch.
+
+    A command in a process of its own, such as the manual's, still starts that child.
+    """
+
+    def compile_here(spec, **user_code):
+        try:
+            with warnings.catch_warnings():
+                return bundles._compile_in_child(None, spec, **user_code)
+        finally:
+            logging.disable(logging.NOTSET)
+
+    with mock.patch.object(bundles, "_compile", compile_here):
+        yield
+
+
+@pytest.fixture
+def hold(tmp_path_factory):
+    return Hold(tmp_path_factory.mktemp("hold") / "round")
+
+
+@pytest.fixture
+def pki(tmp_path):
+    return Pki(tmp_path / "certs")
+
+
+@pytest.fixture
+def other_pki(tmp_path):
+    return Pki(tmp_path / "other")
 
 
 @pytest.fixture
@@ -43,6 +89,11 @@ def small_cell(tmp_path_factory):
     fedbeam("data", "generate", "--array", 16, "--ues", 4, "--out", folder / "cell.npz")
     fedbeam("data", "split", folder / "cell.npz", "--out", folder / "ues")
     return folder / "cell.npz"
+
+
+@pytest.fixture(scope="session")
+def ues(small_cell):
+    return sorted(small_cell.parent.glob("ues/*.npz"))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Commands that run in the background of a test, and are ended with it."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -8,7 +9,7 @@ import time
 from contextlib import suppress
 
 import psutil
-from support import FEDBEAM
+from support import FEDBEAM, ROOT
 
 from benchmarks.measure import free_address as free_address
 
@@ -35,6 +36,24 @@ def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+class Hold:
+    """Keeps a run from going past a round, so that a test can stop it midway at any speed."""
+
+    def __init__(self, file):
+        self._file = file
+
+    def env(self, others=os.environ):
+        """Return the environment for a command whose server is to be held."""
+        path = filter(None, [str(ROOT / "tests/holding"), others.get("PYTHONPATH")])
+        return others | {"PYTHONPATH": os.pathsep.join(path), "HOLD_FILE": str(self._file)}
+
+    def after_round(self, number):
+        self._file.write_text(str(number))
+
+    def release(self):
+        self._file.unlink()
 
 
 class Service:

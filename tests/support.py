@@ -1,16 +1,27 @@
 """What many tests need: the command, public data and outside programs."""
 
 import json
+import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import ExitStack, chdir
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from click.testing import CliRunner
+
+from fedbeam import plugins
+from fedbeam_tools.cli import main
 
 ROOT = Path(__file__).parent.parent
 FEDBEAM = [sys.executable, "-P", "-m", "fedbeam_tools"]
+# A late answer, of a UE or of an optimizer, would rightly change the model.
+PATIENT = "--min-deadline-s", 60, "--optimizer-timeout-s", 60
+_LOGGERS = "fedbeam", "fedbeam.wire", "fedbeam_tools", "bs_server", "ue_agent", "edge_optimizer"
 
 
 def absent(reason):
@@ -29,14 +40,32 @@ def program(name):
     return shutil.which(name) or absent(f"{name} is not installed")
 
 
-def fedbeam(*arguments, status=0, **options):
-    """Run the command as a user would, and check its exit status and that it shows no traceback."""
-    done = subprocess.run(
-        [*FEDBEAM, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
-    )
+def fedbeam(*arguments, status=0, cwd=".", **options):
+    """Run the command, and check its exit status and that it shows no traceback.
+
+    It runs in this process, unless there are options for `subprocess.run`, such as `env`.
+    """
+    words = list(map(str, arguments))
+    if options:
+        done = subprocess.run(
+            [*FEDBEAM, *words], capture_output=True, text=True, timeout=600, cwd=cwd, **options
+        )
+    else:
+        done = _run_here(words, cwd)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def _run_here(words, cwd):
+    """Give the command the logging and the plug-ins of a new process, and undo what it sets."""
+    with chdir(cwd), mock.patch.object(logging.root, "handlers", []), ExitStack() as undo:
+        undo.enter_context(mock.patch.dict(plugins._registered, clear=True))
+        undo.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        for name in _LOGGERS:
+            undo.callback(logging.getLogger(name).setLevel, logging.NOTSET)
+        done = CliRunner().invoke(main, words, prog_name="fedbeam", catch_exceptions=False)
+    return subprocess.CompletedProcess(words, done.exit_code, done.stdout, done.stderr)
 
 
 def fedbeam_json(*arguments, **options):

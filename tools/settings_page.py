@@ -105,7 +105,8 @@ def _text(words: str) -> str:
 
 
 def _link(title: str) -> str:
-    return f"[{title}](#{title.lower().replace(' ', '-')})"
+    anchor = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")  # As GitHub makes it.
+    return f"[{title}](#{anchor})"
 
 
 if __name__ == "__main__":

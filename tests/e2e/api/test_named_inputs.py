@@ -1,12 +1,11 @@
 """A model with a position, further outputs, batch normalisation and a loss of its own."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import fedbeam_json
+from support import ROOT, fedbeam_json
 
 import fedbeam
 from fedbeam.bundle.runtime import Runtime, column_inputs
@@ -16,7 +15,7 @@ from fedbeam.run.bundles import read_bundle
 from fedbeam.run.federation import gather_federation
 from fedbeam.settings.commands import TrainSettings
 
-ZOO_FILE = Path(__file__).with_name("zoo.py")
+ZOO_FILE = ROOT / "tests/zoo.py"
 ZOO = runpy.run_path(ZOO_FILE)
 QUICK = {"in_process": True, "report": False}
 

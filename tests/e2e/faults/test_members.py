@@ -20,11 +20,6 @@ RNG = np.random.default_rng(0)
 
 
 @pytest.fixture
-def ues(small_cell):
-    return sorted(small_cell.parent.glob("ues/*.npz"))
-
-
-@pytest.fixture
 def serve(start, tmp_path):
     return lambda *flags: start(
         "server", "--listen", "127.0.0.1:0", "--ues", 4, "--out", tmp_path, *flags

@@ -75,8 +75,3 @@ def site(tmp_path):
 def shared_site(tmp_path_factory):
     yield (site := Site(tmp_path_factory.mktemp("site")))
     site.end()
-
-
-@pytest.fixture(scope="session")
-def ues(small_cell):
-    return sorted((small_cell.parent / "ues").glob("*.npz"))

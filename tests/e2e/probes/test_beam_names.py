@@ -17,7 +17,7 @@ from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.data import ReadSettings
 from fedbeam.wire.greeting import read_shape, shape_message
 
-CASES = ROOT / "tests/unit/reading/cases"
+CASES = ROOT / "tests/unit/data/reading/cases"
 NAMES = [*range(1, 14), 61, 62, 63]
 OPTIONS = {"ues": 2, "rounds": 40, "in_process": True, "report": False}
 

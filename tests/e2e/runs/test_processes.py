@@ -4,11 +4,13 @@ import ipaddress
 import signal
 
 import matplotlib.font_manager  # noqa: F401 - or a first launcher would start `fc-list` too
+import numpy as np
 import pytest
 from services import is_alive, logged_rounds, until
 from support import fedbeam, fedbeam_json
 
 from fedbeam.bundle.predictor import BeamPredictor
+from fedbeam.radio.arrays import AntennaArray
 
 ENDLESS = "--rounds", 10**8, "--edges", 2, "--tuner", "fedtune"
 
@@ -110,3 +112,14 @@ def test_a_port_in_use_is_named(start, tmp_path):
     done = fedbeam("server", "--listen", first.address, "--out", tmp_path / "b", status=1)
 
     assert f"Cannot listen on {first.address}" in done.stderr
+
+
+def test_an_agent_checks_an_array_that_only_its_server_states(start, tmp_path):
+    angles = np.random.default_rng(0).uniform([[-1], [-0.5]], [[1], [0]], (2, 400))
+    np.savez(tmp_path / "ue.npz", h=AntennaArray(num_rows=2, num_columns=8).steering(*angles))
+    flags = "--ues", 1, "--array", "8x2", "--model", "mlp", "--out", tmp_path / "run"
+    server = start("server", "--listen", "127.0.0.1:0", *flags)
+
+    agent = start("agent", "--server", server.address, "--data", tmp_path / "ue.npz")
+
+    assert "its channels are those of --array 2x8" in agent.result(status=2)["error"]

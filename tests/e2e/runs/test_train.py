@@ -164,3 +164,15 @@ def test_held_back_rows_cannot_change_the_model(small_cell, tmp_path):
         stored["h"][stored["split"] > 0] = stored["h"][stored["split"] > 0][:, ::-1]
 
     assert hashes[0] == hashes[1]
+
+
+def test_the_cnn_learns_mnist_over_three_tiers(tmp_path):
+    flags = "--ues", 4, "--edges", 2, "--edge-rounds", 2, "--target", "top1=0.8"
+    summary = fedbeam_json("train", "--data", shared("data/mnist"), "--out", tmp_path, *flags)
+
+    assert (summary["model"], summary["reached_target"], summary["test"]["rows"]) == (
+        "cnn",
+        True,
+        10_000,
+    )
+    assert summary["untrained"]["top1"] < 0.2 < 0.75 < summary["test"]["top1"]

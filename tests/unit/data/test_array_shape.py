@@ -101,13 +101,3 @@ def test_training_refuses_a_wrong_shape_but_a_begun_run_goes_on(tmp_path, monkey
         train.plan(TrainSettings.parse(flags | {"out": tmp_path, "resume": True}))
     monkeypatch.setattr(train, "resumed_bundle", lambda settings: tmp_path / "model.bundle")
     assert train.plan(TrainSettings.parse(flags))[0].array == "8x4"
-
-
-def test_an_agent_checks_an_array_that_only_its_server_states(start, tmp_path):
-    np.savez(tmp_path / "ue.npz", h=draw("2x8"))
-    flags = "--ues", 1, "--array", "8x2", "--model", "mlp", "--out", tmp_path / "run"
-    server = start("server", "--listen", "127.0.0.1:0", *flags)
-
-    agent = start("agent", "--server", server.address, "--data", tmp_path / "ue.npz")
-
-    assert "its channels are those of --array 2x8" in agent.result(status=2)["error"]

@@ -52,18 +52,6 @@ def test_a_cut_cifar_batch_is_named(tmp_path):
         read_images(tmp_path)
 
 
-def test_the_cnn_learns_mnist_over_three_tiers(tmp_path):
-    flags = "--ues", 4, "--edges", 2, "--edge-rounds", 2, "--target", "top1=0.8"
-    summary = fedbeam_json("train", "--data", shared("data/mnist"), "--out", tmp_path, *flags)
-
-    assert (summary["model"], summary["reached_target"], summary["test"]["rows"]) == (
-        "cnn",
-        True,
-        10_000,
-    )
-    assert summary["untrained"]["top1"] < 0.2 < 0.75 < summary["test"]["top1"]
-
-
 def test_inspect_counts_images_by_class(tmp_path):
     np.savez(tmp_path / "a.npz", image=np.zeros((3, 1, 16, 16), np.uint8), label=[2, 0, 2])
 

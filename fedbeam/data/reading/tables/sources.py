@@ -202,13 +202,12 @@ def _from_sheet(path: Path, texts: pl.DataFrame, values: pl.DataFrame) -> Table 
 def _from_text(path: Path) -> Table:
     content, separator, decimal_comma = _plain_text(path)
     mark = separator.encode()
+    # polars fills a short line with empty cells, which would pass for beams not heard.
+    widths = np.fromiter((_width(path, line, mark) for line in io.BytesIO(content)), np.int64)
     sample = itertools.islice(io.BytesIO(content), _SAMPLE_LINES)
     head = [[cell.strip() for cell in line.decode().split(separator)] for line in sample]
     header, start = find_header(head)
-    # polars fills a short line with empty cells, which would pass for beams not heard.
-    widths = np.fromiter((_width(path, line, mark) for line in io.BytesIO(content)), np.int64)[
-        start:
-    ]
+    widths = widths[start:]
     if not widths.any():
         raise NoRowsError(f"{path} has no rows of data.")
     if widths.max() > MAX_COLUMNS or len(widths) * widths.max() > 16 * len(content):

@@ -1,4 +1,4 @@
-import pytest
+"""A certificate authority for tests."""
 
 from fedbeam.pki.authority import open_authority
 
@@ -25,13 +25,3 @@ class Pki:
         with open_authority(self.root) as authority:
             authority.revoke([name])
         return self.root / "ca" / "revoked.pem"
-
-
-@pytest.fixture
-def pki(tmp_path):
-    return Pki(tmp_path / "certs")
-
-
-@pytest.fixture
-def other_pki(tmp_path):
-    return Pki(tmp_path / "other")

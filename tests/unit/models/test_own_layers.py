@@ -1,11 +1,11 @@
 """Which modules compile. Compiling itself compares every gradient with torch's."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from support import ROOT
 from torch import nn
 
 from fedbeam.bundle.manifest import ModelSpec
@@ -16,7 +16,7 @@ from fedbeam.models.user_modules.layers import MaskedDropout
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.settings.task import CodeReference
 
-ZOO = runpy.run_path(Path(__file__).with_name("zoo.py"))
+ZOO = runpy.run_path(ROOT / "tests/zoo.py")
 CHANNELS = ModelSpec(
     model="custom",
     kind="channel",
