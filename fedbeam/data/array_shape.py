@@ -58,6 +58,11 @@ def check_array(rows: Dataset, model: DataShape | None = None) -> None:
     raise InputError(message)
 
 
+def check_fitted_array(rows: Dataset) -> None:
+    """Check rows that are in a model's conventions already, so that it is the model's array."""
+    check_array(replace(rows, conventions=ArraySettings.parse({})), rows.shape)
+
+
 def unstated_planar_array(rows: Dataset) -> AntennaArray | None:
     """Return the planar array of channels that are read as a line only by default, if any."""
     if rows.kind != "channel" or rows.conventions.array is not None:

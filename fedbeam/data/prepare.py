@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedbeam.data import split
+from fedbeam.data.array_shape import check_fitted_array
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.fit import fitted
 from fedbeam.data.reading import read_dataset
@@ -51,11 +52,11 @@ def read_part(path: Path, settings: ReadSettings, like: DataShape, part: Part) -
     """Read a file that is all validation or all test, in the training data's conventions."""
     # Files of positions and the like belong to the main file's rows.
     flags = ReadSettings.of(settings).given()
-    own = ReadSettings.parse(
-        {key: v for key, v in flags.items() if not (isinstance(v, Path) and v.is_file())}
-    )
-    rows = read_dataset(path, own, expect=like)
+    own = {key: v for key, v in flags.items() if not (isinstance(v, Path) and v.is_file())}
+    rows = read_dataset(path, ReadSettings.parse(own), expect=like)
     rows = without_blocked(fitted(rows, like, "the training data"))
+    if settings.read_rule > 1:  # A run of release 0.1.0 goes on with the array that it has.
+        check_fitted_array(rows)
     return rows.with_column("split", np.full(len(rows), part))
 
 
@@ -153,9 +154,8 @@ def _with_test_file(rows: Dataset, test: Dataset) -> Dataset:
     columns = {name: np.concatenate([rows.columns[name], theirs[name]]) for name in theirs}
     if "position" in columns:  # A model and the map get each row's own position, if it has one.
         columns["dealt_position"] = columns["position"].copy()
-        own = test.columns.get("position", np.empty((len(test), 0)))[
-            :, : columns["position"].shape[1]
-        ]
+        width = columns["position"].shape[1]
+        own = test.columns.get("position", np.empty((len(test), 0)))[:, :width]
         columns["position"][len(rows) :] = np.nan
         columns["position"][len(rows) :, : own.shape[1]] = own
     return replace(rows, values=np.concatenate([rows.values, test.values]), columns=columns)

@@ -17,15 +17,15 @@ Unit = Literal["linear", "db"]
 _BLOCK_ENTRIES = 1 << 18
 # As dB, powers that all lie below 2 would hardly differ, and one above 1000 cannot be.
 _DB_MAXIMUM_BETWEEN = (2, 1000)
-_MAX_DB = 200
-# What handsets, modems and loggers write for "no reading": mostly the ends of an integer's range.
+# The smallest linear power that float32 holds is -449 dB.
+_MIN_DB, _MAX_DB = -450, 200
+# What handsets, modems and instruments write for "no reading": mostly the ends of a type's range.
 _MARKERS = (
-    *(2**31 - 1, -(2**31), 2**32 - 1, 65535, 32767, -32767, -32768, 255, -255, 127),
-    *(99, 999, 9999, 99999, -999, -9999, -99999, -999.9, 999.9, -1000, 100, 0, -1),
+    *(2**63 - 1, 2**32 - 1, 2**31 - 1, 65535, 32767, 255, 127, 99999, 9999, 999.9, 999, 100, 99),
+    *(3.4028235e38, 9.91e37, 9.9e37, 0, -1, -200, -255, -300, -400),
 )
 # A marker is no power if it lies this far from every other value of the file.
 _MARKER_GAP_DB = 20
-_LOWEST_DB = -250
 # The lowest values that NR and LTE can report, and those that stand for "below that".
 _REPORTING_FLOORS_DBM = (-157, -156, -141, -140)
 
@@ -70,7 +70,7 @@ def to_decibels(
     Args:
         option: how the user states a unit, for messages.
         could_be_channels: nothing says that these real numbers are powers.
-        takes_all_as_powers: do not look for markers and floors.
+        takes_all_as_powers: do not look for markers and floors, as runs of release 0.1.0 did not.
 
     Returns:
         The unit that the powers had, and what was taken as not heard, in words.
@@ -79,6 +79,15 @@ def to_decibels(
     rule = "is no power. For a beam not heard write -inf or NaN, or leave the cell empty."
     refuse_any(source, powers, np.isposinf, rule)
     low, high = _range(powers, [])
+    if high < _MIN_DB and low < high and not takes_all_as_powers:
+        raise InputError(
+            f"{source} holds numbers from {low:.4g} to {high:.4g}, which are no possible powers in "
+            "dB. If they count tenths or hundredths of a dB, divide them."
+        )
+    if low < _MIN_DB and not takes_all_as_powers:
+        detail = f" of {low:.7g} or otherwise below {_MIN_DB} dB"
+        notes += _forget(powers, lambda x: (x < _MIN_DB) & (x > -np.inf), "reading", detail)
+        low, high = _range(powers, [])
     present = [] if takes_all_as_powers else [m for m in _MARKERS if _holds(powers, m, low, high)]
     if present and (others := _range(powers, present))[0] < np.inf:
         low, high = others
@@ -88,17 +97,14 @@ def to_decibels(
     for marker in present:
         if _is_no_reading(marker, unit, low, high, powers):
             notes += _forget(powers, np.float32(marker).__eq__, "reading", f" of {marker}")
+    if not takes_all_as_powers:
+        _refuse_unknown_marker(source, powers, unit, low, high)
     if unit == "linear":
         rule = f"is negative, so it is no linear power. If these are dB, use {option.format('db')}."
         refuse_any(source, powers, lambda block: (block < 0) & (block > -np.inf), rule)
         with np.errstate(divide="ignore"):
             np.log10(np.maximum(powers, 0, out=powers), out=powers)
         powers *= 10
-    elif high > _MAX_DB and not takes_all_as_powers:
-        rule = "is no possible power in dB. If it stands for no reading, write NaN in its place."
-        refuse_any(source, powers, lambda block: block > _MAX_DB, rule)
-    elif low < 0 < high and high % 1 == 0 and not takes_all_as_powers:
-        _refuse_unknown_marker(source, powers, high)
     if not takes_all_as_powers:
         notes += _forget(powers, _is_at_floor, "row", " with all beams at one floor")
     return unit, notes
@@ -111,15 +117,11 @@ def _evident_unit(
         return "db"
     if low >= 0 and not _DB_MAXIMUM_BETWEEN[0] <= high <= _DB_MAXIMUM_BETWEEN[1]:
         return "linear"
-    found, linear, db = f"{source} holds real numbers from {low:.4g} to {high:.4g}", "linear", "db"
+    found = f"{source} holds real numbers from {low:.4g} to {high:.4g}"
+    linear, db = option.format("linear"), option.format("db")
     if low < 0:
-        raise InputError(
-            f"{found}. If they are beam powers, add {option.format(db)}. {AS_CHANNELS}"
-        )
-    raise InputError(
-        f"{found}, which could be linear powers or dB. "
-        f"Say which: {option.format(linear)} or {option.format(db)}."
-    )
+        raise InputError(f"{found}. If they are beam powers, add {db}. {AS_CHANNELS}")
+    raise InputError(f"{found}, which could be linear powers or dB. Say which: {linear} or {db}.")
 
 
 def _is_no_reading(marker: float, unit: Unit, low: float, high: float, powers: Array) -> bool:
@@ -133,13 +135,22 @@ def _is_no_reading(marker: float, unit: Unit, low: float, high: float, powers: A
         return not (has_one_each and (len(powers) == 1 or not is_zero.all(axis=0).any()))
     if marker == 100 and high >= 0:  # Only surveys in dBm use it.
         return False
-    return marker > min(high + _MARKER_GAP_DB, _MAX_DB) or marker < _LOWEST_DB
+    return marker > min(high + _MARKER_GAP_DB, _MAX_DB) or marker < min(low - _MARKER_GAP_DB, -1)
 
 
-def _refuse_unknown_marker(source: object, powers: Array, high: float) -> None:
-    if _range(powers, [high])[1] < high - 2 * _MARKER_GAP_DB and (powers == high).sum() > 2:
-        rule = "lies far above all other powers. If it stands for no reading, write NaN instead."
-        refuse_any(source, powers, lambda block: block == high, rule)
+def _refuse_unknown_marker(
+    source: object, powers: Array, unit: Unit, low: float, high: float
+) -> None:
+    """Refuse an impossible power, or a whole number that recurs 40 dB above all other values."""
+    advice = "If it stands for no reading, write NaN in its place."
+    if unit == "db" and high > _MAX_DB:
+        refuse_any(source, powers, lambda x: x > _MAX_DB, f"is no possible power in dB. {advice}")
+    is_suspect = high % 1 == 0 and (low < 0 < high if unit == "db" else high > 1)
+    if is_suspect and (powers == high).sum() > 2:
+        bound = high - 40 if unit == "db" else high / 1e4
+        if (-np.inf if unit == "db" else 0) < _range(powers, [high])[1] < bound:
+            rule = f"lies far above all other powers. {advice}"
+            refuse_any(source, powers, lambda block: block == high, rule)
 
 
 def _is_at_floor(block: Array) -> BoolArray:

@@ -1,15 +1,14 @@
 """Scores an exported model on a data file, on rows that it has not seen."""
 
 import functools
-import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
-from fedbeam.data.array_shape import check_array
+from fedbeam.data.array_shape import check_fitted_array
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.fit import check_size
 from fedbeam.data.prepare import split_rows, without_blocked
@@ -27,8 +26,8 @@ from fedbeam.evaluation.pooled import (
 )
 from fedbeam.ndarrays import IntArray
 from fedbeam.seeds import stream
-from fedbeam.settings.config import stored_split_rule
-from fedbeam.settings.data import ArraySettings, ReadSettings, SplitSettings
+from fedbeam.settings.config import read_toml, stored_split_rule
+from fedbeam.settings.data import ReadSettings, SplitSettings
 from fedbeam.settings.results import EvaluateSettings, ScoringSettings
 from fedbeam.tasks.beams import BeamTask
 from fedbeam.tasks.metrics import MetricSums, add_sums
@@ -68,8 +67,7 @@ def evaluate(settings: EvaluateSettings) -> Results:
     """Score the model beside every baseline that the data allows, also by SNR."""
     predictor = BeamPredictor(settings.model)
     dataset = read_for(predictor, settings.data, settings)
-    # By now the rows are in the model's conventions, so it is the model that states the array.
-    check_array(replace(dataset, conventions=ArraySettings.parse({})), dataset.shape)
+    check_fitted_array(dataset)
     task, selection = _prepare(predictor, dataset, settings)
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
@@ -134,7 +132,7 @@ def _central_training(
     folder = run_folder(predictor, settings)
     try:
         bundle = Bundle.from_bytes((folder / "model.bundle").read_bytes())
-        stored = tomllib.loads((folder / "run.toml").read_text(encoding="utf-8"))
+        stored = read_toml(folder / "run.toml")
     except (OSError, ValueError):
         raise InputError(
             f"--central needs the model.bundle and run.toml of the model's run, and {folder} has "

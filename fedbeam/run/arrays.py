@@ -1,11 +1,11 @@
 """Puts a caller's arrays into the run folder, so that the run can be resumed and repeated."""
 
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedbeam.data.store import write_given
+from fedbeam.settings.config import read_toml
 from fedbeam.settings.data import ReadSettings
 
 
@@ -20,9 +20,7 @@ def as_files(
             paths[key] = write_given(key, value, folder, settings)
         yield paths
     finally:
-        stored = {}
-        with suppress(FileNotFoundError):
-            stored = tomllib.loads((folder / "run.toml").read_text(encoding="utf-8"))
+        stored = read_toml(folder / "run.toml") if (folder / "run.toml").is_file() else {}
         referred_to = {Path(str(value)).name for value in stored.values()}
         for path in paths.values():
             with suppress(OSError):

@@ -80,6 +80,8 @@ def _named(variables: list[Variable], column: Column) -> Variable | None:
     if column == "time":
         return next((variable for variable in variables if names.is_time(variable.name)), None)
     found = [v for v in variables if names.plain(v.name) in names.COLUMN_NAMES[column]]
+    if column == "position":  # One column of a table can only hold a place's name or number.
+        found = [v for v in found if not (v.has_header and v.shape[1:] == (1,))]
     if len(found) > 1:
         remedy = f"Choose with {flag(column + '_from')}." if column in _WITH_FLAG else "Rename one."
         candidates = names.listing([repr(variable.name) for variable in found])

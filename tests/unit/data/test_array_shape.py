@@ -8,11 +8,13 @@ from support import ROOT, shared
 
 from fedbeam.data.array_shape import check_array
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.prepare import read_part
+from fedbeam.data.split import Part
 from fedbeam.errors import InputError
 from fedbeam.radio.channels import complex_normal, unit_power
 from fedbeam.run import train
 from fedbeam.settings.commands import AgentSettings, TrainSettings
-from fedbeam.settings.data import ArraySettings
+from fedbeam.settings.data import ArraySettings, ReadSettings
 from ue_agent.local_data import LocalDataset
 
 
@@ -83,6 +85,15 @@ def test_ray_traced_arrays_and_their_parts_pass_and_a_turned_one_does_not():
             check_array(rows(h, array=f"{down}x{across}", preset="deepmimo"))
     with pytest.raises(InputError, match="those of --array 4x8"):
         check_array(rows(panel[:, :4].reshape(-1, 32), array="8x4", preset="deepmimo"))
+
+
+def test_a_validation_file_must_fit_the_runs_array(tmp_path):
+    np.save(path := tmp_path / "a.npy", draw("4x8"))
+    right, wrong = (rows(draw("4x8"), array=array).shape for array in ("4x8", "8x4"))
+
+    assert len(read_part(path, ReadSettings.parse({}), right, Part.VALIDATION)) == 400
+    with pytest.raises(InputError, match="those of --array 4x8"):
+        read_part(path, ReadSettings.parse({}), wrong, Part.VALIDATION)
 
 
 def test_an_agent_refuses_a_wrong_shape(tmp_path):

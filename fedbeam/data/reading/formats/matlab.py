@@ -1,17 +1,19 @@
-"""MATLAB's .mat files. Those of v5 to v7 are loaded by scipy; those of v7.3 are HDF5.
+"""MATLAB's .mat files. Those of v7.3 are HDF5.
 
-scipy trusts a file: it allocates whatever a header declares, and some damage crashes the process.
-So each variable's tags are checked against the format and the limits before scipy is given it.
+In v5 to v7, a plain numeric array is streamed into its place, since scipy would hold it three
+times over. scipy loads cells and structs. It trusts a file: it allocates whatever a header
+declares, and some damage crashes the process. So their tags are checked first.
 """
 
 import functools
+import io
 import itertools
 import math
 import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -22,12 +24,16 @@ from fedbeam.data.reading.variable import (
     MAX_EXPANSION,
     MAX_NESTING,
     Variable,
+    fill_from_stream,
     read_exactly,
 )
 from fedbeam.errors import InputError
+from fedbeam.ndarrays import Array
 
 _HEADER_BYTES = 128
-_MATRIX, _COMPRESSED, _VALUE_TYPES = 14, 15, {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
+_MATRIX, _COMPRESSED, _TEXT_TYPES = 14, 15, (16, 17, 18)
+_NUMBER_TYPES = dict(zip((1, 2, 3, 4, 5, 6, 7, 9, 12, 13), "bBhHiIfdqQ", strict=True))
+_NUMERIC_CLASSES = dict(enumerate("dfbBhHiIqQ", start=6))
 _CELL, _STRUCT, _OBJECT, _SPARSE, _FUNCTION, _OPAQUE, _COMPLEX_FLAG = 1, 2, 3, 5, 16, 17, 0x800
 _BYTES_PER_ARRAY = 200  # What an array costs in memory besides its values.
 _NOT_NUMERIC = "is MATLAB text or an object. Save a numeric array."
@@ -46,20 +52,17 @@ def variables(path: Path) -> Iterator[Variable]:
         return hdf5.variables(path)
     if version != b"\x00\x01IM":
         raise ValueError("it has no header of MATLAB v5 to v7.3. Save it with -v7.")
-    from scipy.io import loadmat
+    found = _list_variables(path)
+    if nested := [name for name, node in found.items() if node is None]:
+        from scipy.io import loadmat
 
-    faults = _check_variables(path)
-    sound = [name for name, fault in faults.items() if not fault]
-    loaded = loadmat(str(path), variable_names=sound) if sound else {}
-    return flatten(
-        path,
-        {name: functools.partial(_node, path, faults[name] or loaded[name]) for name in faults},
-    )
+        found |= {k: v for k, v in loadmat(str(path), variable_names=nested).items() if k in nested}
+    return flatten(path, {name: functools.partial(_node, path, found[name]) for name in found})
 
 
 def _node(path: Path, value: Any) -> Node:
-    """Describe what scipy has loaded. A string is the reason why it has not."""
-    if isinstance(value, str):
+    """Describe what scipy has loaded."""
+    if isinstance(value, str | Variable):
         return value
     if hasattr(value, "toarray"):
         return SPARSE
@@ -83,43 +86,93 @@ def _node(path: Path, value: Any) -> Node:
     return Cell(value.shape, [functools.partial(element, index) for index in range(value.size)])
 
 
-def _check_variables(path: Path) -> dict[str, str]:
-    """Return each variable's name, with the reason why it must not be loaded, if there is one."""
-    faults: dict[str, str] = {}
-    file_bytes = path.stat().st_size
+def _list_variables(path: Path) -> dict[str, Variable | str | None]:
+    """Return by name each plain array, the reason why one is not read, or None if scipy may."""
+    found: dict[str, Variable | str | None] = {}
+    file_bytes, start = path.stat().st_size, _HEADER_BYTES
     allowed = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * file_bytes))
     with path.open("rb") as file:
-        file.seek(_HEADER_BYTES)
-        while file.tell() < file_bytes:
-            kind, length = struct.unpack("<II", tag := read_exactly(file, 8))
-            if (missing := file.tell() + length - file_bytes) > 0:
-                raise EOFError(f"its last {missing:,} bytes are missing")
-            stored = file.read(length) if kind == _COMPRESSED else tag + file.read(length)
-            name, fault, cost = _check_variable(path, stored, kind == _COMPRESSED, allowed)
-            allowed -= cost
-            if name:  # MATLAB keeps the contents of objects in a variable with no name.
-                faults[name] = faults.get(name) or fault
-    return faults
+        while start < file_bytes:
+            stream, end = _open_variable(file, start)
+            if end > file_bytes:
+                raise EOFError(f"its last {end - file_bytes:,} bytes are missing")
+            length = struct.unpack("<II", read_exactly(stream, 8))[1]
+            body = stream.read(min(length, 512))
+            flags, sizes, label = (
+                item for _, item in itertools.islice(_items(memoryview(body)), 3)
+            )
+            name = bytes(sizes if flags[0] == _OPAQUE else label).decode("latin1")
+            node: Variable | str | None = _NOT_NUMERIC
+            if length > allowed:
+                node = _TOO_LARGE
+            elif flags[0] in _NUMERIC_CLASSES:
+                node = _plain_array(path, start, tuple(sizes.cast("I")), *flags[:4].cast("I"))
+            elif flags[0] not in (_OBJECT, _FUNCTION, _OPAQUE):
+                body += read_exactly(stream, length - len(body))
+                stream.read(1)  # At the end, zlib compares its checksum.
+                cost = length + _BYTES_PER_ARRAY * _count_arrays(path, memoryview(body), depth=0)
+                node = _TOO_LARGE if cost > allowed else None
+                allowed -= length if node else cost
+            # MATLAB keeps the contents of objects in a variable with no name. Of two variables
+            # with one name, scipy would load the first.
+            if name:
+                found.setdefault(name, node)
+            start = end
+    return found
 
 
-def _check_variable(
-    path: Path, stored: bytes, is_packed: bool, allowed: int
-) -> tuple[str, str, int]:
-    """Return a variable's name, its fault if any, and its bytes as the limit counts them."""
+def _open_variable(file: IO[bytes], start: int) -> tuple[IO[bytes], int]:
+    """Return a stream of the variable at `start`, from its tag on, and its end in the file."""
+    file.seek(start)
+    kind, length = struct.unpack("<II", read_exactly(file, 8))
+    if kind == _COMPRESSED:
+        return io.BufferedReader(_Inflated(file)), start + 8 + length
+    file.seek(start)
+    return file, start + 8 + length
 
-    def first_bytes(count: int) -> memoryview:
-        return memoryview(zlib.decompressobj().decompress(stored, count) if is_packed else stored)
 
-    head = first_bytes(512)
-    flags, second, third = (item for _, item in itertools.islice(_items(head[8:]), 3))
-    name = bytes(second if flags[0] == _OPAQUE else third).decode("latin1")
-    if flags[0] in (_OBJECT, _FUNCTION, _OPAQUE):
-        return name, _NOT_NUMERIC, 0
-    if (length := int.from_bytes(head[4:8], "little")) > allowed:
-        return name, _TOO_LARGE, 0
-    # Asking for more than is there makes zlib compare its checksum.
-    cost = length + _BYTES_PER_ARRAY * _count_arrays(path, first_bytes(length + 16)[8:], depth=0)
-    return (name, _TOO_LARGE, length) if cost > allowed else (name, "", cost)
+class _Inflated(io.RawIOBase):
+    """The content of a zlib stream, for which the standard library has no file object."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._zlib = file, zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        plain = b""
+        while not plain and not self._zlib.eof:
+            packed = self._zlib.unconsumed_tail or self._file.read(1 << 16)
+            if not (plain := self._zlib.decompress(packed, len(buffer))) and not packed:
+                break
+        buffer[: len(plain)] = plain
+        return len(plain)
+
+
+def _plain_array(path: Path, start: int, shape: tuple[int, ...], flags: int) -> Variable | str:
+    def fill(target: Array) -> None:
+        with path.open("rb") as file:
+            stream = _open_variable(file, start)[0]
+            read_exactly(stream, 8)
+            parts = (target.real, target.imag) if flags & _COMPLEX_FLAG else (target,)
+            for part in (None, None, None, *parts):  # The flags, shape and name come first.
+                kind, short = struct.unpack("<HH", read_exactly(stream, 4))
+                length = short or int.from_bytes(read_exactly(stream, 4), "little")
+                if part is None:
+                    read_exactly(stream, length)
+                # MATLAB stores whole numbers in the smallest type that holds them.
+                elif length == part.size * (stored := np.dtype(_NUMBER_TYPES[kind])).itemsize:
+                    fill_from_stream(part.T, stream, stored)
+                else:
+                    raise ValueError("a variable does not hold what its header declares")
+                stream.read(4 - short if short else -length % 8)
+            stream.read(1)  # At the end, zlib compares its checksum.
+
+    dtype = np.dtype(_NUMERIC_CLASSES[flags & 0xFF])
+    dtype = np.result_type(dtype, np.complex64) if flags & _COMPLEX_FLAG else dtype
+    array = Variable(path=path, name="", shape=shape, dtype=dtype, fill=fill, is_matlab=True)
+    return array if array.size else EMPTY
 
 
 def _items(body: memoryview) -> Iterator[tuple[int, memoryview]]:
@@ -144,7 +197,7 @@ def _count_arrays(path: Path, body: memoryview, depth: int) -> int:
     for kind, item in _items(body):
         if kind == _MATRIX:
             num_inner, num_arrays = num_inner + 1, num_arrays + _count_arrays(path, item, depth + 1)
-        elif kind in _VALUE_TYPES and not num_inner and len(own) < 7:
+        elif kind in (*_NUMBER_TYPES, *_TEXT_TYPES) and not num_inner and len(own) < 7:
             own.append(item)
         else:
             raise ValueError(f"it has an item of type {kind} out of place")

@@ -10,9 +10,9 @@ from fedbeam.ndarrays import Array
 
 # "<-140" is how a scanner says that a beam was below its floor.
 _NO_READING = (
-    r"#?n/?a|n\.a\.|<na>|-?nan|null|none|nil|missing|unknown|unavailable|invalid|\\n|"
-    r"no (?:signal|data|reading)|not (?:available|heard|detected|measured)|[-\u2013\u2014?.]{0,4}|"
-    r"<\s*-?[\d.,]+"
+    r"#?n/?a|n\.a\.|<na>|-?nan(?:\(ind\))?|null|none|nil|missing|unknown|unavailable|invalid|"
+    r"no[ _]?(?:signal|data|reading)|not (?:available|heard|detected|measured)|"
+    r"[-\u2013\u2014?.]{0,4}|n/?d|\\n|<\s*-?[\d.,]+"
 )
 # Pairs of a pattern and its replacement, which bring a number into the form that Python writes.
 _SPELLINGS = (

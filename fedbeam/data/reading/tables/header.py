@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -36,6 +37,11 @@ def find_header(lines: Sequence[Cells]) -> tuple[list[str] | None, int]:
             return None, start
     names, below = _uncommented(lines[start]), lines[start + 1 :]
     header = [f"{n:.15g}" if isinstance(n := number(name), float) else name for name in names]
+    if below and 2 * len(set(header)) < len(header) and _numbers_name_beams(below[0], below[1:]):
+        # One line names the quantity again and again, and the next one numbers the beams.
+        return [
+            f"{name} {tag}".strip() for name, tag in zip_longest(header, below[0], fillvalue="")
+        ], start + 2
     if not below or not _are_units(below[0], below[1:]):
         return header, start + 1
     for column, unit in enumerate(below[0][: len(header)]):

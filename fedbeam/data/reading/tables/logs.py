@@ -1,7 +1,7 @@
 """Logs that list only the beams that were heard, and name each beside its power."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, IntArray
 from fedbeam.settings.data import ReadSettings
 
-# If this share of a log's lines has a higher beam than the line before, it sweeps in order.
+# A log sweeps the beams in order if this share of its lines has a higher beam than the line before.
 _IN_ORDER = 0.7
 
 
@@ -28,40 +28,31 @@ def long_log(
     Returns the first line of each sweep, which stands for the row, and the powers.
     """
     header = table.header or []
-    by_role = {one: [c for c, each in enumerate(role) if each == one] for one in set(role)}
-    wanted = settings.variable and names.plain(settings.variable)
-    asked = [column for column, name in enumerate(header) if names.plain(name) == wanted]
-    if "beam" not in by_role or not (powers := asked or by_role.get("power")):
+    by_role = defaultdict(list)
+    for column, each in enumerate(role):
+        by_role[each].append(column)
+    # Beside a beam's number, an angle either repeats it or is the user's own.
+    beams = by_role["beam"] or by_role["angle"]
+    powers = _called(header, [settings.variable]) or by_role["power"]
+    if not beams or not powers:
         return None
-    power = max(powers, key=lambda column: Series(header[column], (), ()).rank)
-    labels = table.texts(by_role["beam"][0])
-    is_named = ~labels.is_in([label for label in labels.unique() if _is_no_beam(label)])
-    table = table.keeping(is_named.to_numpy(), "beamless line")
+    # Of like names, the serving beam's power is the one that stays the same through a sweep.
+    power = max(powers, key=lambda c: (Series(header[c], (), ()).rank, _varies(table.column(c))))
+    table = table.keeping(_names_a_beam(table.texts(beams[0])).to_numpy(), "beamless line")
     if table.frame.is_empty():
         raise NoRowsError(f"{names.shown(table.path)} has no line that names a beam.")
-    beam, beam_names = _beams([table.texts(c) for c in by_role.get("cell", []) + by_role["beam"]])
-    flagged = [
-        source.name
-        for source in (settings.ue_from, settings.group_from)
-        if isinstance(source, Path)
-    ]
-    owner_names = {
-        *names.COLUMN_NAMES["ue"],
-        *names.COLUMN_NAMES["group"],
-        *map(names.plain, flagged),
-    }
-    owners = by_role.get("device", []) + [
-        c for c, name in enumerate(header) if names.plain(name) in owner_names
-    ]
-    moments = by_role.get("sweep") or by_role.get("time")
-    if not moments:  # Then whatever else is the same on several lines tells the sweep.
-        others = by_role.get("known", []) + by_role.get("unknown", [])
-        moments = [column for column in others if not table.column(column).is_unique().all()]
-    row = _sweeps(table, beam, owners, moments, by_role["beam"][0])
+    table = table.keeping(_changes(table.frame.hash_rows()).to_numpy(), "repeated line")
+    beam, beam_names = _beams([table.texts(column) for column in by_role["cell"] + beams])
+    flagged = [s.name for s in (settings.ue_from, settings.group_from) if isinstance(s, Path)]
+    owners = _called(header, [*names.COLUMN_NAMES["ue"], *names.COLUMN_NAMES["group"], *flagged])
+    moments = [by_role["sweep"], by_role["time"]]
+    if not any(moments):  # Then whatever else is the same on several lines tells the sweep.
+        others = (by_role["known"] + by_role["unknown"], by_role["aside"])
+        moments = [[c for c in each if table.column(c).is_duplicated().any()] for each in others]
+    row = _sweeps(table, beam, by_role["device"] + owners, moments, beams[0])
     firsts = np.zeros(len(row), dtype=np.bool_)
     firsts[np.unique(row, return_index=True)[1]] = True
-    used = [power, *by_role["beam"]]
-    variable = _scattered(table, header[power], used, [power], row, beam, beam_names)
+    variable = _scattered(table, header[power], [power, *beams], [power], row, beam, beam_names)
     return table.keeping(firsts), variable
 
 
@@ -71,7 +62,7 @@ def strongest_few(table: Table, powers: Series, others: list[Series]) -> Variabl
         if series.tags != powers.tags or series == powers or not _holds_beams(table, series):
             continue
         labels = pl.concat([table.texts(column) for column in series.columns])
-        is_named = ~labels.is_in([label for label in labels.unique() if _is_no_beam(label)])
+        is_named = _names_a_beam(labels)
         named, beam_names = _beams([labels.filter(is_named)])
         beam = np.full(len(labels), -1)
         beam[is_named.to_numpy()] = named
@@ -82,14 +73,29 @@ def strongest_few(table: Table, powers: Series, others: list[Series]) -> Variabl
 
 
 def _holds_beams(table: Table, series: Series) -> bool:
-    if roles.role_of(series.name) != "beam":
+    if roles.role_of(series.name) not in ("beam", "angle"):
         return series.lists_beams
     values = cells.numbers(table.column(series.columns[0]))[0].drop_nulls()
     return series.lists_beams or bool(((values >= 0) & (values % 1 == 0)).all())
 
 
-def _is_no_beam(label: str) -> bool:
-    return cells.is_no_reading(label) or cells.number(label) == 2**31 - 1
+def _called(header: Sequence[str], wanted: Sequence[str | None]) -> list[int]:
+    """Return the columns that have one of these names, however it is spelled."""
+    plain = {names.plain(name) for name in wanted if name}
+    return [column for column, name in enumerate(header) if names.plain(name) in plain]
+
+
+def _changes(column: pl.Series) -> pl.Series:
+    return column.ne_missing(column.shift())
+
+
+def _varies(column: pl.Series) -> bool:
+    return 2 * _changes(column).sum() > len(column)
+
+
+def _names_a_beam(labels: pl.Series) -> pl.Series:
+    none = (x for x in labels.unique() if cells.is_no_reading(x) or cells.number(x) == 2**31 - 1)
+    return ~labels.is_in(list(none))
 
 
 def _beams(columns: Sequence[pl.Series]) -> tuple[IntArray, tuple[str, ...]]:
@@ -109,16 +115,23 @@ def _beams(columns: Sequence[pl.Series]) -> tuple[IntArray, tuple[str, ...]]:
 
 
 def _sweeps(
-    table: Table, beam: IntArray, owners: list[int], moments: list[int], beam_column: int
+    table: Table, beam: IntArray, owners: list[int], moments: list[list[int]], beam_column: int
 ) -> IntArray:
-    """Return each line's row: one for each UE and time, or else for each pass over the beams."""
-    row = _runs(table, owners + moments)
-    num_rows = len(np.unique(row))
-    has_repeats = len(np.unique(row * (beam.max(initial=0) + 1) + beam)) < len(row)
-    if not has_repeats and len(row) >= 1.5 * num_rows:
-        return row
-    # The times are too coarse to part the sweeps, or so fine that each line has its own.
-    stream = row if len(row) >= 1.5 * num_rows else _runs(table, owners)
+    """Return each line's row: one for each UE and moment, or else for each pass over the beams.
+
+    `moments` holds the sets of columns that may tell one sweep from the next, the likeliest first.
+    """
+    stream = _runs(table, owners)
+    for columns in filter(None, moments):
+        row = _runs(table, owners + columns)
+        if len(row) < 1.5 * (row.max() + 1):  # Nearly every line has a moment of its own.
+            continue
+        if len(np.unique(row * (beam.max() + 1) + beam)) == len(row):
+            return row
+        stream = row  # Each moment holds several sweeps.
+    if len(np.unique(stream * (beam.max() + 1) + beam)) == len(beam) and not any(moments):
+        return stream
+    row = np.empty_like(stream)
     order = np.argsort(stream, kind="stable")
     goes_on = np.diff(stream[order]) == 0
     rises = np.diff(beam[order]) > 0
@@ -163,7 +176,7 @@ def _scattered(
         target[...] = -np.inf
         target[row[beam >= 0], beam[beam >= 0]] = values[beam >= 0]
 
-    variable = Variable(
+    return Variable(
         path=table.path,
         name="_".join(names.words(name)),
         shape=(int(row.max()) + 1, len(beam_names)),
@@ -171,5 +184,6 @@ def _scattered(
         fill=fill,
         has_header=True,
         columns=tuple((table.header or [])[column] for column in used),
+        beam_names=beam_names,
+        omits_unheard=True,
     )
-    return replace(variable, beam_names=beam_names, omits_unheard=True)

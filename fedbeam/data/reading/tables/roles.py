@@ -8,21 +8,24 @@ from typing import Literal
 
 from fedbeam.data.reading import names
 
-Role = Literal[
-    "numbered", "power", "beam", "cell", "sweep", "device", "time", "known", "aside", "unknown"
-]
-"""One of several columns that differ in a number; a long log's power, beam, cell, sweep or device;
-a time; a position, group or the like; something that is never data; or anything else."""
+_LogRole = Literal["power", "beam", "angle", "cell", "sweep", "device"]
+Role = Literal[_LogRole, "numbered", "time", "known", "aside", "unknown"]
+"""A `numbered` column belongs to a `Series`. A `known` one holds a position, group or the like,
+and an `aside` one something that is never data, such as a label or a speed."""
 
 _UNITS = names.TIME_UNITS.keys() | {"db", "dbm", "mw", "lin", "linear", "m", "deg", "degrees"}
 _BEAM = names.BEAM_WORDS
 _INDEX = frozenset({"id", "idx", "index", "no", "nr", "num", "number"})
-_LEVEL = names.POWER_WORDS | {"sinr", "rsrq", "gain", "level", "value"}
+_LEVEL = names.POWER_WORDS | {"brsrp", "sinr", "rsrq", "gain", "level", "strength", "value"}
+# A long log may give a line's beam under one of these words, alone or with a qualifier.
+_ANGLE = frozenset({"angle", "azimuth", "elevation", "theta", "phi"})
+_BEAM_ID = _BEAM | {"codeword", "codebook", "awv", "csi", "csirs", "resource", "tci"}
+_QUALIFIERS = frozenset({"tx", "rx", "rs", "ss", "g", "name", "state"})
 # The words that make a column no beam's power, whatever else its name says.
 _ASIDE = frozenset(
     """label labels best optimal top strongest serving selected target class predicted max min mean
     avg rank speed velocity heading distance altitude height los noise temperature unnamed
-    neighbor neighbour gps loc location time timestamp date""".split()  # noqa: SIM905
+    headroom neighbor neighbour gps loc location time timestamp date""".split()  # noqa: SIM905
 )
 _KEYS: dict[Role, set[str]] = {
     "cell": {"pci", "cell", "gnb", "trp", "bs", "ap", "bssid"},
@@ -53,7 +56,11 @@ class Series:
 
     @property
     def rank(self) -> int:
-        """How surely it holds the data: 0 if it cannot, 1 if its name says nothing, up to 4."""
+        """How surely the name says that this is the data.
+
+        0: it cannot be. 1: the name says nothing. 2: it speaks of beams or some level. 3: it is a
+        real or imaginary part. 4: it says RSRP, power or channel.
+        """
         said = set(names.words(self.name))
         if said & _ASIDE or self.lists_beams or self.name in names.KNOWN_COLUMNS:
             return 0
@@ -123,9 +130,9 @@ def role_of(name: str) -> Role:
         return "aside"
     if said & _LEVEL:
         return "aside" if "tx" in said else "power"
-    if said == {"variable"} or (
-        core & _BEAM and core <= _BEAM | {"tx", "rx", "csi", "rs", "ss", "g", "name"}
-    ):
+    if core & _ANGLE and core <= _ANGLE | _BEAM | _QUALIFIERS:
+        return "angle"
+    if said == {"variable"} or (core & _BEAM_ID and core <= _BEAM_ID | _QUALIFIERS):
         return "beam"
     return next((role for role, words in _KEYS.items() if core and core <= words), "unknown")
 

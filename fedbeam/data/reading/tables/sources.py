@@ -94,10 +94,13 @@ def frame_of(data: Any) -> pl.DataFrame:
         return data
     if not isinstance(data, Mapping) and (any(data.index.names) or data.index.dtype.kind in "mM"):
         unnamed = "time" if data.index.dtype.kind in "mM" else "index"
-        data = data.reset_index(names=[name or unnamed for name in data.index.names])
-    columns = []
+        levels = [name or unnamed for name in data.index.names]
+        data = data.reset_index(names=levels, allow_duplicates=True)
+    columns: list[pl.Series] = []
     for key, column in data.items():
         name = "_".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        while any(name == earlier.name for earlier in columns):  # polars needs distinct names.
+            name += " "
         values = np.asarray(column)
         if values.dtype.hasobject and len(values) and isinstance(values[0], list | np.ndarray):
             values = np.stack(list(values)) if len(set(map(np.shape, values))) == 1 else values
@@ -234,7 +237,7 @@ def _plain_text(path: Path) -> tuple[bytes, str, bool]:
     from bs4.dammit import UnicodeDammit
 
     text = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).unicode_markup or ""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
     sample = [line for line in text[:MAX_LINE_BYTES].split("\n")[:_SAMPLE_LINES] if line.strip()]
     common = (mark for mark in "\t;,|" if 2 * sum(mark in line for line in sample) >= len(sample))
     separator = next(common, " ")
@@ -321,7 +324,8 @@ def _rectangular(table: Table, widths: IntArray, width: int) -> Table:
             f"{'header' if table.header else 'first row'} has {width}. Is the line cut short, "
             "or is there a title or a note beside the table?"
         )
-    # A separator at the end of each line adds an odd column; an even one is a beam never heard.
+    # An empty last column comes from a separator at the end of each line, or from a beam that is
+    # never heard. Codebooks have an even number of beams, which tells the two apart.
     if not table.header and width > 1 and not _is_filled(frame[:, width - 1 : width]).any():
         width -= width % 2
     return replace(table, frame=frame[:, :width])

@@ -36,7 +36,8 @@ def table_variables(table: Table, settings: ReadSettings) -> list[Variable]:
     ]
     asked = {names.plain(name) for name in (settings.variable or "").split(",")}
     chosen = [each for each in series if each.name in asked] or roles.likeliest(series)
-    is_wide = any(each.rank > 1 and len(each.columns) > 3 for each in chosen)
+    # Beside many numbered columns, a `beam` and an `rsrp` are the serving beam's, and no long log.
+    is_wide = any(len(each.columns) > (3 if each.rank > 1 else 5) for each in chosen)
     singles = [column for column in range(len(header)) if column not in numbered]
     if files := [column for column in singles if _lists_files(table, column, role[column])]:
         data = [_from_files(table, column) for column in files]
@@ -219,7 +220,7 @@ def _from_series(
         kept, strays = _without_strays(table, list(columns))
         variable = replace(_numbers(table, series.name, kept), left_out=tuple(strays))
     is_turned = (settings.axes or "").startswith(("beam", "antenna"))
-    lists_beams = role[0] == "beam" and table.column(0).is_unique().all()
+    lists_beams = role[0] in ("beam", "angle") and table.column(0).is_unique().all()
     if is_turned:
         tags = tuple(roles.tags_of(table.texts(0).to_list()))
         return replace(variable, beam_names=tags if lists_beams else None)

@@ -1,6 +1,7 @@
 """MATLAB's cells, DeepMIMO's layout and sparse matrices, in files of v5 and of v7.3."""
 
 import struct as binary
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -154,6 +155,20 @@ def test_antennas_by_users(read):
     with pytest.raises(InputError, match="--axes antenna,row   200 rows"):
         read(CASES / "antennas_by_users.mat")
     assert len(read(CASES / "antennas_by_users.mat", array=16)) == 200
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_plain_array_is_read_without_a_second_copy(read, tmp_path, channels, is_packed):
+    h = channels(30_001, 63)
+    scipy.io.savemat(tmp_path / "a.mat", {"h": h, "ue": 7}, do_compression=is_packed)
+
+    tracemalloc.start()
+    rows = read(tmp_path / "a.mat")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    np.testing.assert_array_equal(rows.values[:, 0], h)
+    assert peak < 1.5 * h.nbytes
 
 
 def test_sparse_matrices_are_refused_by_name(read, tmp_path, channels):

@@ -47,7 +47,9 @@ def test_missed_beams_are_not_heard(read, name):
     np.testing.assert_array_equal(powers.argmax(axis=1), SWEEPS.argmax(axis=1))
 
 
-@pytest.mark.parametrize("marker", [2147483647, -32768, 32767, 65535, 255, 127, 99, -999, 0])
+@pytest.mark.parametrize(
+    "marker", [2147483647, 32767, 65535, 255, 127, 99, 9.91e37, 0, -200, -999, -3276.8, -1e30]
+)
 @pytest.mark.parametrize("is_linear", [False, True])
 def test_a_marker_of_no_reading_is_not_heard(read, save, marker, is_linear):
     is_missed = SWEEPS < -115
@@ -64,6 +66,18 @@ def test_a_marker_of_no_reading_is_not_heard(read, save, marker, is_linear):
 )
 def test_a_marker_among_like_values_is_a_power(read, save, powers, unit):
     assert np.isfinite(read(save("a.npz", power=powers), power_unit=unit).values).all()
+
+
+@pytest.mark.parametrize(
+    ("powers", "message"),
+    [
+        (np.round(10 * SWEEPS), "tenths"),
+        (np.where(SWEEPS < -115, 1e38, 10 ** (SWEEPS / 10)), "far above all other powers"),
+    ],
+)
+def test_impossible_powers_are_refused(read, save, powers, message):
+    with pytest.raises(InputError, match=message):
+        read(save("a.npz", power=powers))
 
 
 def test_rows_at_the_floor_are_blocked(read):

@@ -34,6 +34,8 @@ POWERS = [[-60.5, -70, -np.inf], [-61, -71.25, -81]]
         "rsrq_0,rsrq_1,rsrp_0,rsrp_1 (dBm),rsrp_2\n-1,-2,-60.5,-70,\n-1,-2,-61,-71.25,-81",
         "rsrp,speed,time,rsrp_serving,rsrp0,rsrp1,rsrp2\n-5,3,0,-6,-60.5,-70,\n-5,4,1,-6,-61,-71.25,-81",
         "b0,b1,b2\n-60.5,-70,\n-61,-71.25,-81\nEnd of log\n",
+        "rsrp,rsrp,rsrp\n0,1,2\n-60.5,-70,-nan(ind)\n-61,-71.25,-81\n\x1a",
+        "position,b0,b1,b2\ndoor,-60.5,-70,\nhall,-61,-71.25,-81\n",
         # A line for each time and beam: with one time for a sweep, for each line, or none at all.
         "t,ssb,rsrq,rsrp\n0,1,-9,-70\n0,0,-9,-60.5\n1,2,-9,-81\n1,0,-9,-61\n1,1,-9,-71.25\n",
         "t,beam,rsrp\n0,0,-60.5\n1,1,-70\n2,0,-61\n3,1,-71.25\n4,2,-81\n",
@@ -102,6 +104,37 @@ def test_the_same_beam_of_two_cells_is_two_beams(read, save):
     rows = read(save("a.csv", "t,pci,ssb,rsrp\n0,77,0,-60\n0,9,0,-70\n0,9,1,-80\n"))
 
     assert (rows.beam_names, rows.values.tolist()) == (("9_0", "9_1", "77_0"), [[-70, -80, -60]])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda log: log.assign(azimuth=log.time * 10),
+        lambda log: log.rename(columns={"rsrp": "ss_rsrp"}).assign(rsrp=-60).iloc[:, ::-1],
+        lambda log: log.assign(azimuth=log.beam // 2, elevation=log.beam % 2).drop(columns="beam"),
+        lambda log: log.rename(columns={"beam": "csi_rs_id", "time": "location_id"}),
+        lambda log: log.assign(sample=range(12)).sort_values(["time", "rsrp"]),
+        lambda log: log.assign(frame=log.time % 2).sort_values(["time", "rsrp"]),
+        lambda log: pd.concat([log[:6], log[5:]]),
+    ],
+    ids=["user's angle", "serving", "two angles", "names", "counter", "frames wrap", "line twice"],
+)
+def test_a_long_log_among_other_columns(change):
+    powers = -60.0 - np.arange(12)
+    log = pd.DataFrame({"time": np.arange(12) // 4, "beam": np.arange(12) % 4, "rsrp": powers})
+
+    rows = read_given("data", change(log), None, ())
+
+    np.testing.assert_array_equal(rows.values, powers.reshape(3, 4))
+
+
+def test_the_serving_beam_beside_numbered_columns_makes_no_long_log():
+    powers = -60.0 - np.arange(24).reshape(4, 6)
+    frame = pd.DataFrame(powers).assign(beam=range(4), rsrp=powers[:, 0], note="a", other="b")
+
+    rows = read_given("data", frame.rename(columns={"other": "note"}), None, ())
+
+    np.testing.assert_array_equal(rows.values, powers)
 
 
 def test_files_are_joined_by_the_names_of_their_beams(tmp_path, read, save):
