@@ -1,5 +1,6 @@
 """What is known of each row besides its data: position, time, group, UE, direction and split."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Collection
@@ -21,6 +22,8 @@ from fedbeam.ndarrays import Array
 from fedbeam.plurals import counted
 from fedbeam.settings.base import flag
 from fedbeam.settings.data import ReadSettings
+
+logger = logging.getLogger(__name__)
 
 _WITH_FLAG = ("position", "group", "ue")
 MAY_BE_MISSING: tuple[Column, ...] = ("position", "time")
@@ -67,7 +70,8 @@ def read_column(
             return angles, []
         if column == "split":
             return _parts(variable, values), []
-        return labels(variable, values, first_rules), []
+        _warn_of_like_ids(variable, ids := labels(variable, values, first_rules))
+        return ids, []
     except InputError as error:
         if column in ("time", "direction"):  # Few commands use them, and those ask for them.
             return None, [f"the {column} ({str(error).rstrip('.')})"]
@@ -183,6 +187,15 @@ def _parts(variable: Variable, values: Array) -> Array:
         row = int(parts.argmin())
         raise InputError(f"{variable}, row {row}: {distinct[index[row]]} {rule}")
     return parts
+
+
+def _warn_of_like_ids(variable: Variable, ids: Array) -> None:
+    """Ids such as `Anna` and `anna.` are kept apart, but more often than not one is a slip."""
+    first_spelling: dict[str, str] = {}
+    for id_ in map(str, np.unique(ids)) if ids.dtype.kind == "U" else ():
+        if (like := first_spelling.setdefault(_word(id_), id_)) != id_:
+            logger.warning("%s has the ids %r and %r, which count as two.", variable, like, id_)
+            return
 
 
 def _word(text: str) -> str:

@@ -9,10 +9,10 @@ import polars as pl
 from fedbeam.ndarrays import Array
 
 # "<-140" is how a scanner says that a beam was below its floor.
-_NO_READING = (
-    r"#?n/?a|n\.a\.|<na>|-?nan(?:\(ind\))?|null|none|nil|missing|unknown|unavailable|invalid|"
+NO_READING = (
+    r"(?i)^(?:#?n/?a|n\.a\.|<na>|-?nan(?:\(ind\))?|null|none|nil|missing|unknown|unavailable|invalid|"
     r"no[ _]?(?:signal|data|reading)|not (?:available|heard|detected|measured)|"
-    r"[-\u2013\u2014?.]{0,4}|n/?d|\\n|<\s*-?[\d.,]+"
+    r"[-\u2013\u2014?.]{0,4}|n/?d|\\n|<\s*-?[\d.,]+)$"
 )
 # Pairs of a pattern and its replacement, which bring a number into the form that Python writes.
 _SPELLINGS = (
@@ -44,7 +44,7 @@ def number(cell: str) -> float | complex | None:
 
 
 def is_no_reading(cell: str) -> bool:
-    return re.fullmatch(_NO_READING, cell.strip().lower()) is not None
+    return re.match(NO_READING, cell.strip()) is not None
 
 
 def numbers(column: pl.Series, decimal_comma: bool = False) -> tuple[pl.Series, pl.Series]:
@@ -61,7 +61,7 @@ def numbers(column: pl.Series, decimal_comma: bool = False) -> tuple[pl.Series, 
     if odd.str.contains(",", literal=True).any():  # Then 1.234 may not be what it seems.
         odd = column.drop_nulls().unique()
     text = odd.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    unread = odd.filter(~text.str.contains(f"^(?:{_NO_READING})$"))
+    unread = odd.filter(~text.str.contains(NO_READING))
     for pattern, replacement in _SPELLINGS:
         text = text.str.replace_all(pattern, replacement)
     parsed = _with_decimal_point(text, decimal_comma).cast(pl.Float64, strict=False)

@@ -123,6 +123,8 @@ def _sweeps(
     """
     stream = _runs(table, owners)
     for columns in filter(None, moments):
+        if any(table.texts(column).str.contains(cells.NO_READING).any() for column in columns):
+            continue  # Such as a time on only the first line of each sweep.
         row = _runs(table, owners + columns)
         if len(row) < 1.5 * (row.max() + 1):  # Nearly every line has a moment of its own.
             continue
@@ -150,7 +152,7 @@ def _runs(table: Table, columns: list[int]) -> IntArray:
     if not columns:
         return np.zeros(len(table.frame), dtype=np.int64)
     keys = pl.DataFrame([table.texts(column) for column in set(columns)])
-    keys = keys.select(pl.all().str.normalize("NFC").str.replace_all(r"\s", " "))
+    keys = keys.select(pl.all().str.normalize("NFKC").str.replace_all(r"\s", " "))
     first = keys.with_row_index("#").select(pl.col("#").min().over(keys.columns)).to_series()
     return _in_order_of_appearance(first.to_numpy())
 

@@ -260,6 +260,10 @@ def _time(table: Table, columns: list[int]) -> Variable:
 def _seconds(table: Table, name: str, column: pl.Series) -> Array | None:
     if column.dtype.is_temporal():
         return cells.seconds(column)
+    if column.dtype == pl.String:  # A unit in the cells outweighs one in the name.
+        units = column.str.extract(r"\d ?([mun]?s)\s*$").drop_nulls().unique()
+        if len(units) == 1:
+            name, column = units[0], column.str.replace(r" ?[mun]?s\s*$", "")
     values, unread = cells.numbers(column, table.decimal_comma)
     if unread.any():
         return cells.seconds(column)

@@ -39,6 +39,7 @@ POWERS = [[-60.5, -70, -np.inf], [-61, -71.25, -81]]
         # A line for each time and beam: with one time for a sweep, for each line, or none at all.
         "t,ssb,rsrq,rsrp\n0,1,-9,-70\n0,0,-9,-60.5\n1,2,-9,-81\n1,0,-9,-61\n1,1,-9,-71.25\n",
         "t,beam,rsrp\n0,0,-60.5\n1,1,-70\n2,0,-61\n3,1,-71.25\n4,2,-81\n",
+        "t,beam,rsrp\n0,0,-60.5\n,1,-70\n1,0,-61\n,1,-71.25\n,2,-81\n",
         "spot,variable,value\na,b0,-60.5\nb,b0,-61\na,b1,-70\nb,b1,-71.25\na,b2,\nb,b2,-81\n",
         "ue,t,beam,rsrp\na,0,0,-60.5\nb,0,0,-61\na,0,1,-70\nb,0,1,-71.25\nb,0,2,-81\n",
         # The numbers of these columns are ranks, not beams.
@@ -203,6 +204,7 @@ def test_ids_stay_text_unless_a_stored_run_took_them_for_numbers(read, save):
     ("name", "first", "second", "first_s"),
     [
         ("time_ms", "500", "2000", 0.5),
+        ("time", "500 ms", "2000 ms", 0.5),
         ("timestamp", "1706702400000", "1706702401500", 1706702400),
         ("Time", "2024-01-31T12:00:00Z", "2024-01-31T13:00:01.5+01:00", 1706702400),
         ("timestamp", "1/31/2024 12:00:00 PM", "1/31/2024 12:00:01.5 PM", 1706702400),
@@ -214,6 +216,13 @@ def test_times_become_seconds(read, save, name, first, second, first_s):
     rows = read(save("a.csv", f"{name},b0,b1\n{first},-1,-2\n{second},-3,-4\n"))
 
     np.testing.assert_allclose(rows.columns["time"], [first_s, first_s + 1.5], rtol=0, atol=1e-3)
+
+
+def test_ids_that_look_alike_stay_apart_with_a_warning(read, save, caplog):
+    rows = read(save("a.csv", "ue,b0,b1\nAnna,-1,-2\nanna.,-3,-4\n"))
+
+    assert rows.columns["ue"].tolist() == ["Anna", "anna."]
+    assert "'Anna' and 'anna.', which count as two" in caplog.text
 
 
 def test_times_in_arrays(read, save):
