@@ -21,8 +21,8 @@ from fedbeam.evaluation.pooled import (
     MAX_USERS,
     PooledTraining,
     TrainingPlan,
-    comparisons,
     sum_rates,
+    with_comparisons,
 )
 from fedbeam.ndarrays import IntArray
 from fedbeam.seeds import stream
@@ -71,9 +71,8 @@ def evaluate(settings: EvaluateSettings) -> Results:
     task, selection = _prepare(predictor, dataset, settings)
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
-    sums = _score(predictor, task, rows, stream(settings.seed, "evaluate"))
+    tables = score_tables(task, _score(predictor, task, rows, stream(settings.seed, "evaluate")))
     validation = selection.validation if len(selection.validation) else reference
-    sums |= comparisons(task, reference, validation, rows, central, settings.seed)
     users = np.array_split(rows.values, min(MAX_USERS, len(rows)))
     return {
         "model": str(predictor.path),
@@ -81,7 +80,7 @@ def evaluate(settings: EvaluateSettings) -> Results:
         "split": selection.split,
         "label": task.settings.label,
         "reference_rows": len(reference),
-        **score_tables(task, sums),
+        **with_comparisons(tables, task, reference, validation, rows, central, settings.seed),
         **sum_rates(task, predictor, users, settings.link_snr_db, settings.seed),
     }
 

@@ -72,7 +72,9 @@ def exported_task(predictor: BeamPredictor, rows: Dataset, given: MeasurementSet
         trained.pop("label", None)
     settings = ExampleSettings.parse(trained | changes)
     check_measurement(settings, spec)
-    return beam_task(spec, settings, unpack_beams(metadata.get("codebook", "{}")), predictor.probes)
+    task = beam_task(spec, settings, unpack_beams(metadata.get("codebook", "{}")), predictor.probes)
+    task.is_detailed = True  # These sums are never sent.
+    return task
 
 
 def _shapes_taken(predictor: BeamPredictor) -> list[DataShape]:

@@ -11,6 +11,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import DivergedError
+from fedbeam.evaluation.curves import tuned_curves
 from fedbeam.learning import server_optimizers
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import ComplexArray, FloatArray, IntArray
@@ -24,7 +25,7 @@ from fedbeam.tasks.beams import CENTRAL, MOST_FREQUENT, NEIGHBOURS, BeamTask, Tr
 from fedbeam.tasks.channels import WholeChannelTask
 from fedbeam.tasks.metrics import MODEL, MetricSums, add_sums, best_of
 from fedbeam.tasks.probes import ProbeTask
-from fedbeam.tasks.results import Results
+from fedbeam.tasks.results import Results, merge_tables, score_tables
 from fedbeam.tasks.task import Task, in_chunks, sample, score_rows
 
 _NUM_NEIGHBOURS = 5
@@ -39,15 +40,16 @@ logger = logging.getLogger(__name__)
 _MAX_BATCH = 4096
 
 
-def comparisons(
+def with_comparisons(
+    results: Results,
     task: Task,
     training: Dataset,
     validation: Dataset,
     scored: Dataset,
     central: "PooledTraining | None",
     seed: int,
-) -> dict[str, MetricSums]:
-    """Score the methods that are fitted on `training`, and the searches that `validation` retunes.
+) -> Results:
+    """Add the methods that are fitted on `training`, and the searches that `validation` tunes.
 
     `task` is that of the exported model, so it has the trained probes. It stays tuned.
     """
@@ -62,7 +64,13 @@ def comparisons(
             sums |= add_sums(
                 task.score_methods(rows, rank, {}, rng, by_snr=True) for rows in chunks
             )
-    return sums
+    results = merge_tables(results, score_tables(task, sums))
+    if isinstance(task, ProbeTask) and task.has_curves and len(validation) and results["test"]:
+        budget, rng = results["test"]["measurements"], stream(seed, "curves")
+        results = merge_tables(
+            results, tuned_curves(task, training, validation, scored, budget, rng)
+        )
+    return results
 
 
 def sum_rates(

@@ -13,8 +13,9 @@ from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.data.split import Part, hash_rows, rows_of
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.evaluation.loss_map import record_loss_map
-from fedbeam.evaluation.pooled import PooledTraining, TrainingPlan, comparisons, sum_rates
+from fedbeam.evaluation.pooled import PooledTraining, TrainingPlan, sum_rates, with_comparisons
 from fedbeam.learning.local_training import LocalTrainer
+from fedbeam.learning.metrics import total_metrics
 from fedbeam.learning.model import Model
 from fedbeam.run import checkpoint
 from fedbeam.run.federation import Federation
@@ -24,7 +25,7 @@ from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import MeasurementSettings
 from fedbeam.tasks.choose import open_task
-from fedbeam.tasks.results import merge_tables, score_tables
+from fedbeam.tasks.probes import ProbeTask
 
 
 def central_results(
@@ -40,48 +41,69 @@ def central_results(
     validation = federation.validation or validation
     users, scored = _scored_users(federation, summary), test
     if len(users) < len(federation.ues):  # The baselines get the same rows as the model.
-        theirs = np.concatenate([hash_rows(ue.values) for ue in users])
+        theirs = np.concatenate([hash_rows(ue.values) for ue in users.values()])
         scored = test.take(np.isin(hash_rows(test.values), theirs))
     central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
     federation.seen_rows(settings).save(folder.path / SEEN_FILE, summary["parameters_sha256"])
+    summary = _score_each_ue(summary, users, Model(bundle, settings), settings, folder)
     if rows.kind == "image":
         task = open_task(bundle, settings)
-        sums = comparisons(task, training, validation, scored, central, seed)
+        summary = with_comparisons(summary, task, training, validation, scored, central, seed)
     else:
         predictor = BeamPredictor(folder.model)
         task = exported_task(predictor, rows, MeasurementSettings.parse({}))
-        channels = [ue.values[rows_of(ue, Part.TEST)] for ue in users]
+        channels = [ue.values[rows_of(ue, Part.TEST)] for ue in users.values()]
         with ThreadPoolExecutor(1) as aside:  # Both are NumPy's work, so they use two cores.
             rates = aside.submit(sum_rates, task, predictor, channels, settings.link_snr_db, seed)
-            sums = comparisons(task, training, validation, scored, central, seed)
+            summary = with_comparisons(summary, task, training, validation, scored, central, seed)
         summary = summary | rates.result()
         if not settings.test:  # Those rows have borrowed the positions of others.
             rng = stream(seed, "loss map")
             record_loss_map(folder.path / LOSS_MAP, task, predictor.run, scored, rng)
-    if federation.edges and settings.report:
-        _score_each_ue(federation, Model(bundle, settings), folder)
-    return merge_tables(summary, score_tables(task, sums)) | {
+    return summary | {
         "split": _describe_split(settings, rows),
         "regrouping": describe_regrouping(rows, len(federation.ues)),
         "test_sha256": hashlib.sha256(np.sort(hash_rows(test.values)).tobytes()).hexdigest(),
     }
 
 
-def _scored_users(federation: Federation, summary: Summary) -> list[Dataset]:
+def _scored_users(federation: Federation, summary: Summary) -> dict[str, Dataset]:
     """Return the rows of the UEs that the model's test scores cover; of all, if they cover none."""
     missing = summary.get("missing_ues", ()) if summary["test"] else ()
-    return [rows for name, rows in federation.ues.items() if name not in missing]
+    return {name: rows for name, rows in federation.ues.items() if name not in missing}
 
 
-def _score_each_ue(federation: Federation, model: Model, folder: RunFolder) -> None:
-    """The root has seen only the edges' sums. With the UEs' own noise, these add up to them."""
-    if last := checkpoint.load_latest(folder.checkpoints):
-        parameters, ues = last.progress.version.parameters, federation.ues
-        scores = {
-            name: LocalTrainer(name, ues[name], model).evaluate(parameters, Part.TEST)
-            for name in ues
-        }
+def _score_each_ue(
+    summary: Summary,
+    ues: dict[str, Dataset],
+    model: Model,
+    settings: TrainSettings,
+    folder: RunFolder,
+) -> Summary:
+    """Add what the root has not seen: single UEs behind edges, and details that were not sent.
+
+    The UEs' own noise is drawn again, so these scores agree with the root's.
+    """
+    task, wants_each = model.task, bool(settings.edges and settings.report)
+    if lacks_details := isinstance(task, ProbeTask) and not task.is_detailed:
+        task.is_detailed = True
+    if not (wants_each or lacks_details) or not (
+        last := checkpoint.load_latest(folder.checkpoints)
+    ):
+        return summary
+    parameters = last.progress.version.parameters
+    scores = {
+        n: LocalTrainer(n, rows, model).evaluate(parameters, Part.TEST) for n, rows in ues.items()
+    }
+    if wants_each:
         add_test_scores(folder.path, scores, are_edges=False)
+    if not (lacks_details and summary["test"]):
+        return summary
+    total = total_metrics(scores.values())
+    baselines = {
+        name: (total.means(name) or {}) | each for name, each in summary["baselines"].items()
+    }
+    return summary | {"test": (total.means() or {}) | summary["test"], "baselines": baselines}
 
 
 def _describe_split(settings: TrainSettings, rows: Dataset) -> str:

@@ -3,7 +3,6 @@
 import functools
 import json
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from fedbeam.tasks.beams import BeamTask, Trial
 from fedbeam.tasks.channels import ChannelTask
 from fedbeam.tasks.codebook import Codebook
 from fedbeam.tasks.metrics import MODEL, NUM_CHECKED, chosen_share
-from fedbeam.tasks.searches import Effort, Search, Sweeps, WideBeams
+from fedbeam.tasks.searches import Effort, Readings, Search, Sweeps, WideBeams
 from fedbeam.tasks.task import Layers, Predict, in_chunks, soft_labels
 
 # Radians for one unit of the parameter `phases`: they must move far faster than weights do.
@@ -39,14 +38,40 @@ _JITTER_DB = 0.05
 
 
 class ProbeTask(BeamTask):
-    """What both tasks on probes share: the baselines that a model of probes has to beat."""
+    """What all tasks on probes share: the baselines that a model of probes has to beat.
+
+    Attributes:
+        has_curves: whether `train` and `evaluate` tune baselines for many budgets. They get what
+            the model gets from `positions` and `following`, and are judged by the same `targets`.
+    """
 
     _spec: ModelSpec
     _sweeps: Sweeps
-    _wide_beams: WideBeams | None = None
+    wide_beams: WideBeams | None = None
+    has_curves = False
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self._spec.output_grid
+
+    def positions(self, trial: Trial) -> FloatArray | None:
+        """Return the positions that the model is given, with their errors, if it takes any."""
+        return None
+
+    def following(self, rows: Dataset) -> IntArray | None:
+        """Return the next row of each row's drive, or −1, if the model uses the order in time."""
+        return None
+
+    def targets(self, rows: Dataset) -> tuple[IntArray, FloatArray]:
+        """Return the rows that are scored, and the true powers that judge their choices."""
+        return np.arange(len(rows)), self.true_power(rows)
+
+    def random_probes(self, count: int) -> Iterator[Search]:
+        """Yield a few draws of random probes, if the data allows any beam to be formed."""
+        return iter(())
 
     def efforts(self) -> dict[str, Effort]:
-        sweeps = self._sweeps.efforts(has_wide_beams=self._wide_beams is not None)
+        sweeps = self._sweeps.efforts(has_wide_beams=self.wide_beams is not None)
         efforts = sweeps | {name: search.effort for name, search in self._searches.items()}
         by_cost = sorted(efforts.items(), key=lambda pair: pair[1].measurements or 0)
         return {MODEL: Effort(self._spec.input_shape[0]), **dict(by_cost)}
@@ -73,16 +98,15 @@ class ProbeTask(BeamTask):
     def _searches(self) -> dict[str, Search]:
         """Until they are tuned, those with a choice have their first."""
         firsts = {name: next(choices) for name, choices in self._choices().items()}
-        return firsts | searches.fixed_trees(self._spec.output_grid, self._wide_beams)
+        return firsts | searches.fixed_trees(self.grid, self.wide_beams)
 
     def _choices(self) -> dict[str, Iterator[Search]]:
-        grid, budget = self._spec.output_grid, self._spec.input_shape[0]
-        larger_budget = budget + NUM_CHECKED
-        return {
-            searches.BUDGET_TREE: searches.trees_within(grid, budget, self._wide_beams),
-            searches.LARGER_BUDGET_TREE: searches.trees_within(
-                grid, larger_budget, self._wide_beams
-            ),
+        budget = self._spec.input_shape[0]
+        drawn = {searches.RANDOM_PROBES: self.random_probes(budget)} if self.wide_beams else {}
+        budgets = {searches.BUDGET_TREE: budget, searches.LARGER_BUDGET_TREE: budget + NUM_CHECKED}
+        return drawn | {
+            name: searches.trees_within(self.grid, most, self.wide_beams)
+            for name, most in budgets.items()
         }
 
 
@@ -99,8 +123,9 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
     ) -> None:
         super().__init__(codebook, settings)
         self._spec, self._array = spec, array
+        self._paths = searches.SinglePaths(array, codebook.vectors)
         self._sweeps = Sweeps(codebook.grid, spec.input_shape[0])
-        self._wide_beams = self._form_wide_beams
+        self.wide_beams = self._form_wide_beams
         self._wide = self._form_wide_beams(self._sweeps.sector)
         self._fixed = self._fixed_probes() if fixed is None else self._formed(fixed)
         self.tables = {**self.tables, **self._probe_tables()}
@@ -154,13 +179,8 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
     def artifacts(self, layers: Layers) -> dict[str, Array]:
         return super().artifacts(layers) | {"probes": self.probes(layers)}
 
-    def _choices(self) -> dict[str, Iterator[Search]]:
-        paths, count = (
-            searches.SinglePaths(self._array, self.codebook.vectors),
-            self._spec.input_shape[0],
-        )
-        drawn = searches.random_probes(paths, count, self._formed)
-        return {searches.RANDOM_PROBES: drawn, **super()._choices()}
+    def random_probes(self, count: int) -> Iterator[Search]:
+        return searches.random_probes(self._paths, count, self._formed)
 
     def _form_wide_beams(self, sector: IntArray) -> ComplexArray:
         return self._formed(radio.wide_beams(self.codebook.vectors, sector, self._array))
@@ -190,19 +210,6 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
         slopes = rng.standard_normal((num_rows, len(places)), dtype=np.float32)
         phase = np.float32(np.pi * _TURN) * slopes @ places
         return np.stack([np.cos(phase), np.sin(phase)], axis=-1).view(np.complex64)[..., 0]
-
-
-@dataclass(frozen=True)
-class _Readings:
-    """The meter of measured powers: it looks a beam up in `beam_db`, [num_rows, num_beams]."""
-
-    beam_db: FloatArray
-
-    def codebook_db(self, beams: IntArray) -> FloatArray:
-        return np.take_along_axis(self.beam_db, beams, axis=1)
-
-    def formed_db(self, beams: ComplexArray) -> FloatArray:
-        raise TypeError("Measured powers hold only the codebook's own beams.")
 
 
 class MeasuredProbeTask(ProbeTask):
@@ -242,8 +249,8 @@ class MeasuredProbeTask(ProbeTask):
             scores |= self._sweeps.scores(beam_db, probe_db) | self.search_scores(trial)
         return scores
 
-    def meter(self, trial: Trial) -> _Readings:
-        return _Readings(self._reported(trial.rows.values))
+    def meter(self, trial: Trial) -> Readings:
+        return Readings(self._reported(trial.rows.values))
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         return super().metadata(layers) | {

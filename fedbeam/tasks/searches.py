@@ -62,6 +62,19 @@ class Meter(Protocol):
         """Measure any beams, [num_rows or 1, k, num_antennas]. Only channels allow this."""
 
 
+@dataclass(frozen=True)
+class Readings:
+    """The meter of measured powers: it looks a beam up in `beam_db`, [num_rows, num_beams]."""
+
+    beam_db: FloatArray
+
+    def codebook_db(self, beams: IntArray) -> FloatArray:
+        return np.take_along_axis(self.beam_db, beams, axis=1)
+
+    def formed_db(self, beams: ComplexArray) -> FloatArray:
+        raise TypeError("Measured powers hold only the codebook's own beams.")
+
+
 class Search(Protocol):
     effort: Effort
 
