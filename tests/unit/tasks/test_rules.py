@@ -18,8 +18,8 @@ SWEEP = NewSearch(Tree((16,), (16,), None), None)
 
 
 def peaks_at(best, num_beams=16):
-    """Each beam is 2 dB weaker than the one before it, down to a floor 8 dB below the best."""
-    return np.maximum(-2 * abs(np.arange(num_beams) - np.array(best)[:, None]), -8).astype("f4")
+    """Each beam is 2 dB weaker than the one before it, down to a floor 16 dB below the best."""
+    return np.maximum(-2 * abs(np.arange(num_beams) - np.array(best)[:, None]), -16).astype("f4")
 
 
 def run(rule, best, following=None, priors=None):
