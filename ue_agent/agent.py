@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from fedbeam import plugins
+from fedbeam.bundle.export import write_model
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
 from fedbeam.federation.client import ClientSession, ServesJobsError, UeClient
-from fedbeam.files import make_private_folder, write_whole
+from fedbeam.files import make_private_folder
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
 from fedbeam.pki.credentials import CertsFolder
@@ -43,7 +44,7 @@ def serve_rows(
     def keep(model: Model, parameters: FloatArray) -> None:
         result["parameters_sha256"] = hashlib.sha256(parameters.tobytes()).hexdigest()
         if out:
-            write_whole(out / "model.onnx", model.export(parameters))
+            write_model(out / "model.onnx", model.export(parameters))
             result["model"] = str(out / "model.onnx")
 
     take_part(dialler, ClientSession(UeClient(name, rows, state, keep)))

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedbeam import plugins
+from fedbeam.bundle.export import write_model
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError, InputError, is_transient
 from fedbeam.federation.client import ClientSession, UeClient
 from fedbeam.federation.messages import TrainRequest, Update
-from fedbeam.files import write_whole
 from fedbeam.jobs.calls import Call
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
@@ -93,8 +93,8 @@ def keep_model(out: Path, call: Call, model: bytes) -> None:
     `out/model.onnx` becomes a link to the latter if that name is free, and is never replaced.
     """
     latest, link = Path("submitters", call.submitter, "model.onnx"), out / "model.onnx"
-    write_whole(out / "jobs" / call.job / "model.onnx", model)
-    write_whole(out / latest, model)
+    write_model(out / "jobs" / call.job / "model.onnx", model)
+    write_model(out / latest, model)
     with suppress(OSError):  # The name is taken, or the file system has no links.
         link.symlink_to(latest)
     if not link.is_symlink():

@@ -28,7 +28,7 @@ from fedbeam.settings.config import stored_split_rule
 from fedbeam.tasks.choose import data_for
 
 # The other files hold the names or the scores of single UEs and edges.
-_OWNERS_FILES = ("run.toml", "rounds.jsonl", "model.bundle", "model.onnx", "*.npy")
+_OWNERS_FILES = ("run.toml", "rounds.jsonl", "model.bundle", "model.onnx", "model.json", "*.npy")
 _PIECE_BYTES = 1 << 20
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.dataset import beam_labels
 from fedbeam.errors import InputError
+from fedbeam.files import write_whole
 from fedbeam.ndarrays import Array, FloatArray
 
-FORMAT_VERSIONS = ("1", "2")
-"""A model is of format 2 if it takes further inputs, which an app made for 1 would not feed."""
+FORMAT_VERSIONS = ("1", "2", "3")
+"""A model is of format 2 if it takes further inputs, and of format 3 if it runs a search."""
 _ONNX_FLOAT = 1
 
 
@@ -33,13 +34,22 @@ def export_model(
                 raw_data=values.astype("<f4", copy=False).tobytes(),
             )
             model.graph.input.remove(graph_input)
-    version = "2" if manifest.extra_inputs else "1"
+    version = "3" if manifest.spec.search else "2" if manifest.extra_inputs else "1"
     described = {"format_version": version, "spec": manifest.spec.model_dump_json()}
     if bundle.beam_names:
         described["beam_names"] = json.dumps(beam_labels(bundle.beam_names))
     for key, value in {**described, **metadata}.items():
         model.metadata_props.add(key=key, value=value)
     return model.SerializeToString()
+
+
+def write_model(path: Path, content: bytes, private: bool = True) -> None:
+    """Write a model, and beside it its metadata as JSON, for runtimes that cannot read that."""
+    from fedbeam.bundle.onnx_subset_pb2 import ModelProto
+
+    metadata = {entry.key: entry.value for entry in ModelProto.FromString(content).metadata_props}
+    write_whole(path.with_suffix(".json"), json.dumps(metadata, indent=2).encode() + b"\n", private)
+    write_whole(path, content, private)
 
 
 def stored_tensors(path: Path) -> dict[str, FloatArray]:

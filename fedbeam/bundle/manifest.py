@@ -4,26 +4,52 @@ import math
 from typing import Literal
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from fedbeam.ndarrays import BoolArray
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.settings.base import Settings
-from fedbeam.settings.task import ProbeKind
+from fedbeam.settings.task import PositionUnit, ProbeKind, Use
 
 COLUMN_INPUTS = {"position": (2,)}
 """The columns of the data that a graph can take as inputs, each with the shape of one row."""
+
+
+class SimulationSpec(Settings):
+    """The simulated paths from which a search on channels learns when it is compiled."""
+
+    num_steps: PositiveInt
+    snr_range_db: tuple[float, float]
+    phase_bits: PositiveInt | None = None
+    power_step_db: float | None = None
+
+
+class SearchSpec(Settings):
+    """What a model that runs a search measures, and what else it is told.
+
+    Attributes:
+        stages: "many" until it is sure, "one" of fixed probes, or "none" for position alone.
+        ahead: it predicts the best beam of so many rows later.
+    """
+
+    stages: Literal["many", "one", "none"] = "many"
+    use: Use = ()
+    ahead: NonNegativeInt = 0
+    position_unit: PositionUnit = "metres"
+    simulation: SimulationSpec | None = None
 
 
 class ModelSpec(Settings):
     """All that the compiled graphs depend on.
 
     Attributes:
-        input_shape: of one row of the model's input.
+        input_shape: of one row of the model's input. For a search in many stages or none, it holds
+            the number of probes that the baselines get.
         output_grid: the classes, as laid out on one or two axes.
         array: behind the channels, for models that learn from channels.
         probes: their kind, if the model's input is their powers.
         num_subcarriers: of a row in the training batches of learned probes.
+        search: is left out of the JSON of other models, which earlier releases can then read.
     """
 
     model: str
@@ -34,6 +60,7 @@ class ModelSpec(Settings):
     codebook: Literal["dft", "angle", "custom"] | None = None
     probes: ProbeKind | None = None
     num_subcarriers: PositiveInt = 1
+    search: SearchSpec | None = Field(None, exclude_if=lambda search: search is None)
 
     @property
     def num_classes(self) -> int:
@@ -78,13 +105,13 @@ class Manifest(Settings):
         objective_inputs: what a custom loss takes from the batch besides `target`.
     """
 
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     spec: ModelSpec
     layers: tuple[Layer, ...]
     masks: tuple[DropoutMask, ...] = ()
     extra_inputs: tuple[NamedShape, ...] = ()
     extra_outputs: tuple[NamedShape, ...] = ()
-    objective: Literal["cross-entropy", "custom"] = "cross-entropy"
+    objective: Literal["cross-entropy", "custom", "search"] = "cross-entropy"
     objective_inputs: tuple[NamedShape, ...] = ()
 
     @property
@@ -102,12 +129,13 @@ class Manifest(Settings):
     @property
     def columns(self) -> set[str]:
         """The columns that the data must have to train this model."""
-        return {x.name for x in self.extra_inputs + self.objective_inputs} & set(COLUMN_INPUTS)
+        taken = {x.name for x in self.extra_inputs + self.objective_inputs}
+        return taken.union(self.spec.search.use if self.spec.search else ()) & set(COLUMN_INPUTS)
 
     @property
     def loss_at_chance(self) -> float:
-        """The loss of a model that knows nothing. A custom loss has no such bound."""
-        return math.inf if self.objective == "custom" else math.log(self.spec.num_classes)
+        """The loss of a model that knows nothing. Only the cross-entropy has such a bound."""
+        return math.log(self.spec.num_classes) if self.objective == "cross-entropy" else math.inf
 
     @property
     def layer_sizes(self) -> tuple[int, ...]:
@@ -132,6 +160,7 @@ class Manifest(Settings):
         first_keys = {"format_version", "spec", "layers", "masks"}
         keys_used = self.model_dump(exclude_defaults=True).keys()
         if keys_used - first_keys or self.statistics is not None:
-            return self.model_copy(update={"format_version": 2}).model_dump_json()
+            version = 3 if self.spec.search else 2
+            return self.model_copy(update={"format_version": version}).model_dump_json()
         layers = {"__all__": {"scope"}}
         return self.model_dump_json(include=first_keys, exclude={"layers": layers})

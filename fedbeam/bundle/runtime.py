@@ -8,6 +8,7 @@ import onnxruntime
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import COLUMN_INPUTS
+from fedbeam.bundle.search import BLANK_INPUTS
 from fedbeam.ndarrays import Array, FloatArray
 
 
@@ -42,8 +43,8 @@ class Runtime:
     ) -> None:
         self.bundle, tables = bundle, {**bundle.frozen, **tables}
         self._statistics, self._local_rate = bundle.manifest.statistics, local_rate
-        self._gradient = _Graph(bundle.gradient_graph, tables)
-        self._inference = _Graph(bundle.inference_graph, tables)
+        self._gradient = Graph(bundle.gradient_graph, tables)
+        self._inference = Graph(bundle.inference_graph, tables)
 
     def gradient(
         self, parameters: FloatArray, batch: Mapping[str, Array], rng: np.random.Generator
@@ -54,7 +55,7 @@ class Runtime:
         yields the new statistics.
         """
         inputs = {**self.bundle.layers(parameters), **self.with_masks(batch, rng)}
-        loss, gradient = self._gradient.run(["loss", "gradient"], inputs)
+        loss, gradient = self._gradient.run(inputs, ["loss", "gradient"]).values()
         if self._statistics is not None:
             gradient[self._statistics] /= self._local_rate
         return float(loss), gradient
@@ -72,21 +73,30 @@ class Runtime:
         return self.outputs(parameters, inputs, ["scores"])["scores"]
 
     def outputs(
-        self, parameters: FloatArray, inputs: Mapping[str, Array], names: Sequence[str]
+        self, parameters: FloatArray, inputs: Mapping[str, Array], names: Sequence[str] = ()
     ) -> dict[str, Array]:
-        """Return any of the manifest's outputs, by name."""
-        values = self._inference.run([*names], {**self.bundle.layers(parameters), **inputs})
-        return dict(zip(names, values, strict=True))
+        """Return some of the model's outputs by name, or all of them."""
+        return self._inference.run({**inputs, **self.bundle.layers(parameters)}, names)
 
 
-class _Graph:
-    """A loaded graph, which takes just the inputs that it needs from those on offer."""
+class Graph:
+    """A loaded graph, which takes just the inputs that it needs from those on offer.
+
+    Attributes:
+        input_shapes: by name, with a batch axis first in all but the tables and layers.
+    """
 
     def __init__(self, graph: bytes, tables: Mapping[str, Array]) -> None:
-        self._session = open_session(graph)
-        self._input_names = [node.name for node in self._session.get_inputs()]
-        self._tables = tables
+        self.session, self._tables = open_session(graph), tables
+        self.input_shapes = {node.name: node.shape for node in self.session.get_inputs()}
+        self.output_names = [node.name for node in self.session.get_outputs()]
 
-    def run(self, outputs: list[str], inputs: Mapping[str, Array]) -> list[Array]:
-        offered = {**self._tables, **inputs}
-        return list(self._session.run(outputs, {name: offered[name] for name in self._input_names}))
+    def run(self, inputs: Mapping[str, Array], names: Sequence[str] = ()) -> dict[str, Array]:
+        """Return some outputs by name, or all. The blank inputs of a search may be left out."""
+        offered, names = {**self._tables, **inputs}, names or self.output_names
+        for name in BLANK_INPUTS:
+            if name in self.input_shapes and name not in offered:
+                shape = len(next(iter(inputs.values()))), *self.input_shapes[name][1:]
+                offered[name] = np.zeros(shape, dtype=np.float32)
+        values = self.session.run([*names], {name: offered[name] for name in self.input_shapes})
+        return dict(zip(names, values, strict=True))

@@ -23,7 +23,7 @@ MAX_SEEDS = 200
 """How many values of `split_seed` are tried in search of one that fills every part."""
 _MIN_POSITIONS_OF_RULE_1 = 100
 _ROWS_PER_CHUNK = 512  # Few enough for their 64-bit copy to stay in the cache.
-_METRES_PER_DEGREE = 111_320.0
+METRES_PER_DEGREE = 111_320.0
 # The reader names drive 3 "scenario1:3" in a folder of DeepSense scenarios, and a table may write
 # it as "003" or "3.0". All of these are group 3.
 _NUMBERED_GROUP = re.compile(r"(?:scenario\d+:)?0*(\d+)(?:\.0*)?", re.ASCII)
@@ -112,7 +112,7 @@ def ground_metres(position: FloatArray, latitude_deg: FloatArray | None = None) 
         return position[:, :2]
     whole = np.round(position[:1, 0] if latitude_deg is None else latitude_deg)
     scale = np.column_stack([np.ones(len(whole)), np.cos(whole * (math.pi / 180))])
-    return np.asarray(position[:, :2] * _METRES_PER_DEGREE * scale)
+    return np.asarray(position[:, :2] * METRES_PER_DEGREE * scale)
 
 
 def fingerprint(*datasets: Dataset | None) -> str:

@@ -193,7 +193,7 @@ class PooledTraining:
             parameters = self._train(model, training)
         if not np.isfinite(parameters).all():
             raise DivergedError.because("the central model is no longer finite")
-        predict = functools.partial(model.runtime.scores, parameters)
+        predict = model.predict_with(parameters)
         layers, rng = self.bundle.layers(parameters), stream(self.plan.seed, "central score")
         sums = score_rows(model.task, scored, predict, layers, rng, with_baselines=True)
         return {
@@ -212,8 +212,9 @@ class PooledTraining:
         parameters = self.bundle.first_parameters(plan.seed)
         slots: server_optimizers.Slots = {}
         for number in range(1, steps.rounds + 1):
-            chosen = rows.take(rng.choice(len(rows), batch_size, replace=False, shuffle=False))
-            _, gradient = model.runtime.gradient(parameters, model.task.batch(chosen, rng), rng)
+            predict = model.predict_with(parameters)
+            batch = model.task.draw_batch(rows, np.arange(len(rows)), batch_size, predict, rng)
+            _, gradient = model.runtime.gradient(parameters, batch, rng)
             plain_step = parameters - plan.local_rate * gradient
             parameters, slots = server_optimizers.step(steps, parameters, slots, gradient, number)
             if model.statistics is not None:

@@ -1,6 +1,5 @@
 """What a UE computes on its own rows: local steps of SGD, and scores."""
 
-import functools
 from pathlib import Path
 
 import numpy as np
@@ -67,10 +66,10 @@ class LocalTrainer:
                 transform.sent(decoded, turn)
         return payload
 
-    def batch(self, rng: np.random.Generator) -> dict[str, Array]:
+    def batch(self, parameters: FloatArray, rng: np.random.Generator) -> dict[str, Array]:
         """Draw the inputs of one step."""
-        chosen = rng.choice(self._training, self.batch_size, replace=False, shuffle=False)
-        return self.model.task.batch(self._rows.take(chosen), rng)
+        predict = self.model.predict_with(parameters)
+        return self.model.task.draw_batch(self._rows, self._training, self.batch_size, predict, rng)
 
     def save(self) -> None:
         if self._history:
@@ -80,17 +79,18 @@ class LocalTrainer:
         """Score the model on one part of the rows. The noise is the same at every call."""
         model, indices, is_test = self.model, rows_of(self._rows, part), part == Part.TEST
         rng = stream(model.settings.seed, "score", self._name, int(part))
-        predict = functools.partial(model.runtime.scores, parameters)
+        predict = model.predict_with(parameters)
         layers = model.bundle.layers(parameters)
         sums = score_rows(model.task, self._rows.take(indices), predict, layers, rng, is_test)
         loss = None
         if is_test and len(self._training):
             rng = stream(model.settings.seed, "train", self._name)
-            loss = model.runtime.gradient(parameters, self.batch(rng), rng)[0]
+            loss = model.runtime.gradient(parameters, self.batch(parameters, rng), rng)[0]
         return Metrics(sums, int(len(indices) > 0), loss)
 
     def _gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
-        loss, gradient = self.model.runtime.gradient(parameters, self.batch(turn.rng), turn.rng)
+        batch = self.batch(parameters, turn.rng)
+        loss, gradient = self.model.runtime.gradient(parameters, batch, turn.rng)
         for transform in self._transforms:
             gradient = self._checked(transform.correct(gradient, parameters, turn), gradient)
         return loss, gradient

@@ -9,6 +9,7 @@ from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import export_model
 from fedbeam.bundle.runtime import Runtime
+from fedbeam.bundle.search import Predict
 from fedbeam.errors import InputError
 from fedbeam.learning.codecs import Codec, make_codec, own_codec
 from fedbeam.learning.codecs.statistics import WithStatistics
@@ -81,6 +82,10 @@ class Model:
     @property
     def has_beams(self) -> bool:
         return self.bundle.manifest.spec.kind != "image"
+
+    def predict_with(self, parameters: FloatArray) -> Predict:
+        """Return the model with these parameters. Its graphs are loaded only once it is called."""
+        return lambda inputs: self.runtime.outputs(parameters, inputs)
 
     def as_vector(self, values: object, source: str) -> FloatArray:
         """Return what a plug-in has computed as float32, or say that it is no parameter vector."""

@@ -18,12 +18,13 @@ Outputs = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Port:
-    """A float32 graph input, [batch, *shape]; or just `shape` if it is a constant table."""
+    """A graph input, [batch, *shape]; or just `shape` if it is a constant table."""
 
     name: str
     shape: tuple[int, ...]
     is_table: bool = False
     dropout_rate: float | None = None
+    dtype: torch.dtype = torch.float32
 
 
 COLUMN_PORTS = tuple(Port(name, shape) for name, shape in COLUMN_INPUTS.items())
@@ -59,6 +60,32 @@ class Network(nn.Module):
 
     def forward(self, inputs: Inputs, training: bool) -> Outputs:
         return {"scores": self.training_scores(inputs) if training else self.scores(inputs)}
+
+
+class SearchNetwork(Network):
+    """A network that holds the whole policy of a search, and has a loss of its own.
+
+    Its `ports` are those of `search_ports` and any tables. `loss` reads its `training_ports`.
+    """
+
+    def step(self, inputs: Inputs) -> Outputs:
+        """Return all the outputs of one call, as docs/search.md lists them."""
+        raise NotImplementedError
+
+    def loss(self, inputs: Inputs) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, inputs: Inputs, training: bool) -> Outputs:
+        return {"loss": self.loss(inputs)} if training else self.step(inputs)
+
+
+def search_ports(spec: ModelSpec, state_size: int, history_size: int = 0) -> tuple[Port, ...]:
+    """Return the inputs that an app gives to a model that runs a search."""
+    ports = [Port("power_db", (spec.num_classes,)), Port("state", (state_size,))]
+    ports.append(Port("accept_db", ()))
+    if spec.search and "position" in spec.search.use:
+        ports.append(Port("position", (2,), dtype=torch.float64))
+    return (*ports, Port("history", (history_size,))) if history_size else tuple(ports)
 
 
 def build_network(spec: ModelSpec) -> Network:

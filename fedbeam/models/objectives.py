@@ -24,7 +24,7 @@ class Objective:
         ports: the graph inputs that it reads, with `target` first.
     """
 
-    name: Literal["cross-entropy", "custom"] = "cross-entropy"
+    name: Literal["cross-entropy", "custom", "search"] = "cross-entropy"
 
     def __init__(self, spec: ModelSpec) -> None:
         self.ports: tuple[Port, ...] = (Port("target", (spec.num_classes,)),)
@@ -43,7 +43,29 @@ class Objective:
         return -(wanted * log_share).sum(1).mean(), gradients
 
 
-class UserObjective(Objective):
+class AnyObjective(Objective):
+    """An objective whose gradients are left to autograd, whatever its loss."""
+
+    def loss_and_gradients(
+        self, outputs: Outputs, inputs: Inputs, variables: Sequence[Tensor]
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        loss = self.loss(outputs, inputs)
+        return loss.detach(), torch.autograd.grad(loss, variables, materialize_grads=True)
+
+
+class SearchObjective(AnyObjective):
+    """The loss that a `SearchNetwork` has computed itself, from its own inputs."""
+
+    name = "search"
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.ports = ()
+
+    def loss(self, outputs: Outputs, inputs: Inputs) -> Tensor:
+        return outputs["loss"]
+
+
+class UserObjective(AnyObjective):
     """A user's loss. It is offered all that the task has, until `drop_unread_ports`."""
 
     name = "custom"
@@ -63,12 +85,6 @@ class UserObjective(Objective):
             got = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise TypeError(f"it should return a tensor of one number, or one a row, got {got}")
         return loss.mean().float()
-
-    def loss_and_gradients(
-        self, outputs: Outputs, inputs: Inputs, variables: Sequence[Tensor]
-    ) -> tuple[Tensor, Sequence[Tensor]]:
-        loss = self.loss(outputs, inputs)
-        return loss.detach(), torch.autograd.grad(loss, variables, materialize_grads=True)
 
     def drop_unread_ports(self) -> None:
         """Keep only the inputs that the loss has read so far, so that data need have no others."""

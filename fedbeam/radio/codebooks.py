@@ -29,6 +29,9 @@ def angle_codebook(array: AntennaArray, beam_grid: tuple[int, ...]) -> ComplexAr
     return np.asarray(array.steering(*azimuth_first) / np.sqrt(array.num_antennas))
 
 
+CODEBOOK_FAMILIES = {"dft": dft_codebook, "angle": angle_codebook}
+
+
 def angle_index(direction_rad: FloatArray, num_beams: int) -> IntArray:
     """Return which of the equal angles from −π/2 to π/2 holds each direction."""
     index = np.floor((direction_rad / np.pi + 0.5) * num_beams).astype(np.int64)

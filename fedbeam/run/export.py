@@ -5,13 +5,13 @@ import os
 import tempfile
 from pathlib import Path
 
+from fedbeam.bundle.export import write_model
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.bundle.variants import VARIANT_KEY, make_variant, mobile_usability
 from fedbeam.data.split import Part, rows_of
 from fedbeam.data.store import write_dataset
 from fedbeam.errors import InputError
 from fedbeam.evaluation.evaluate import run_folder, score_model
-from fedbeam.files import write_whole
 from fedbeam.run.federation import stored_federation
 from fedbeam.settings.results import ExportSettings, ScoringSettings
 from fedbeam.settings.task import MeasurementSettings
@@ -33,7 +33,7 @@ def export(settings: ExportSettings) -> Results:
         variant.path = original.path  # So that both find the same record of the rows seen.
         accuracy = _accuracy(original, variant, settings, Path(scratch))
         usability = mobile_usability(trial)
-    write_whole(out, content, private=False)
+    write_model(out, content, private=False)
     return {
         "model": str(original.path),
         "out": str(out),

@@ -9,11 +9,12 @@ import numpy as np
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import stored_tensors
-from fedbeam.bundle.manifest import ModelSpec
-from fedbeam.data.dataset import DataShape
+from fedbeam.bundle.manifest import ModelSpec, SearchSpec
+from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.fit import check_fit, describe
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.seen_rows import SEEN_FILE
+from fedbeam.data.split import are_degrees, has_position
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.strategies import with_strategy_settings
@@ -53,6 +54,15 @@ def resolve(settings: S, shape: DataShape) -> S:
     if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:
         raise InputError("Images have no gain: give a --target such as top1=0.8.")
     return settings.with_defaults(defaults)
+
+
+def with_position_unit(settings: S, rows: Dataset) -> S:
+    """Tell metres from degrees, where the rows are at hand and no stored model has decided."""
+    is_stored = resumed_bundle(settings) or settings.bundle or settings.init
+    if "position" not in settings.use or is_stored or not has_position(rows).any():
+        return settings
+    in_degrees = are_degrees(rows.columns["position"][has_position(rows)])
+    return settings.with_defaults({"position_unit": "degrees" if in_degrees else "metres"})
 
 
 def with_parents_split_rule(settings: S) -> S:
@@ -100,6 +110,12 @@ def implied_settings(spec: ModelSpec) -> dict[str, object]:
     """Return the settings that a compiled model has fixed."""
     implied: dict[str, object] = {"model": spec.model, "probe_kind": spec.probes}
     implied["probes"] = spec.input_shape[0] if spec.probes else None
+    search = spec.search or SearchSpec(stages="one")
+    implied |= {"search": search.stages == "many", "use": search.use, "ahead": search.ahead}
+    if search.stages != "one":
+        implied["probes"] = 0 if search.stages == "none" else None
+    if "position" in search.use:
+        implied["position_unit"] = search.position_unit
     return implied | ({"codebook": spec.codebook} if spec.codebook in ("dft", "angle") else {})
 
 
@@ -110,8 +126,10 @@ def _check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source:
     asked = settings.given() | {"model": settings.model_name}
     for key, value in implied_settings(spec).items():
         if asked.get(key, value) != value:
-            has = f"{flag(key)} {value}" if value else f"no {flag(key)}"
-            raise InputError(f"{flag(key)} is {getattr(settings, key)}, but {user} has {has}.")
+            has = f"{flag(key)} {_as_typed(value)}" if value else f"no {flag(key)}"
+            raise InputError(
+                f"{flag(key)} is {_as_typed(getattr(settings, key))}, but {user} has {has}."
+            )
     if settings.loss and bundle.manifest.objective != CUSTOM:
         raise InputError(f"--loss is {settings.loss}, but {user} has the cross-entropy.")
     if settings.beams and math.prod(map(int, settings.beams.split("x"))) != spec.num_classes:
@@ -123,6 +141,10 @@ def _check_fits(bundle: Bundle, settings: RunSettings, shape: DataShape, source:
             raise InputError(f"--codebook {settings.codebook} is not the codebook of {user}.")
     check_model(settings, shape)
     check_measurement(settings, spec)
+
+
+def _as_typed(value: object) -> str:
+    return ",".join(value) if isinstance(value, tuple) else str(value)
 
 
 def _initialised_from(bundle: Bundle, run: Path) -> Bundle:
@@ -157,8 +179,13 @@ def write_bundle(settings: CompileSettings) -> dict[str, Any]:
     """Compile a bundle for a run that will take place elsewhere, and describe it."""
     if settings.out.exists():
         raise InputError(f"{settings.out} already exists. Choose another --out.")
-    shape = _data_shape(settings)
-    bundle = prepare_bundle(resolve(RunSettings.of(settings, out=None), shape), shape)
+    run = RunSettings.of(settings, out=None)
+    if settings.data:
+        rows = read_dataset(settings.data, settings)
+        run, shape = with_position_unit(run, rows), rows.shape
+    else:
+        shape = _stated_shape(settings)
+    bundle = prepare_bundle(resolve(run, shape), shape)
     write_whole(settings.out, packed := bundle.to_bytes(), private=False)
     return {
         "out": str(settings.out),
@@ -170,9 +197,7 @@ def write_bundle(settings: CompileSettings) -> dict[str, Any]:
     }
 
 
-def _data_shape(settings: CompileSettings) -> DataShape:
-    if settings.data:
-        return read_dataset(settings.data, settings).shape
+def _stated_shape(settings: CompileSettings) -> DataShape:
     size = settings.beams if settings.power_unit else settings.array
     if size is None and (stored := settings.bundle or settings.init):
         return data_for(read_bundle(stored).manifest.spec, settings.label)

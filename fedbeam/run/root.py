@@ -9,6 +9,7 @@ from typing import Any
 
 from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.export import write_model
 from fedbeam.errors import InputError
 from fedbeam.federation.collect import some_of
 from fedbeam.federation.round import (
@@ -68,7 +69,7 @@ def run_root(
     test, parameters = score_on_test_rows(server, progress), progress.version.parameters
     are_edges = any(client.is_edge for client in server.clients.ready())
     add_test_scores(folder.path, server.client_metrics, are_edges)
-    write_whole(folder.model, server.model.export(parameters))
+    write_model(folder.model, server.model.export(parameters))
     folder.write_arrays(server.model.task.artifacts(bundle.layers(parameters)))
     fleet = _fleet(server, progress.history, test)
     server.finish(choose_for_ues(server, progress.version))

@@ -15,7 +15,13 @@ from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder
 from fedbeam.run.launcher import launch
-from fedbeam.run.planning import CompileModule, prepare_bundle, resolve, resumed_bundle
+from fedbeam.run.planning import (
+    CompileModule,
+    prepare_bundle,
+    resolve,
+    resumed_bundle,
+    with_position_unit,
+)
 from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.run.simulation import simulate
@@ -59,7 +65,7 @@ def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
         stored = settings.bundle or settings.init
         model = data_for(read_bundle(stored).manifest.spec) if stored else None
         check_array(federation.rows, model)
-    settings = resolve(settings, federation.rows.shape)
+    settings = resolve(with_position_unit(settings, federation.rows), federation.rows.shape)
     return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
 
 
@@ -73,6 +79,8 @@ def carry_out(
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
     if settings.device and CUSTOM in (settings.model_name, bundle.manifest.objective):
         raise InputError("--device runs only the built-in models and loss. Leave it out for yours.")
+    if settings.device and settings.runs_search:
+        raise InputError("--device does not go with --search, --use or --ahead. Leave it out.")
     for rows in filter(None, (federation.rows, federation.validation)):
         check_columns(rows, bundle.manifest.columns)
     if not folder.is_laid_out:

@@ -30,6 +30,12 @@ if TYPE_CHECKING:
 else:
     ModelName = Literal[*MODELS, CUSTOM]
 ProbeKind = Literal["learned", "subset", "wide"]
+PositionUnit = Literal["metres", "degrees"]
+Use = Annotated[
+    tuple[Literal["position", "history"], ...],
+    CommaSeparated,
+    AfterValidator(lambda names: tuple(sorted(set(names), reverse=True))),
+]
 SnrDb = Annotated[float, Field(ge=-100, le=200)]
 MAX_PHASE_BITS = 16
 
@@ -83,6 +89,20 @@ class MeasurementSettings(Settings):
     power_step_db: float | None = Field(
         None, ge=0.01, le=20, description="The step in which the probes' powers are reported."
     )
+    position_error_m: float | None = Field(
+        None,
+        ge=0,
+        le=10_000,
+        description="With --use position, a normal error on each axis of every position. "
+        "Default: 2 for positions in metres, and 0 for GPS fixes.",
+    )
+    accept_db: float | None = Field(
+        None,
+        ge=0,
+        le=60,
+        description="With --search, stop once the model expects to lose no more dB than this. "
+        "It can be changed after training.",
+    )
     report_snr_db: Annotated[
         tuple[SnrDb, ...], CommaSeparated, AfterValidator(lambda snrs: tuple(sorted(set(snrs))))
     ] = Field(
@@ -126,16 +146,42 @@ class TaskSettings(ExampleSettings, CodebookSettings):
     )
     probes: int | None = Field(
         None,
-        ge=2,
+        ge=0,
         le=256,
-        description="Predict from this many received powers (M). Default: the whole channel; "
-        "8 of a file of beam powers.",
+        description="Predict from this many received powers (M), or with 0 from position alone. "
+        "Default: the whole channel; 8 of a file of beam powers; 0 with only --use position.",
     )
     probe_kind: ProbeKind | None = Field(
         None,
         description="Learned constant-modulus beams (the default for channels), an evenly spread "
         "subset of the codebook (the only choice for beam powers), or wide beams.",
     )
+    search: bool = Field(
+        False, description="Measure in stages, and stop when sure, in place of fixed --probes."
+    )
+    use: Use = Field(
+        (), description="What else the model is told: position, history, or position,history."
+    )
+    ahead: int = Field(
+        0, ge=0, le=1000, description="Predict the best beam of this many rows later in a drive."
+    )
+    position_unit: PositionUnit | None = Field(
+        None,
+        description="With --use position: x and y in metres, or latitude and longitude in degrees. "
+        "Default: as the data shows; on a server, which sees none, metres.",
+    )
+    simulation_steps: int | None = Field(
+        None,
+        ge=1,
+        le=1_000_000,
+        description="Steps in which a search on channels learns from simulated paths, before any "
+        "UE trains it. Default: by the size of the array.",
+    )
+
+    @property
+    def runs_search(self) -> bool:
+        """Whether the model is one that says what to measure, if only in one stage or none."""
+        return bool(self.search or self.use or self.ahead)
 
     @property
     def model_name(self) -> ModelName:

@@ -79,7 +79,10 @@ class _Batcher:
         started, model = time.perf_counter(), ues[0].trainer.model
         turns = {ue: ue.begin(version, self.waiting.pop(ue)) for ue in ues}
         steps = (
-            [model.runtime.with_masks(ue.trainer.batch(t.rng), t.rng) for ue, t in turns.items()]
+            [
+                model.runtime.with_masks(ue.trainer.batch(t.parameters, t.rng), t.rng)
+                for ue, t in turns.items()
+            ]
             for _ in range(turns[ues[0]].local_steps)
         )
         engine = _engine(model, self.device)

@@ -15,7 +15,7 @@ from fedbeam.settings.task import ExampleSettings
 from fedbeam.tasks import metrics
 from fedbeam.tasks.metrics import MODEL, MetricSums, Ranked, sum_rows
 from fedbeam.tasks.searches import Effort, Meter
-from fedbeam.tasks.task import Layers, Predict
+from fedbeam.tasks.task import Layers, Predict, Task
 
 CENTRAL, NEIGHBOURS, MOST_FREQUENT = "central_model", "nearest_neighbours", "most_frequent_beam"
 SIMULATED = "simulated_model"
@@ -51,7 +51,7 @@ def on_curve(method: str, knob: float) -> str:
     return f"{method}{POINT_MARK}{knob:g}"
 
 
-class BeamTask(ABC):
+class BeamTask(Task, ABC):
     """A `Task` whose classes are beams.
 
     Attributes:

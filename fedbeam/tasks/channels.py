@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from fedbeam.bundle.metadata import pack_beams
-from fedbeam.bundle.predictor import as_pairs, band_scores
+from fedbeam.bundle.predictor import as_pairs, band_outputs
 from fedbeam.bundle.runtime import column_inputs
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
@@ -123,7 +123,9 @@ class WholeChannelTask(ChannelTask):
 
     def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
         estimates = self._estimates(trial)
-        scores = {MODEL: band_scores(estimates, predict, column_inputs(trial.rows.columns))}
+        scores = {
+            MODEL: band_outputs(estimates, predict, column_inputs(trial.rows.columns))["scores"]
+        }
         if with_baselines:
             scores["matched_filter"] = self.band_gain(estimates)
             scores[BOUND] = self.true_power(trial.rows)

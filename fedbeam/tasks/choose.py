@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.bundle.manifest import ModelSpec, SearchSpec
 from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.data.images import NUM_CLASSES
@@ -21,7 +21,10 @@ from fedbeam.tasks.codebook import choose_codebook, measured_grid, spec_codebook
 from fedbeam.tasks.probes import ChannelProbeTask, MeasuredProbeTask
 from fedbeam.tasks.task import Task
 
+_SEARCH_MODELS = ("search", "tracker")
 _DEFAULT_PROBES = 8
+_DEFAULT_ACCEPT_DB = 0.6
+_DEFAULT_POSITION_ERROR_M = 2.0
 # Learned probes train on this many of a wideband row's subcarriers at a time.
 _MAX_SUBCARRIERS = 8
 
@@ -33,11 +36,25 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
     defaults: dict[str, object] = {}
     if "snr_db" in settings.given():
         defaults["train_snr_db"] = (settings.snr_db,)
-    if shape.kind == "power" or settings.probes or settings.probe_kind or settings.model == "probe":
+    has_probes = settings.probes or settings.probe_kind or settings.model == "probe"
+    if shape.kind == "power" or has_probes or settings.runs_search:
         defaults["model"] = "probe"
-        defaults["probes"] = max(2, min(_DEFAULT_PROBES, shape.row_shape[-1] // 2))
+        defaults["probes"] = _default_probes(shape)
         defaults["probe_kind"] = "subset" if shape.kind == "power" else "learned"
+    if settings.runs_search:
+        defaults["model"] = "search"
+    if settings.search:
+        defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB}
+    elif settings.use == ("position",) and not (has_probes or settings.ahead):
+        defaults["probes"] = 0
+    if "position" in settings.use:
+        error_m = 0.0 if settings.position_unit == "degrees" else _DEFAULT_POSITION_ERROR_M
+        defaults |= {"position_unit": "metres", "position_error_m": error_m}
     return defaults
+
+
+def _default_probes(shape: DataShape) -> int:
+    return max(2, min(_DEFAULT_PROBES, shape.row_shape[-1] // 2))
 
 
 def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, dict[str, Array]]:
@@ -57,8 +74,10 @@ def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, d
         fields |= {"input_shape": (array.num_antennas, 2), "output_grid": codebook.grid}
         fields |= {"array": array, "codebook": codebook.family}
         arrays = {"codebook": codebook.vectors} if codebook.family == "custom" else {}
-    if settings.probes:
+    if settings.probes or settings.runs_search:
         fields |= _probe_fields(settings, shape, math.prod(fields["output_grid"]))
+    if settings.runs_search:
+        fields |= {"search": _search_spec(settings), "num_subcarriers": 1}
     spec = ModelSpec(**fields)
     check_measurement(settings, spec)
     return spec, arrays
@@ -67,10 +86,20 @@ def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, d
 def _probe_fields(settings: TaskSettings, shape: DataShape, num_beams: int) -> dict[str, Any]:
     if settings.probes and settings.probes > num_beams:
         raise InputError(f"--probes {settings.probes} is more than the {num_beams} beams.")
-    fields = {"input_shape": (settings.probes,), "probes": settings.probe_kind}
+    num_probes = settings.probes or min(_default_probes(shape), num_beams)
+    fields = {"input_shape": (num_probes,), "probes": settings.probe_kind}
     if settings.probe_kind == "learned":
         return fields | {"num_subcarriers": min(shape.row_shape[0], _MAX_SUBCARRIERS)}
     return fields
+
+
+def _search_spec(settings: TaskSettings) -> SearchSpec:
+    return SearchSpec(
+        stages="many" if settings.search else "one" if settings.probes else "none",
+        use=settings.use,
+        ahead=settings.ahead,
+        position_unit=settings.position_unit or "metres",
+    )
 
 
 def data_for(
@@ -114,13 +143,15 @@ def beam_task(
 
 
 def check_model(settings: TaskSettings, shape: DataShape) -> None:
+    _check_search(settings, shape)
     is_own = settings.model_name == CUSTOM
     if settings.model not in models_for(shape.kind) and not is_own:
         raise InputError(
             f"--model {settings.model} cannot learn from {describe(shape)}. "
             f"Choose from: {', '.join(models_for(shape.kind))}."
         )
-    takes_probes = settings.model == "probe" or (is_own and shape.kind != "image")
+    takes_probes = settings.model == "probe" or settings.runs_search
+    takes_probes |= is_own and shape.kind != "image"
     if (settings.probes or settings.probe_kind) and not takes_probes:
         raise InputError(f"--model {settings.model} takes no probes; only --model probe does.")
     if shape.kind == "power" and settings.probe_kind != "subset":
@@ -128,10 +159,30 @@ def check_model(settings: TaskSettings, shape: DataShape) -> None:
             f"--probe-kind {settings.probe_kind} needs channels. The probes of "
             f"{describe(shape)} can only be a subset of those beams."
         )
-    if settings.label == "direction" and settings.probes:
+    if settings.label == "direction" and (settings.probes or settings.runs_search):
         raise InputError("--label direction does not go with probes, which learn the best beam.")
     if settings.label == "direction" and not shape.has_direction:
         raise InputError("--label direction needs a 'direction' (radians) for each row.")
+
+
+def _check_search(settings: TaskSettings, shape: DataShape) -> None:
+    if settings.probes == 1 or (settings.probes == 0 and "position" not in settings.use):
+        raise InputError(
+            f"--probes: should be at least 2, or 0 with --use position, got {settings.probes}."
+        )
+    if settings.search and settings.probes is not None:
+        raise InputError("--search chooses how many probes to measure. Leave out --probes.")
+    if settings.position_unit and "position" not in settings.use:
+        raise InputError("--position-unit applies only with --use position.")
+    is_search_model = settings.model_name in _SEARCH_MODELS
+    if is_search_model and not settings.runs_search:
+        raise InputError(f"--model {settings.model} needs --search, --use or --ahead.")
+    if settings.runs_search and (shape.kind == "image" or not is_search_model or settings.loss):
+        other = "--loss" if settings.loss else f"--model {settings.model}"
+        raise InputError(
+            "--search, --use and --ahead have a model and a loss of their own, and do not go "
+            f"with {'images' if shape.kind == 'image' else other}."
+        )
 
 
 def check_measurement(settings: MeasurementSettings, spec: ModelSpec) -> None:
@@ -146,3 +197,9 @@ def check_measurement(settings: MeasurementSettings, spec: ModelSpec) -> None:
     for key in unused:
         if getattr(settings, key) != MeasurementSettings.model_fields[key].default:
             raise InputError(f"{flag(key)} does not apply to {reason}.")
+    if settings.accept_db is not None and not (spec.search and spec.search.stages == "many"):
+        raise InputError("--accept-db applies only to a model that was trained with --search.")
+    if settings.position_error_m is not None and not (
+        spec.search and "position" in spec.search.use
+    ):
+        raise InputError("--position-error-m applies only to a model trained with --use position.")

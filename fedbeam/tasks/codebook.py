@@ -13,11 +13,10 @@ from fedbeam.data.reading import read_codebook
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import ComplexArray
 from fedbeam.radio.arrays import AntennaArray
-from fedbeam.radio.codebooks import angle_codebook, dft_codebook
+from fedbeam.radio.codebooks import CODEBOOK_FAMILIES
 from fedbeam.settings.task import CodebookSettings
 
 MAX_CODEBOOK_ENTRIES = 1 << 24
-_FAMILIES = {"dft": dft_codebook, "angle": angle_codebook}
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def _computed(
             f"A codebook needs at least 2 beams and at most {MAX_CODEBOOK_ENTRIES:,} entries; "
             f"this one has {math.prod(grid):,} beams of {array.num_antennas:,} antennas."
         )
-    return Codebook(family, grid, _FAMILIES[family](array, grid).astype(np.complex64))
+    return Codebook(family, grid, CODEBOOK_FAMILIES[family](array, grid).astype(np.complex64))
 
 
 def _beam_grid(beams: str | None, array: AntennaArray) -> tuple[int, ...]:

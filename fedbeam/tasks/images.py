@@ -8,10 +8,10 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.ndarrays import Array
 from fedbeam.tasks.metrics import MODEL, MetricSums, best_of, class_scores, sum_rows
-from fedbeam.tasks.task import Layers, Predict, one_hot
+from fedbeam.tasks.task import Layers, Predict, Task, one_hot
 
 
-class ImageTask:
+class ImageTask(Task):
     def __init__(self) -> None:
         self.tables: Mapping[str, Array] = {}
 
@@ -27,7 +27,7 @@ class ImageTask:
         rng: np.random.Generator,
         with_baselines: bool,
     ) -> dict[str, MetricSums]:
-        scores = {MODEL: predict({"image": rows.values.astype(np.float32)})}
+        scores = {MODEL: predict({"image": rows.values.astype(np.float32)})["scores"]}
         if with_baselines:
             scores["chance"] = rng.random((len(rows), NUM_CLASSES))
         labels = rows.columns["label"]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from abc import abstractmethod
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -11,13 +12,14 @@ from fedbeam.bundle.metadata import pack_beams
 from fedbeam.bundle.predictor import as_pairs
 from fedbeam.bundle.runtime import column_inputs
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import METRES_PER_DEGREE
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
 from fedbeam.radio import probes as radio
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.radio.channels import draw_noise, unit_power
 from fedbeam.settings.task import MAX_PHASE_BITS, ExampleSettings
 from fedbeam.tasks import searches
-from fedbeam.tasks.beams import BeamTask, Trial
+from fedbeam.tasks.beams import BeamTask, Rankings, Trial
 from fedbeam.tasks.channels import ChannelTask
 from fedbeam.tasks.codebook import Codebook
 from fedbeam.tasks.metrics import MODEL, NUM_CHECKED, chosen_share
@@ -75,6 +77,32 @@ class ProbeTask(BeamTask):
         efforts = sweeps | {name: search.effort for name, search in self._searches.items()}
         by_cost = sorted(efforts.items(), key=lambda pair: pair[1].measurements or 0)
         return {MODEL: Effort(self._spec.input_shape[0]), **dict(by_cost)}
+
+    def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> Rankings:
+        ranked = {**self.rank_by_model(trial, predict, with_curve=with_baselines)}
+        return ranked | self.rank_by_baselines(trial) if with_baselines else ranked
+
+    def rank_by_model(self, trial: Trial, predict: Predict, with_curve: bool) -> Rankings:
+        inputs = {"power_db": self.probe_db(trial)} | column_inputs(trial.rows.columns)
+        return {MODEL: predict(inputs)["scores"]}
+
+    @abstractmethod
+    def rank_by_baselines(self, trial: Trial) -> dict[str, FloatArray]: ...
+
+    @abstractmethod
+    def probe_db(self, trial: Trial) -> FloatArray:
+        """Measure the fixed probes: [num_rows, num_probes]."""
+
+    def observed_power(self, trial: Trial) -> FloatArray:
+        return radio.relative_power(self.probe_db(trial))
+
+    def positions(self, trial: Trial) -> FloatArray:
+        """Return the positions as a handset would know them, float64 [num_rows, 2]."""
+        position = trial.rows.columns["position"][:, :2]
+        error = (self.settings.position_error_m or 0) * trial.rng.standard_normal(position.shape)
+        if self._spec.search and self._spec.search.position_unit == "degrees":
+            error /= METRES_PER_DEGREE * np.cos(np.deg2rad(position[:, :1]) * [0, 1])
+        return np.asarray(position + error)
 
     def tune(self, validation: Dataset, rng: np.random.Generator) -> list[str]:
         """Give each search that has a choice its best for these rows. Name those that changed."""
@@ -157,17 +185,13 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
             "level_db": level_db[:, None].astype(np.float32),
         }
 
-    def observed_power(self, trial: Trial) -> FloatArray:
-        return radio.relative_power(self.meter(trial).formed_db(self.probes(trial.layers)))
+    def probe_db(self, trial: Trial) -> FloatArray:
+        return self.meter(trial).formed_db(self.probes(trial.layers))
 
-    def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
+    def rank_by_baselines(self, trial: Trial) -> dict[str, FloatArray]:
         measure = self.meter(trial).formed_db
-        probe_db = measure(self.probes(trial.layers))
-        scores = {MODEL: predict({"power_db": probe_db} | column_inputs(trial.rows.columns))}
-        if with_baselines:
-            scores |= self._sweeps.scores(measure(self.codebook.vectors), measure(self._wide))
-            scores |= self.search_scores(trial)
-        return scores
+        sweeps = self._sweeps.scores(measure(self.codebook.vectors), measure(self._wide))
+        return sweeps | self.search_scores(trial)
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         described = {"kind": self._spec.probes, "count": self._spec.input_shape[0]}
@@ -238,16 +262,13 @@ class MeasuredProbeTask(ProbeTask):
     def true_power(self, rows: Dataset) -> FloatArray:
         return radio.relative_power(rows.values)
 
-    def observed_power(self, trial: Trial) -> FloatArray:
-        return radio.relative_power(self._reported(trial.rows.values[:, self._sweeps.subset]))
+    def probe_db(self, trial: Trial) -> FloatArray:
+        return np.ascontiguousarray(self._reported(trial.rows.values[:, self._sweeps.subset]))
 
-    def rank(self, trial: Trial, predict: Predict, with_baselines: bool) -> dict[str, FloatArray]:
-        beam_db = self._reported(trial.rows.values)
-        probe_db = np.ascontiguousarray(beam_db[:, self._sweeps.subset])
-        scores = {MODEL: predict({"power_db": probe_db} | column_inputs(trial.rows.columns))}
-        if with_baselines:
-            scores |= self._sweeps.scores(beam_db, probe_db) | self.search_scores(trial)
-        return scores
+    def rank_by_baselines(self, trial: Trial) -> dict[str, FloatArray]:
+        beam_db = self.meter(trial).beam_db
+        sweeps = self._sweeps.scores(beam_db, beam_db[:, self._sweeps.subset])
+        return sweeps | self.search_scores(trial)
 
     def meter(self, trial: Trial) -> Readings:
         return Readings(self._reported(trial.rows.values))

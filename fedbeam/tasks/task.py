@@ -1,11 +1,12 @@
 """What the engine needs to know of a task."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 
+from fedbeam.bundle.search import Predict as Predict
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, FloatArray, IntArray
 from fedbeam.tasks.metrics import MetricSums, add_sums
@@ -15,8 +16,6 @@ _VALUES_PER_CHUNK = 1 << 15
 _MAX_ROWS_PER_CHUNK = 512
 
 Layers = Mapping[str, FloatArray]
-Predict = Callable[[Mapping[str, Array]], FloatArray]
-"""The model under test: from its inputs, by name, to scores [batch, num_classes]."""
 
 
 class Task(Protocol):
@@ -27,6 +26,21 @@ class Task(Protocol):
 
     def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
         """Return the gradient graph's inputs for these rows, `target` among them."""
+
+    def draw_batch(
+        self,
+        rows: Dataset,
+        training: IntArray,
+        size: int,
+        predict: Predict,
+        rng: np.random.Generator,
+    ) -> dict[str, Array]:
+        """Return a batch of `size` of the `training` rows. `predict` is the model as it is now."""
+        return self.batch(rows.take(rng.choice(training, size, replace=False, shuffle=False)), rng)
+
+    def chunks(self, rows: Dataset) -> Iterator[Dataset]:
+        """Cut rows into the parts that are scored together."""
+        return in_chunks(rows)
 
     def score(
         self,
@@ -65,7 +79,7 @@ def score_rows(
     """Return `task.score` of any number of rows."""
     with np.errstate(all="ignore"):  # A model that has diverged still gets a score.
         return add_sums(
-            task.score(chunk, predict, layers, rng, with_baselines) for chunk in in_chunks(rows)
+            task.score(chunk, predict, layers, rng, with_baselines) for chunk in task.chunks(rows)
         )
 
 

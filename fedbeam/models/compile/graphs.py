@@ -8,9 +8,9 @@ from torch.func import functional_call
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import DropoutMask, Layer, Manifest, ModelSpec, NamedShape
-from fedbeam.models.compile.tracing import to_onnx
-from fedbeam.models.network import Network, Port
-from fedbeam.models.objectives import Objective
+from fedbeam.models.compile.tracing import example_inputs, to_onnx
+from fedbeam.models.network import Network, Port, SearchNetwork
+from fedbeam.models.objectives import Objective, SearchObjective
 from fedbeam.settings.models import CUSTOM
 
 
@@ -22,7 +22,8 @@ def compile_network(
     The flat parameter vector holds the trained parameters, then the running statistics. Frozen
     parameters are graph inputs too, but travel only once, as arrays of the bundle.
     """
-    objective = objective or Objective(spec)
+    is_search = isinstance(network, SearchNetwork)
+    objective = objective or (SearchObjective if is_search else Objective)(spec)
     statistics = {name: network.get_buffer(name) for name in network.statistics}
     values = dict(network.named_parameters()) | statistics
     flat = {name: value for name, value in values.items() if value.requires_grad} | statistics
@@ -49,7 +50,7 @@ def compile_network(
     bundle = Bundle(
         manifest=manifest,
         gradient_graph=_gradient_graph(network, objective, layers),
-        inference_graph=_inference_graph(network, layers),
+        inference_graph=(_search_graph if is_search else _inference_graph)(network, layers),
     ).with_frozen(frozen)
     first = torch.cat([value.detach().flatten() for value in flat.values()]).numpy()
     return (
@@ -96,3 +97,16 @@ def _inference_graph(network: Network, layers: Sequence[Port]) -> bytes:
         return torch.where(has_signal, marked[0].argmax(1), -1), *marked
 
     return to_onnx(predict, [*network.ports, *layers], ["beam", *names])
+
+
+def _search_graph(network: Network, layers: Sequence[Port]) -> bytes:
+    """A search has the outputs that its `step` returns, whatever they are."""
+
+    def step(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        weights = {port.name: inputs[port.name] for port in layers}
+        return dict(functional_call(network, weights, (inputs, False)))
+
+    ports = [*network.ports, *layers]
+    examples = zip(ports, example_inputs(ports), strict=True)
+    names = list(step({port.name: torch.zeros_like(example) for port, example in examples}))
+    return to_onnx(lambda inputs: tuple(step(inputs).values()), ports, names)

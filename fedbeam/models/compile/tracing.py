@@ -20,10 +20,15 @@ _EXAMPLE_BATCH = 7
 Function = Callable[[dict[str, Tensor]], tuple[Tensor, ...]]
 
 
-def to_onnx(function: Function, ports: Sequence[Port], outputs: list[str]) -> bytes:
-    examples = tuple(
-        torch.ones(port.shape if port.is_table else (_EXAMPLE_BATCH, *port.shape)) for port in ports
+def example_inputs(ports: Sequence[Port]) -> tuple[Tensor, ...]:
+    return tuple(
+        torch.ones(port.shape if port.is_table else (_EXAMPLE_BATCH, *port.shape), dtype=port.dtype)
+        for port in ports
     )
+
+
+def to_onnx(function: Function, ports: Sequence[Port], outputs: list[str]) -> bytes:
+    examples = example_inputs(ports)
     batch = torch.export.Dim("batch")
     program = torch.onnx.export(
         _trace(function, ports, examples).eval(),
