@@ -58,7 +58,13 @@ class ProbeTask(BeamTask):
 
     def positions(self, trial: Trial) -> FloatArray | None:
         """Return the positions that the model is given, with their errors, if it takes any."""
-        return None
+        if not (self._spec.search and "position" in self._spec.search.use):
+            return None
+        position = trial.rows.columns["position"][:, :2]
+        error = (self.settings.position_error_m or 0) * trial.rng.standard_normal(position.shape)
+        if self._spec.search.position_unit == "degrees":
+            error /= METRES_PER_DEGREE * np.cos(np.deg2rad(position[:, :1]) * [0, 1])
+        return np.asarray(position + error)
 
     def following(self, rows: Dataset) -> IntArray | None:
         """Return the next row of each row's drive, or −1, if the model uses the order in time."""
@@ -95,14 +101,6 @@ class ProbeTask(BeamTask):
 
     def observed_power(self, trial: Trial) -> FloatArray:
         return radio.relative_power(self.probe_db(trial))
-
-    def positions(self, trial: Trial) -> FloatArray:
-        """Return the positions as a handset would know them, float64 [num_rows, 2]."""
-        position = trial.rows.columns["position"][:, :2]
-        error = (self.settings.position_error_m or 0) * trial.rng.standard_normal(position.shape)
-        if self._spec.search and self._spec.search.position_unit == "degrees":
-            error /= METRES_PER_DEGREE * np.cos(np.deg2rad(position[:, :1]) * [0, 1])
-        return np.asarray(position + error)
 
     def tune(self, validation: Dataset, rng: np.random.Generator) -> list[str]:
         """Give each search that has a choice its best for these rows. Name those that changed."""

@@ -25,7 +25,7 @@ class SearchTask(ProbeTask):
     Subclasses make their batches in `draw_batch`, from the calls that a search has made.
     """
 
-    is_detailed = True
+    is_detailed = has_curves = True
 
     @property
     def search_spec(self) -> SearchSpec:
@@ -62,8 +62,8 @@ class SearchTask(ProbeTask):
     ) -> dict[str, Array]:
         """Run `run_search` on the trial's rows, with its noise on all powers and positions."""
         known["accept_db"] = np.full(len(trial.rows), accept_db, dtype=np.float32)
-        if "position" in self.search_spec.use and "position" not in known:
-            known["position"] = self.positions(trial)
+        if "position" not in known and (position := self.positions(trial)) is not None:
+            known["position"] = position
 
         def measure(rows: IntArray, request: Array) -> FloatArray:
             meter = self.meter(replace(trial, rows=trial.rows.take(rows)))
