@@ -32,20 +32,17 @@ def check_array(rows: Dataset, model: DataShape | None = None) -> None:
     if it is planar, since a line is also what a model gets when nothing is stated.
     """
     conventions = rows.conventions
-    is_models = conventions.array is None
-    if (
-        model
-        and model.row_shape[-1] == rows.values.shape[-1]
-        and "x" in str(model.conventions.array)
-    ):
+    size = rows.values.shape[-1]
+    whose = "" if conventions.array else "the model, which has "
+    if model and "x" in str(model.conventions.array) and model.row_shape[-1] == size:
         conventions = conventions.over(model.conventions)
     if rows.kind != "channel" or conventions.array is None:
         return
-    stated = conventions.antenna_array(rows.values.shape[-1])
+    stated = conventions.antenna_array(size)
     if (found := better_array(rows, stated)) is None:
         return
     order = ArraySettings.describing(found).element_order
-    message = f"{rows.source} does not fit {'the model, which has ' * is_models}--array {stated}: "
+    message = f"{rows.source} does not fit {whose}--array {stated}: "
     if found.num_rows == 1:
         raise InputError(f"{message}its channels are those of a line. Use --array {found}.")
     message += f"its channels are those of --array {found} with --element-order {order}."
@@ -59,7 +56,7 @@ def check_array(rows: Dataset, model: DataShape | None = None) -> None:
 
 
 def check_fitted_array(rows: Dataset) -> None:
-    """Check rows that are in a model's conventions already, so that it is the model's array."""
+    """Check rows that `fitted` has given a model's conventions and array."""
     check_array(replace(rows, conventions=ArraySettings.parse({})), rows.shape)
 
 
@@ -95,8 +92,8 @@ def better_array(rows: Dataset, stated: AntennaArray) -> AntennaArray | None:
         return replace(stated, num_rows=1, num_columns=size)
     if best in (width, size) or not _is_clearly_more(caught[best], caught[width]):
         return None
-    # Any grid that may turn its lines against each other catches some more of noise and multipath.
-    # So it must also beat a like grid that is surely wrong, as its lines begin in the wrong place.
+    # A planar grid has more freedom to steer, so it catches more of noise and multipath even if it
+    # is wrong. It must therefore also beat the same grid with its lines begun in the wrong place.
     misplaced = _best_beams(samples, max(best, 3), offset=best // 2)[1]
     if not _is_clearly_more(caught[best], misplaced):
         return None

@@ -1,6 +1,7 @@
 """MNIST and CIFAR-10 in their official formats, and images that `data split` has dealt."""
 
 import gzip
+import logging
 import math
 import zipfile
 import zlib
@@ -9,9 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from fedbeam.data.dataset import Column, Dataset
+from fedbeam.data.fit import describe
 from fedbeam.data.split import Part, hash_rows
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array
+from fedbeam.plurals import counted
+
+logger = logging.getLogger(__name__)
 
 NUM_CLASSES = 10
 MAX_BYTES = 1 << 30
@@ -53,10 +58,9 @@ def _with_official_split(folder: Path, train: Labelled, test: Labelled) -> Datas
 
 def _dataset(source: Path, images: Array, columns: dict[Column, Array]) -> Dataset:
     if (
-        images.dtype != np.uint8
-        or images.ndim != 4
+        (images.dtype, images.ndim) != (np.uint8, 4)
         or min(images.shape[2:]) < 16
-        or not len(images)
+        or not images.size
     ):
         raise InputError(f"{source} needs uint8 images [rows, planes, 16 or more, 16 or more].")
     for name, column in columns.items():
@@ -68,7 +72,9 @@ def _dataset(source: Path, images: Array, columns: dict[Column, Array]) -> Datas
                 f"{source}, row {wrong[0]}: {name} {column[wrong[0]]} is not 0 to {limit - 1}."
             )
     whole = {name: column.astype(np.int64) for name, column in columns.items()}
-    return Dataset(kind="image", values=images, source=str(source), columns=whole)
+    rows = Dataset(kind="image", values=images, source=str(source), columns=whole)
+    logger.info("Read %s as %s: %s.", source, counted(len(rows), "row"), describe(rows.shape))
+    return rows
 
 
 def _read_mnist(folder: Path, part: str) -> Labelled:

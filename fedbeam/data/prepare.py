@@ -38,7 +38,7 @@ def without_copies(rows: Dataset, held_back: Dataset) -> Dataset:
 
 
 def without_seen(rows: Dataset, seen: SeenRows) -> Dataset:
-    """Leave out of a validation or test file the rows that an earlier run has made unfit for it."""
+    """Leave out rows that an earlier run trained on, and from a test file its validation rows."""
     is_seen = seen.parts(rows) < rows.columns["split"]
     if is_seen.all():
         raise InputError(f"The model of --init has already seen every row of {rows.source}.")
@@ -144,7 +144,7 @@ def _with_test_file(rows: Dataset, test: Dataset) -> Dataset:
     parts = rows.columns["split"]
     rows = rows.with_column("split", np.where(parts == Part.TEST, Part.TRAIN, parts))
     rows = without_copies(rows, test)
-    # Some UE has to score each test row, so they borrow the ids and places of other rows.
+    # Some UE must score each test row, so each is dealt as one of the other rows is.
     borrowed = rows.take(np.arange(len(test)) % len(rows)).columns
     theirs = {name: column for name, column in borrowed.items() if name in _FOR_DEALING} | {
         name: test.columns[name]

@@ -16,10 +16,10 @@ from fedbeam.files import replacing
 from fedbeam.ndarrays import IntArray
 from fedbeam.settings.config import read_toml
 
-# These lie beside the model and not in it: the hashes tell anyone whether a row was trained on.
+# These files are kept out of the model, since the hashes tell anyone whether a row was trained on.
 SEEN_FILE = "seen_rows.npz"
 INHERITED_FILE = "inherited_rows.npz"
-"""What the run's first model had seen. It outlives the runs that the model came from."""
+"""The rows that a run's model had seen before the run, in case the earlier runs are deleted."""
 
 
 def _no_keys() -> Keys:

@@ -94,10 +94,9 @@ def _check_keys(key: str, given: Mapping[Any, Any], settings: ReadSettings) -> N
     known |= {*(settings.variable or "").split(",")}
     if is_table(given):
         known |= {keys[column] for each in roles.find_series(keys) for column in each.columns}
-    elif known.isdisjoint(
-        wide := [str(k) for k in given if min(np.shape(given[k])[:2] or [0]) > 3]
-    ):
-        known |= set(wide)  # The data may have any name.
+    else:
+        wide = {str(k) for k in given if min(np.shape(given[k])[:2] or [0]) > 3}
+        known |= wide if known.isdisjoint(wide) else set()  # The data itself may have any name.
     for name in keys:
         if name not in known and roles.role_of(name) == "unknown" and not names.part_of(name):
             raise InputError(

@@ -47,6 +47,8 @@ class Reading:
         """Log how the files were read, and return the rows."""
         rows, data = self.dataset, self.plans[0].layout.variable
         parts = [f"Read {rows.source} as {counted(len(rows), 'row')}: {describe(rows.shape)}"]
+        is_wideband = rows.kind == "channel" and rows.values.shape[1] > 1
+        parts += [f" on {rows.values.shape[1]} subcarriers"] if is_wideband else []
         parts += [f" ({describe_beams(rows.beam_names)})"] if rows.beam_names else []
         units = " and ".join("dB" if unit == "db" else "linear units" for unit in self.power_units)
         parts += [f" in {units}"] if units else []
@@ -54,9 +56,7 @@ class Reading:
         parts += [f", in {len(self.plans):,} files"] if self.plans[1:] else []
         parts += [f", with {', '.join(rows.columns)}"] if rows.columns else []
         lists = {"Not heard": self.not_heard, "Left out": self.left_out}
-        more = " ".join(
-            f"{title}: {names.listing(all_, 8)}." for title, all_ in lists.items() if all_
-        )
+        more = " ".join(f"{key}: {names.listing(said, 8)}." for key, said in lists.items() if said)
         logger.info("%s.%s", "".join(parts), f"\n{more}" if more else "")
         return rows
 
@@ -64,8 +64,8 @@ class Reading:
 def read_dataset(path: Path, settings: ReadSettings, *, expect: DataShape | None = None) -> Dataset:
     """Read every row of a file or folder, blocked ones too, in their order.
 
-    `expect` settles doubts about the variable and the antenna axis. Whether the result fits it
-    is for the caller to check.
+    Where the variable or the antenna axis is in doubt, the reading that fits `expect` is taken.
+    The caller must still check that the result fits.
     """
     return read_images(path) or read(path, settings, expect).announce()
 
@@ -91,20 +91,14 @@ def read_records(
     expect: DataShape | None,
     unused: Collection[Column] = (),
 ) -> Reading:
+    """Read these files of the folder or file `path` into one dataset."""
     sources = (settings.imag_from, settings.position_from, settings.group_from, settings.ue_from)
     if len(records) > 1 and any(isinstance(file, Path) and file.is_file() for file in sources):
         raise InputError(f"{path} holds several data files, which one other file cannot describe.")
     if settings.imag_from:
         records = [replace(record, imag=settings.imag_from) for record in records]
-    plans, empty = _plan_all(records, settings, expect, unused)
-    left_out = [f"{record.path.name} (no rows)" for record in empty]
-    return assemble(names.shown(path), plans, settings, left_out)
-
-
-def assemble(
-    source: str, plans: list[Plan], settings: ReadSettings, left_out: list[str]
-) -> Reading:
-    """Read the values of planned files into one dataset."""
+    plans, left_out = _plan_all(records, settings, expect, unused)
+    source = names.shown(path)
     beam_names = _common_beams(plans)
     for plan in plans[1:]:
         _check_alike(plans[0], plan)
@@ -113,18 +107,16 @@ def assemble(
     units, not_heard = set[Unit](), []
     for plan, rows in zip(plans, np.split(values, ends[:-1]), strict=True):
         _fill(plan, rows, beam_names)
-        left_out = left_out + plan.left_out
+        left_out += plan.left_out
         if plan.kind == "power":
             unit, notes = _to_decibels(plan, rows, settings)
             units.add(unit)
-            not_heard += [
-                f"{note} in {plan.record.path.name}" if plans[1:] else note for note in notes
-            ]
+            not_heard += _with_file_name(notes, plan, plans)
     columns: dict[Column, Array] = {}
     for column in dict.fromkeys(column for plan in plans for column in plan.columns):
         joined, notes = _join_column(column, plans, settings)
         columns |= {} if joined is None else {column: joined}
-        left_out = left_out + notes
+        left_out += notes
     dataset = Dataset(
         kind=plans[0].kind,
         values=values,
@@ -148,8 +140,11 @@ def _plan_all(
     settings: ReadSettings,
     expect: DataShape | None,
     unused: Collection[Column],
-) -> tuple[list[Plan], list[Record]]:
-    """Plan each file, and list those with no rows. The first with evident axes settles doubts."""
+) -> tuple[list[Plan], list[str]]:
+    """Plan each file, and name those with no rows.
+
+    If one file's axes are evident, the others are taken to have as many antennas or beams.
+    """
     if expect is None and len(records) > 1:
         for record in records:
             with contextlib.suppress(InputError):
@@ -166,10 +161,14 @@ def _plan_all(
         try:
             plans.append(plan_record(record, settings, expect, unused))
         except NoRowsError:
-            empty.append(record)
+            empty.append(f"{record.path.name} (no rows)")
             if len(empty) == len(records):
                 raise
     return plans, empty
+
+
+def _with_file_name(notes: list[str], plan: Plan, plans: list[Plan]) -> list[str]:
+    return [f"{note} in {plan.record.path.name}" for note in notes] if len(plans) > 1 else notes
 
 
 def _common_beams(plans: list[Plan]) -> tuple[str, ...] | None:
@@ -200,11 +199,9 @@ def _with_stated_beams(dataset: Dataset, stated: tuple[str, ...] | None) -> Data
 
 
 def _check_alike(first: Plan, other: Plan) -> None:
-    are_matched_by_name = first.beam_names and other.beam_names
-    for told in (
-        (_conventions, _columns) if are_matched_by_name else (_contents, _conventions, _columns)
-    ):
-        if told(first) != told(other):
+    for told in (_contents, _conventions, _columns):
+        is_matched_by_name = told is _contents and first.beam_names and other.beam_names
+        if told(first) != told(other) and not is_matched_by_name:
             raise InputError(
                 f"{first.record.path} has {told(first)}, but {other.record.path} has "
                 f"{told(other)}. {_PICK}"
@@ -284,7 +281,7 @@ def _join_column(
                 column, variable, plan.layout.shape[0], settings.read_rule == 1
             )
             pieces |= {} if piece is None else {index: piece}
-            notes += [f"{note} in {plan.record.path.name}" if plans[1:] else note for note in said]
+            notes += _with_file_name(said, plan, plans)
     if not pieces or (len(pieces) < len(plans) and column not in MAY_BE_MISSING):
         return None, notes or [f"the {column} (not in every file)"]
     first, entry = next((index, piece.shape[1:]) for index, piece in pieces.items())

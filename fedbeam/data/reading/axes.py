@@ -120,7 +120,8 @@ def find_layout(
     Args:
         last: "antenna" or "beam".
         width: the number of antennas that the user states. It outweighs the convention.
-        expected: the number that a model or other files have. It only settles a doubt.
+        expected: the number that a model or other files have. It counts only where the shape
+            leaves a doubt.
     """
     if variable.has_header:
         return stated_layout(variable, ("row", last))
@@ -155,7 +156,7 @@ def _evident_axes(
 ) -> tuple[str, ...] | None:
     """Return the words for two or more axes if only one reading is plausible."""
     has_rows_first = variable.axes[:1] == ("row",) and variable.shape[0] > 1
-    # Our own names vouch for our convention, but in MATLAB everyone calls a channel h.
+    # A name from our manual implies rows first, but MATLAB's users call any channel h.
     name = variable.name.rpartition(".")[2]
     is_named = name == "power_db" if variable.is_matlab else name in _CONVENTIONAL_NAMES
     is_unique = sizes[has_rows_first:].count(needed or 0) == 1

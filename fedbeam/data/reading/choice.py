@@ -61,7 +61,7 @@ def find_variable(variables: list[Variable], name: str, flag: str) -> Variable:
 
 
 def _likely(variables: list[Variable], preferred: Collection[str]) -> list[Variable]:
-    """Prefer tables of data under a preferred name, then either of the two, then any numbers."""
+    """Return the wide arrays with a preferred name; else the wide or named; else any numbers."""
     numeric = [
         variable
         for variable in variables

@@ -22,7 +22,7 @@ _NAMES = {"channel": ("h", "h_re_h_im", "h_real_h_imag"), "power": ("power", "po
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """`left_out` says, in words, which parts of the file are not used."""
+    """How one file will be read. `left_out` names, in words, the parts that are not used."""
 
     record: Record
     kind: Literal["channel", "power"]

@@ -105,6 +105,7 @@ def _parts(path: Path) -> tuple[Path, Path] | None:
 
 
 def _is_companion(file: Path) -> bool:
+    """Tell a file that is read only with another: imaginary parts, or DeepSense's other kinds."""
     if match := _DEEPSENSE.fullmatch(file.name):
         return "pwr" not in match[2]
     parts = _parts(file)
@@ -112,6 +113,7 @@ def _is_companion(file: Path) -> bool:
 
 
 def _key(file: Path) -> Key:
+    """Return what a data file's name shares with its columns' files: `site1` for `site1_h`."""
     return tuple(word for word in names.words(file.stem) if word not in _DATA_WORDS)
 
 

@@ -67,6 +67,7 @@ def _is_name(cell: str) -> bool:
 
 
 def _is_note(cells: Cells, fullest: int) -> bool:
+    """Tell a title, a comment or an empty line from a row, which has up to `fullest` cells."""
     filled = [cell for cell in cells if cell]
     is_short = bool(filled) and _is_name(filled[0]) and len(filled) <= min(2, fullest - 1)
     is_text = any(map(_is_name, filled)) and all(number(cell) is None for cell in filled)
@@ -102,15 +103,17 @@ def _numbers_name_beams(cells: Cells, below: Sequence[Cells]) -> bool:
     is_whole = (first % 1 == 0).all()
     low, high = np.percentile(heard, (2, 98))
     is_apart = not low - 0.2 * (high - low) <= np.median(first) <= high + 0.2 * (high - low)
-    if not is_ordered:
+    if not is_ordered:  # Then only whole numbers above powers in dBm can be names.
         return bool(is_whole and first.min() >= 0 and high < 0)
-    return bool(
-        (is_even and not has_even_row and (len(first) >= 6 or first[0] == 1 == steps[0]))
-        or (is_apart and (first.max() > 0 > np.median(heard) or (is_whole and 0 <= low < high < 2)))
-        or (len(first) >= 6 and np.allclose(first, -first[::-1]))
-        or (len(first) >= 6 and is_whole and (heard % 1 != 0).any())
-        or any(_is_name(c) and _real(below[0], i) > -np.inf for i, c in enumerate(cells))
-    )
+    is_long = len(first) >= 6
+    counts_evenly = is_even and not has_even_row and (is_long or first[0] == 1 == steps[0])
+    is_above_dbm = is_apart and first.max() > 0 > np.median(heard)
+    is_above_linear = is_apart and is_whole and 0 <= low < high < 2
+    are_symmetric_angles = is_long and np.allclose(first, -first[::-1])
+    alone_is_whole = is_long and is_whole and (heard % 1 != 0).any()
+    names_a_column = any(_is_name(c) and _real(below[0], i) > -np.inf for i, c in enumerate(cells))
+    signs = counts_evenly, is_above_dbm, is_above_linear, are_symmetric_angles, alone_is_whole
+    return any(signs) or names_a_column
 
 
 def _real(cells: Cells, column: int) -> float:

@@ -164,12 +164,17 @@ def _without_strays(table: Table, columns: list[int]) -> tuple[list[int], list[s
     values[np.isinf(values)] = np.nan
     is_text = [bool(unread.all()) for _, unread in parsed]
     kept = list(range(len(columns)))
-    for end in (0, -1, 0):
-        while len(kept) > 4 and (
-            (is_text[kept[end]] and not all(is_text))
-            or (end == 0 < kept[0] and _is_longitude(values[:, kept[0] - 1], values[:, kept[0]]))
-            or _is_stray(values[:, kept[end]], values[:, kept[1:] if end == 0 else kept[:-1]])
-        ):
+
+    def is_stray(place: int) -> bool:
+        follows_stray = 0 < place == kept[0]
+        return (
+            (is_text[place] and not all(is_text))
+            or (follows_stray and _is_longitude(values[:, place - 1], values[:, place]))
+            or _is_stray(values[:, place], values[:, [other for other in kept if other != place]])
+        )
+
+    for end in (0, -1, 0):  # A label in front shows only once the strays at the back are gone.
+        while len(kept) > 4 and is_stray(kept[end]):
             kept.pop(end)
     strays = [column for place, column in enumerate(columns) if place not in kept]
     notes = [f"column {column + 1} (it holds no powers)" for column in strays]
@@ -182,6 +187,7 @@ def _is_longitude(before: Array, column: Array) -> bool:
 
 
 def _is_stray(column: Array, others: Array) -> bool:
+    """Tell whether a column of numbers holds something other than a beam's powers."""
     if not np.isfinite(column).all() or not np.isfinite(others).any():
         return False
     level, is_whole = np.nanmedian(others), (column % 1 == 0).all()
@@ -203,12 +209,9 @@ def _from_series(
     table: Table, series: Series, others: list[Series], role: list[Role], settings: ReadSettings
 ) -> Variable:
     header, columns, tags = table.header or [], series.columns, series.tags
-    # pandas renames a second beam_3 to beam_3.1.
-    plain = (
-        [tag.removesuffix(".1") for tag in tags]
-        if "." not in "".join(tags).replace(".1", "")
-        else tags
-    )
+    # pandas renames a second beam_3 to beam_3.1. Beside other fractions, 3.1 is an angle.
+    has_fractions = "." in "".join(tags).replace(".1", "")
+    plain = tags if has_fractions else [tag.removesuffix(".1") for tag in tags]
     if repeats := [place for place in range(1, len(tags)) if plain[place] == plain[place - 1]]:
         first, second = (header[columns[repeats[0] - back]] for back in (1, 0))
         reason = f"cannot be read: the columns '{first}' and '{second}' have the same name."
