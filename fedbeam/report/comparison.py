@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,17 @@ from fedbeam.report.drawing import COLOURS
 from fedbeam.report.figures import Block, Figure, Section, Series, Table
 from fedbeam.report.page import write_page
 from fedbeam.report.record import Record
-from fedbeam.report.results import FORMATS, conditions, score_cells
+from fedbeam.report.results import FORMATS, conditions, score_cells, trade_figure
 from fedbeam.report.run_page import cost_units
 from fedbeam.report.spreadsheet import Row
-from fedbeam.report.words import COSTS, SCORES, as_text, left_out, method_title
+from fedbeam.report.words import COSTS, SCORES, as_text, left_out, measurements, method_title
 from fedbeam.run.folder import FREE_ON_RESUME
+from fedbeam.tasks.metrics import MODEL
 
 Runs = dict[str, Record]
 """By label."""
 _MAX_COLOURED = len(COLOURS)
+_FAINT = f"Runs after the first {_MAX_COLOURED} are faint."
 _BASELINE = "A run's baseline is the best one with no learning and no more measurements."
 _MAX_SETTINGS_IN_LABEL = 2
 
@@ -27,7 +30,7 @@ def write_comparison(records: Sequence[Record], path: Path) -> None:
     groups = {each: labelled([run for run in records if problem(run) == each]) for each in problems}
     is_mixed = len(groups) > 1
     sections = [
-        Section(title, [*_blocks(runs, prefix=f"{number}_" * is_mixed)])
+        Section(title, [*_blocks(runs, prefix=f"{number}_" if is_mixed else "")])
         for number, (title, runs) in enumerate(groups.items(), 1)
     ]
     mixed = (
@@ -46,6 +49,8 @@ def _verdict(runs: Runs) -> str:
         return f"Compare each run with its own baseline first: {', and '.join(reasons)}."
     best, worst = max(scores, key=scores.__getitem__), min(scores, key=scores.__getitem__)
     metric, high, low = SCORES[runs[best].metric], f"{scores[best]:.3f}", f"{scores[worst]:.3f}"
+    if (cheap := measurements(runs[worst].test or {})) != measurements(runs[best].test or {}):
+        low, high = f"{low} with {cheap}", f"{high} with {measurements(runs[best].test or {})}"
     if high == low:
         return f"On the same test rows, every finished run has a {metric} of {high}."
     return (
@@ -59,6 +64,8 @@ def _blocks(runs: Runs, prefix: str) -> Iterator[Block]:
     yield _results(runs, prefix)
     if len(runs) == 1:
         return
+    if len({(run.test or {}).get("measurements") for run in runs.values()} - {None}) > 1:
+        yield _trades(runs, prefix)
     differing = differences([run.settings for run in runs.values()])
     rows = [{"run": label} | row for label, row in zip(runs, differing, strict=True)]
     table = Table(stem=f"{prefix}settings", title="Settings that differ", rows=rows)
@@ -94,7 +101,7 @@ def _cells(run: Record) -> Row:
     if not (run.summary and run.test):
         return {"rounds": run.num_rounds, "remark": "no test rows" if run.summary else "unfinished"}
     row: Row = {"rounds": run.num_rounds, "bytes sent": run.summary.uplink_bytes}
-    row |= score_cells(run.test, "measurements", "top1", "loss_db", "gain")
+    row |= score_cells(run.test, "measurements", "stages", "top1", "loss_db", "gain")
     if caveats := left_out(vars(run.summary)):
         row = {"remark": " ".join(caveats)} | row
     if name := run.baseline:
@@ -103,19 +110,29 @@ def _cells(run: Record) -> Row:
     return row
 
 
+def _trades(runs: Runs, prefix: str) -> Figure:
+    series = []
+    for label, run in runs.items():
+        if run.summary and run.test:
+            x, y = run.summary.curve(MODEL)
+            series.append(Series(label=label, x=x, y=y, style="solid" if len(x) > 1 else "points"))
+    return trade_figure(
+        f"{prefix}curves",
+        series[:_MAX_COLOURED],
+        f"The first {len(series[:_MAX_COLOURED])} finished runs.",
+    )
+
+
 def _curves(runs: Runs, key: str, label: str, prefix: str) -> Figure:
     metric = min(run.metric for run in runs.values())  # A run with no score yet says top-1.
-    series = list[Series]()
-    for name, run in runs.items():
-        x, y = run.curves.validation(key, metric)
-        is_coloured = len(series) < _MAX_COLOURED
-        if x:
-            series.append(Series(label=name, x=x, y=y, style="solid" if is_coloured else "faint"))
+    curves = {name: run.curves.validation(key, metric) for name, run in runs.items()}
+    series = [Series(label=name, x=x, y=y) for name, (x, y) in curves.items() if x]
+    series[_MAX_COLOURED:] = [replace(each, style="faint") for each in series[_MAX_COLOURED:]]
     ends = [float(each.x[-1]) for each in series]
     return Figure(
         stem=f"{prefix}by_{key}",
         title=f"Validation {SCORES[metric]} by {label.partition(' (')[0]}",
-        caption=f"Runs after the first {_MAX_COLOURED} are faint." * (len(series) > _MAX_COLOURED),
+        caption=_FAINT if len(series) > _MAX_COLOURED else "",
         x_label=label,
         y_label=SCORES[metric],
         log_x=0 < 10 * min(ends) < max(ends),

@@ -17,7 +17,7 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure as Sheet
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
 from fedbeam.files import replacing
 from fedbeam.report.figures import Bars, Figure, Map, Patterns, Picture, Series
@@ -61,10 +61,12 @@ _STYLES: dict[str, dict[str, Any]] = {
     "solid": {"linewidth": 1.9, "zorder": 3},
     "dashed": {"linewidth": 1.4, "linestyle": (0, (4, 2)), "markerfacecolor": "white"},
     "level": {"linewidth": 1.4, "linestyle": (0, (4, 2)), "marker": ""},
-    "rings": {"linestyle": "none", "marker": "o", "markersize": 8, "markerfacecolor": "none"},
-    "points": {"linestyle": "none", "marker": "o", "markersize": 5, "zorder": 3},
+    "rings": {"linestyle": "none", "marker": "o", "markersize": 10, "markerfacecolor": "none"},
+    "points": {"linestyle": "none", "marker": "o", "markersize": 7, "zorder": 3},
+    "mark": {"linestyle": "none", "markersize": 6, "color": _SOFT_INK, "markerfacecolor": "none"},
     "faint": {"linewidth": 0.8, "alpha": 0.4, "marker": "", "zorder": 1.8},
 }
+_MARKS = "sD^v<>pPX*h"
 _LOSS = LinearSegmentedColormap.from_list("loss", [COLOURS[0], "#59b8c9", "#f4b942", "#c4261d"])
 _TILES_ACROSS = 4
 
@@ -137,14 +139,21 @@ def _add_legend(figure: Figure, axes: Axes, sheet: Sheet) -> float:
 
 def _plot_lines(figure: Figure, axes: Axes) -> float:
     names = list(dict.fromkeys(x for each in figure.series for x in each.x if isinstance(x, str)))
-    hues = list(dict.fromkeys(each.colour or each.label for each in figure.series))
+    marks = [each.label for each in figure.series if each.style == "mark"]
+    hues = list(dict.fromkeys(s.colour or s.label for s in figure.series if s.style != "mark"))
     has_intervals = any(series.interval is not None for series in figure.series)
     for series in figure.series:
+        if series.style == "mark":
+            marker = _MARKS[marks.index(series.label) % len(_MARKS)]
+            axes.plot(series.x, np.array(series.y), marker=marker, **_STYLES["mark"])
+            continue
         hue = hues.index(series.colour or series.label)
         # Intervals at the same name would hide each other.
-        aside = 0.3 * ((hue + 0.5) / len(hues) - 0.5) * has_intervals
+        aside = 0.3 * ((hue + 0.5) / len(hues) - 0.5) if has_intervals else 0
         places = [names.index(x) + aside if isinstance(x, str) else x for x in series.x]
         _line(axes, series, places, COLOURS[hue % len(COLOURS)])
+    if figure.linear_below:
+        return _log_axes_from_zero(axes, *figure.linear_below)
     axes.set(xscale="log" if figure.log_x else "linear", yscale="log" if figure.log_y else "linear")
     axes.set_ylim(*figure.y_limits)
     _number_ticks(axes.yaxis, [y for series in figure.series for y in series.y])
@@ -153,6 +162,19 @@ def _plot_lines(figure: Figure, axes: Axes) -> float:
         return _LINES_HEIGHT + _name_ticks(axes, names)
     _number_ticks(axes.xaxis, [x for series in figure.series for x in series.x])
     return _LINES_HEIGHT
+
+
+def _log_axes_from_zero(axes: Axes, first_x: float, first_y: float) -> float:
+    axes.set_xscale("symlog", linthresh=first_x, linscale=0.3)
+    axes.set_yscale("symlog", linthresh=first_y, linscale=0.4)
+    for axis, first in ((axes.xaxis, first_x), (axes.yaxis, first_y)):
+        ticks = np.outer(10.0 ** np.arange(-2, 5), (1, 2, 5)).ravel()
+        axis.set_major_locator(FixedLocator([0, *ticks[ticks >= first]]))
+        axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter(lambda value, _: compact(value))
+    axes.set(xlim=(-0.15 * first_x, None), ylim=(-0.15 * first_y, None))
+    axes.grid()
+    return 1.5 * _LINES_HEIGHT
 
 
 def _line(axes: Axes, series: Series, places: list[float], colour: str) -> None:

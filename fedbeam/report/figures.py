@@ -19,7 +19,8 @@ class Series:
         y: None leaves a gap.
         interval: half-widths, drawn as y ± interval.
         style: "dashed" for baselines, and "level" for one with no points to mark; "points" or
-            "rings" for no line; "faint" for one of a crowd, which the legend leaves out.
+            "rings" for no line; "mark" for grey points of a shape of their own; "faint" for one of
+            a crowd, which the legend leaves out.
         colour: any word. Series with the same one share a colour; by default, it is the label.
         notes: a remark for each point, or "", written at the foot of the plot.
     """
@@ -28,7 +29,7 @@ class Series:
     x: Sequence[float] | Sequence[str]
     y: Sequence[float | None]
     interval: Sequence[float | None] | None = None
-    style: Literal["solid", "dashed", "level", "points", "rings", "faint"] = "solid"
+    style: Literal["solid", "dashed", "level", "points", "rings", "mark", "faint"] = "solid"
     colour: str | None = None
     notes: Sequence[str] | None = None
 
@@ -50,11 +51,16 @@ class Picture:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure(Picture):
-    """A plot of lines or points. A limit of None follows the data."""
+    """A plot of lines or points. A limit of None follows the data.
+
+    Attributes:
+        linear_below: an x and a y. Both axes start at 0, and are logarithmic from these on.
+    """
 
     series: Sequence[Series]
     log_x: bool = False
     log_y: bool = False
+    linear_below: tuple[float, float] | None = None
     y_limits: tuple[float | None, float | None] = (None, None)
 
     def rows(self) -> list[Row]:
@@ -126,7 +132,7 @@ class Table:
     """A table whose columns are its rows' keys. It is also saved as `stem`.csv, with every digit.
 
     Attributes:
-        formats: a format such as ".1%" for a column's numbers. Otherwise a float gets four digits.
+        formats: a format such as ".1%" for a column's floats. Otherwise they get four digits.
         strong_rows: the places of the rows to emphasise.
         is_folded: whether the reader has to open it.
         is_narrow: whether it may stand beside a figure.
@@ -159,7 +165,9 @@ class Table:
             return "yes" if value else "no"
         if not isinstance(value, int | float):
             return "" if value is None else str(value)
-        usual = ",.0f" if isinstance(value, int) or abs(value) >= 1000 else "#.4g"
+        if isinstance(value, int):
+            return f"{value:,}"
+        usual = ",.0f" if abs(value) >= 1000 else "#.4g"
         return format(value, self.formats.get(column, usual))
 
 

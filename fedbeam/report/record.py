@@ -53,6 +53,17 @@ class Tables(_Stored):
         return {"model": self.test} | self.baselines if self.test else {}
 
 
+class Point(_Stored):
+    """A point of a method's curve, with the accepted loss or the setting that gives it."""
+
+    measurements: float
+    stages: float
+    gain: float
+    loss_db: float
+    accept_db: float | None = None
+    setting: str | None = None
+
+
 class Summary(Tables):
     """The parts of `summary.json` that a report uses."""
 
@@ -68,6 +79,7 @@ class Summary(Tables):
     reached_target: bool | None
     untrained: Scores | None
     by_snr: dict[str, Tables] = {}
+    curves: dict[str, list[Point]] = {}
     sum_rate: dict[str, float] = {}
     link_snr_db: float = 0.0
     noise: str | None = None
@@ -79,6 +91,13 @@ class Summary(Tables):
     test_sha256: str | None = None
     job: str | None = None
     run: int = 1
+
+    def curve(self, method: str) -> tuple[list[float], list[float]]:
+        """Return the measurements and dB lost at each setting of a method, cheapest first."""
+        own = self.methods[method]
+        points = {(point.measurements, point.loss_db) for point in self.curves.get(method, ())}
+        ordered = sorted(points | {(own.get("measurements") or 0, own.get("loss_db") or 0)})
+        return [x for x, _ in ordered], [y for _, y in ordered]
 
 
 class RoundLine(_Stored):

@@ -1,42 +1,49 @@
-"""The parts of a run's page that say how good its model is, and where."""
+"""The parts of a run's page that say how good its model is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from fedbeam.evaluation import loss_map
-from fedbeam.ndarrays import FloatArray
 from fedbeam.plurals import counted
-from fedbeam.radio.codebooks import beam_gain
-from fedbeam.report.figures import Bar, Bars, Block, Figure, Map, Patterns, Series, Table
-from fedbeam.report.record import Record, Scores, Summary, reading
-from fedbeam.report.words import SCORES, method_title, verdict
-from fedbeam.run.folder import LOSS_MAP
-from fedbeam.tasks.beams import NEIGHBOURS
-from fedbeam.tasks.metrics import MODEL
+from fedbeam.report.figures import Bar, Bars, Block, Figure, Series, Table
+from fedbeam.report.record import Record, Scores, Summary
+from fedbeam.report.words import (
+    DETAILS,
+    MAIN_SCORES,
+    SCORES,
+    measurements,
+    method_title,
+    score_columns,
+    score_format,
+    verdict,
+)
+from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, SIMULATED
+from fedbeam.tasks.metrics import MODEL, WITHIN_DB
 
-_COLUMNS = SCORES | {"rows": "rows"}
-FORMATS = {
-    title: ".2f" if "dB" in title else ".3f"
-    for key, title in SCORES.items()
-    if key not in ("measurements", "stages")
+_TITLES = MAIN_SCORES | DETAILS | {"rows": "rows"}
+FORMATS = {title: score_format(key) for key, title in _TITLES.items()}
+_TERMS = {
+    "gain": "Gain is the chosen beam's share of the best beam's power. Measures are the mean "
+    "measurements made to choose one beam, and stages the reports that they take. 'Of 3' goes on "
+    "to measure the three best-ranked beams, with the same noise, and keeps the strongest.",
+    "cell_probes": "A cell sends a first stage once if it is the same for all UEs, and every other "
+    "probe for each UE.",
+    NEIGHBOURS: "Nearest neighbours needs all UEs' rows in one place, and sees what the model "
+    "sees, through any probes that it has learned.",
+    "pointing": "Pointing needs all UEs' positions and powers in one place.",
+    "within_1db": "'Within' is the share of rows that lose at most so many dB.",
+    "rsrp_error_db": "The RSRP error is how far off the chosen beam's predicted power is.",
+    "confidence": "Confidence is the mean probability given to the chosen beam, which should equal "
+    "top-1. The calibration error is their mean distance in ten bins of that probability.",
 }
-_TERMS = (
-    "Gain is the chosen beam's share of the best beam's power. Measures are the measurements made "
-    "to choose one beam, and stages the reports that they take. 'Of 3' goes on to measure the "
-    "three best-ranked beams, with the same noise, and keeps the one heard strongest."
-)
-_POOLED = (
-    " Nearest neighbours needs all UEs' rows in one place, and sees what the model sees, through "
-    "any probes that it has learned."
-)
-_MAX_LINES, _MAX_PATTERNS = 8, 16
-MAP_STEMS = ("loss_map", "baseline_loss_map")
-_TOPS_DB = (1, 2, 4, 10, 20)
+_MAX_LINES = 8
 
 
 def score_cells(scores: Scores, *keys: str) -> dict[str, float | None]:
-    return {_COLUMNS[key]: scores[key] for key in keys or _COLUMNS if scores.get(key) is not None}
+    return {
+        _TITLES[key]: scores[key]
+        for key in keys or (*SCORES, "rows")
+        if scores.get(key) is not None
+    }
 
 
 def headline(run: Record) -> str:
@@ -67,32 +74,119 @@ def conditions(summary: Summary, test: Scores) -> str:
 
 
 def result_blocks(run: Record) -> Iterator[Block]:
-    if not (run.summary and run.test):
+    if not (run.test and (summary := run.summary)):
         return
-    methods = run.summary.methods
-    settings = {name: {"setting": setting} for name, setting in run.summary.searches.items()}
+    methods = summary.methods
+    # With a whole channel, all methods but the blind one take the same measurements.
+    has_trade = len({scores.get("measurements") for scores in methods.values()} - {0, None}) > 1
+    if has_trade:
+        yield _curves(summary)
+    if "within_1db" in run.test:
+        yield _distribution(methods, run.baseline)
+    yield _table(
+        "results", "The model beside its baselines", methods, MAIN_SCORES, summary.searches
+    )
+    if detailed := {name: scores for name, scores in methods.items() if "within_1db" in scores}:
+        yield _table("details", "Top-K, losses and calibration", detailed, DETAILS, {})
+    if summary.curves:
+        yield _curve_table(summary)
+    if run.metric == "gain" and not has_trade:
+        yield _gains(methods)
+    if summary.by_snr:
+        yield _by_snr(summary, run.baseline)
+
+
+def _table(
+    stem: str,
+    title: str,
+    methods: dict[str, Scores],
+    titles: Mapping[str, str],
+    settings: Mapping[str, str],
+) -> Table:
+    columns = score_columns(methods, titles)
     rows = [
-        {"method": method_title(name)} | score_cells(scores) | settings.get(name, {})
+        {"method": method_title(name)}
+        | {_TITLES[key]: scores.get(key) for key in (*columns, "rows")}
+        | ({"setting": settings[name]} if name in settings else {})
         for name, scores in methods.items()
     ]
-    yield Table(
-        stem="results",
-        title="The model beside its baselines",
-        caption=_TERMS * (run.metric == "gain") + _POOLED * (NEIGHBOURS in methods),
-        rows=rows,
-        formats=FORMATS,
-        strong_rows=[0],
+    shown = columns.keys() | (methods.keys() if stem == "results" else set())
+    caption = " ".join(words for term, words in _TERMS.items() if term in shown)
+    return Table(
+        stem=stem, title=title, caption=caption, rows=rows, formats=FORMATS, strong_rows=[0]
     )
-    if run.metric == "gain":
-        yield _gains(methods)
-    if run.summary.by_snr:
-        yield _by_snr(run.summary, run.baseline)
+
+
+def _curves(summary: Summary) -> Figure:
+    """Draw a line for each method that has a curve, and a mark for each that has one setting."""
+    learned, tuned, marks = list[Series](), list[Series](), list[Series]()
+    for name in summary.methods:
+        x, y = summary.curve(name)
+        line = Series(label=method_title(name), x=x, y=y)
+        if name in (MODEL, SIMULATED, CENTRAL):
+            learned.append(line if len(x) > 1 else replace(line, style="points"))
+        elif len(x) > 1:
+            tuned.append(replace(line, style="dashed"))
+        else:
+            marks.append(replace(line, style="mark"))
+    caption = "Each point of a dashed curve is tuned for its measurements." if tuned else ""
+    if MODEL in summary.curves and (own := summary.test):
+        x, y = [own.get("measurements") or 0], [own.get("loss_db") or 0]
+        learned.append(Series(label="", x=x, y=y, style="rings", colour=MODEL))
+        caption += " Along the model's, only the accepted loss changes; the run's own is ringed."
+    return trade_figure("curves", [*learned, *tuned, *marks], caption)
+
+
+def trade_figure(stem: str, series: list[Series], caption: str) -> Figure:
+    return Figure(
+        stem=stem,
+        title="dB lost against measurements",
+        caption=f"Lower and further left is better. Both axes turn logarithmic. {caption}",
+        x_label="mean measurements",
+        y_label="mean dB lost",
+        linear_below=(2, 0.1),
+        series=series,
+    )
+
+
+def _curve_table(summary: Summary) -> Table:
+    rows = [
+        {"method": method_title(name)}
+        | score_cells(vars(point), "measurements", "stages", "gain", "loss_db")
+        | {"setting": point.setting or f"--accept-db {point.accept_db or 0:g}"}
+        for name, points in summary.curves.items()
+        for point in points
+    ]
+    title = "The points of the curves"
+    return Table(stem="curve_points", title=title, rows=rows, formats=FORMATS, is_folded=True)
+
+
+def _distribution(methods: dict[str, Scores], baseline: str | None) -> Figure:
+    shown = dict.fromkeys((MODEL, SIMULATED, baseline or MODEL, "two_stage_sweep"))
+    series = [
+        Series(
+            label=f"{method_title(name)}, {measurements(scores)}",
+            x=[f"{limit:g}" for limit in WITHIN_DB.values()],
+            y=[scores.get(key) for key in WITHIN_DB],
+            style="solid" if name in (MODEL, SIMULATED) else "dashed",
+        )
+        for name in shown
+        if "within_1db" in (scores := methods.get(name, {}))
+    ]
+    return Figure(
+        stem="loss_distribution",
+        title="Distribution of the loss",
+        caption="A line that stays below 1 on the right has rare, deep misses.",
+        x_label="dB lost",
+        y_label="share of rows that lose no more",
+        series=series,
+    )
 
 
 def _gains(methods: dict[str, Scores]) -> Bars:
     def bar(name: str, scores: Scores) -> Bar:
-        count, gain = scores.get("measurements"), scores.get("gain") or 0.0
-        effort = "" if count is None else f", {counted(count, 'measurement')}"
+        gain = scores.get("gain") or 0.0
+        effort = "" if scores.get("measurements") is None else f", {measurements(scores)}"
         return Bar(method_title(name) + effort, gain, f"{gain:.1%}", name != MODEL)
 
     return Bars(
@@ -128,80 +222,3 @@ def _by_snr(summary: Summary, baseline: str | None) -> Figure:
         y_label="gain",
         series=series,
     )
-
-
-def loss_maps(run: Record) -> Iterator[Block]:
-    """Yield the model's map and its baseline's, on one colour scale."""
-    if not (run.summary and (path := run.path / LOSS_MAP).exists()):
-        return
-    with reading(path), np.load(path) as stored:
-        if stored["format_version"] != loss_map.FORMAT_VERSION:
-            yield (
-                "There is no map, since this run stored single rows' places without their users, "
-                "so a square might show one user. To get one, repeat the run from its run.toml."
-            )
-            return
-        side_m, squares = float(stored["side_m"]), _finite(stored["squares"]).reshape(-1, 2)
-        num_rows, losses = int(stored["num_rows"].sum()), _finite(stored["loss_db"])
-        methods = stored["methods"].tolist()
-        by_method = dict(zip(methods, losses.reshape(-1, len(squares)), strict=True))
-        shown = [MODEL, *by_method.keys() & {run.baseline}]
-        high = max(np.quantile(by_method[method], 0.95) for method in shown)
-    top = next((top for top in _TOPS_DB if top >= high), _TOPS_DB[-1])
-    for stem, method in zip(MAP_STEMS, shown, strict=False):
-        yield Map(
-            stem=stem,
-            title=f"Where the {method_title(method)} loses power",
-            caption=f"Means over {counted(num_rows, 'test row')} in squares of {side_m:g} m, with "
-            "a new draw of any noise. Squares that few users were in are left out.",
-            x_label="metres from the map's corner",
-            y_label="metres",
-            side_m=side_m,
-            corners_m=squares * side_m,
-            values=by_method[method],
-            value_label="dB lost",
-            top=top,
-        )
-
-
-def _finite(values: FloatArray) -> FloatArray:
-    return np.asarray_chkfinite(values, dtype=np.float64)
-
-
-def probe_patterns(run: Record) -> Iterator[Patterns]:
-    path = run.path / "probes.npy"
-    if not (run.summary and run.spec and (array := run.spec.array) and path.exists()):
-        return
-    is_line = array.num_rows == 1
-    azimuths = np.linspace(-90, 90, 361 if is_line else 61)
-    elevations = np.zeros(1) if is_line else azimuths
-    with reading(path):
-        probes = np.asarray_chkfinite(np.load(path))
-        shown = probes[:_MAX_PATTERNS]
-        steered = (array.steering(np.radians(azimuths), np.radians(up)) for up in elevations)
-        gains = np.stack([beam_gain(steering, shown).T for steering in steered], axis=1)
-    span = "" if is_line else " Each tile spans -90° to 90° both ways."
-    rest = f" These are the first {len(shown)} of {len(probes)}." * (len(shown) < len(probes))
-    yield Patterns(
-        stem="probes",
-        title=f"The {len(probes)} {'learned ' * (run.spec.probes == 'learned')}probing beams",
-        caption=f"Each probe's amplitude by direction, up to its own peak.{span}{rest}",
-        x_label="azimuth from broadside",
-        y_label="probe" if is_line else "elevation",
-        gains=gains,
-        azimuths_deg=azimuths,
-        elevations_deg=elevations,
-    )
-
-
-def sum_rates(run: Record) -> Iterator[Bars]:
-    if run.summary and run.summary.sum_rate:
-        rates = sorted(run.summary.sum_rate.items(), key=lambda pair: -pair[1])
-        yield Bars(
-            stem="sum_rate",
-            title="Sum rate in bit/s/Hz",
-            caption=f"All UEs served at once; link SNR {run.summary.link_snr_db:g} dB.",
-            bars=[
-                Bar(method_title(name), rate, f"{rate:.2f}", name != MODEL) for name, rate in rates
-            ],
-        )

@@ -6,22 +6,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from fedbeam.plurals import counted
+from fedbeam.report.cell import MAP_STEMS, loss_maps, probe_patterns, sum_rates
 from fedbeam.report.figures import Bar, Bars, Block, Figure, Section, Series, Table
 from fedbeam.report.page import FIGURES, write_page
 from fedbeam.report.record import HYPERPARAMETERS, Record, Scores, Summary
-from fedbeam.report.results import (
-    FORMATS,
-    MAP_STEMS,
-    conditions,
-    headline,
-    loss_maps,
-    probe_patterns,
-    result_blocks,
-    score_cells,
-    sum_rates,
-)
+from fedbeam.report.results import FORMATS, conditions, headline, result_blocks, score_cells
 from fedbeam.report.words import COSTS, SCORES, as_text, in_bytes, left_out, method_title
 from fedbeam.tasks.metrics import MODEL
+from fedbeam.tasks.results import best_unlearned
 
 T = TypeVar("T")
 _MAX_FAINT_LINES = 24
@@ -76,7 +68,7 @@ def learning_blocks(run: Record) -> Iterator[Block]:
     if run.curves.validated:
         yield _validation(run)
     curves = run.curves
-    pooled = f" Each point is the mean of {curves.stride:,} rounds." * (curves.stride > 1)
+    pooled = f" Each point is the mean of {curves.stride:,} rounds." if curves.stride > 1 else ""
     yield Figure(
         stem="training_loss",
         title="Training loss",
@@ -127,33 +119,35 @@ def _member_curves(run: Record) -> tuple[list[Series], str]:
         for name in names
     ]
     which = "single" if len(names) == len(last) else f"{len(names)} of the {len(last):,}"
-    return series, f" Faint lines are {which} {noun}." * bool(names)
+    return series, f" Faint lines are {which} {noun}." if names else ""
 
 
 def member_blocks(run: Record) -> Iterator[Block]:
     line = next((line for line in reversed(run.members) if line.test), None)
     if not (run.summary and line):
         return
-    noun, baseline = "edge" if line.are_edges else "UE", run.baseline or ""
+    noun = "edge" if line.are_edges else "UE"
     scored = {name: methods for name, methods in line.test.items() if MODEL in methods}
     ranked = dict(sorted(scored.items(), key=lambda pair: pair[1][MODEL].get(run.metric) or 0))
+    # Some baselines are scored only on the pooled rows, so the members' best may be another one.
+    theirs = {
+        n: s for n, s in run.summary.baselines.items() if any(n in m for m in scored.values())
+    }
+    baseline = best_unlearned([{"test": run.test, "baselines": theirs}]) or ""
     yield _ranking(ranked, noun, run.metric, baseline, baseline in run.summary.searches)
+    column = f"{method_title(baseline)}: {SCORES[run.metric]}"
     yield Table(
         stem="members",
         title=f"The scores of each {noun}, worst first",
         rows=[
             {noun: name}
             | score_cells(methods[MODEL])
-            | _baseline_cells(methods.get(baseline, {}), method_title(baseline), run.metric)
+            | ({column: methods[baseline].get(run.metric)} if baseline in methods else {})
             for name, methods in ranked.items()
         ],
-        formats=FORMATS | {f"{method_title(baseline)}: {SCORES[run.metric]}": ".3f"},
+        formats=FORMATS | {column: ".3f"},
         is_folded=True,
     )
-
-
-def _baseline_cells(scores: Scores, title: str, metric: str) -> dict[str, float | None]:
-    return {f"{title}: {column}": value for column, value in score_cells(scores, metric).items()}
 
 
 def _ranking(
@@ -173,9 +167,12 @@ def _ranking(
     rows = sorted(int(methods[MODEL]["rows"] or 0) for methods in ranked.values()) or [0]
     span = " to ".join(f"{count:,}" for count in sorted({rows[0], rows[-1]}))
     caption = f"Each on its own test rows, of which it has {span}."
-    caption += " Here the baseline has its default setting." * is_tunable
-    caption += " The root sees only an edge's sum over its UEs." * (noun == "edge")
-    caption += f" {len(ranks)} evenly spaced ranks are drawn." * (len(ranks) < len(names))
+    if is_tunable:
+        caption += " Here the baseline has its default setting."
+    if noun == "edge":
+        caption += " The root sees only an edge's sum over its UEs."
+    if len(ranks) < len(names):
+        caption += f" {len(ranks)} evenly spaced ranks are drawn."
     return Figure(
         stem="each_member",
         title=f"Each {noun}, worst first",

@@ -15,6 +15,16 @@ SCORES = {
     "top3_gain": "gain of 3",
     "top3_loss_db": "dB lost of 3",
 }
+MAIN_SCORES = {"measurements": "", "stages": "", "cell_probes": "probes for 10 UEs"} | SCORES
+"""The columns of a table of results, in their order."""
+DETAILS = {
+    **{f"top{k}": f"top-{k}" for k in range(1, 6)},
+    **{f"within_{db}db": f"within {db} dB" for db in (1, 3, 10)},
+    "rsrp_error_db": "RSRP error in dB",
+    "expected_loss_db": "dB expected",
+    "confidence": "confidence",
+    "calibration_error": "calibration error",
+}
 COSTS = {
     "comp_time": "computation time",
     "trans_time": "transmission time",
@@ -23,6 +33,23 @@ COSTS = {
 }
 _MAX_NAMES = 10
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
+
+
+def score_columns(
+    methods: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the `titles` of the scores that any method has, less one that would repeat another."""
+    found = {key for each in methods.values() for key in each if each[key] is not None}
+    if all(each.get("cell_probes") == each.get("measurements") for each in methods.values()):
+        found.discard("cell_probes")
+    return {key: title for key, title in titles.items() if key in found}
+
+
+def score_format(key: str) -> str:
+    """Return the format of a mean. Means of counts have one decimal, dB two, and shares three."""
+    if key in ("measurements", "stages", "cell_probes"):
+        return ".1f"
+    return ".2f" if key.endswith("_db") else ".3f"
 
 
 def compact(value: float, digits: int = 4) -> str:
@@ -50,21 +77,34 @@ def in_bytes(num_bytes: float) -> str:
 
 def method_title(name: str) -> str:
     words = name.replace("two_", "two-").replace("_plus_", " + ").replace("somp", "SOMP")
-    return words.replace("_", " ")
+    return words.replace("simulated_model", "model from simulation alone").replace("_", " ")
+
+
+def the_method(name: str) -> str:
+    """Return "the binary tree", but "pointing"."""
+    return method_title(name) if name.endswith("ing") else f"the {method_title(name)}"
+
+
+def measurements(scores: Mapping[str, Any]) -> str:
+    count = scores.get("measurements") or 0
+    return counted(count, "measurement") if count == int(count) else f"{count:.1f} measurements"
 
 
 def left_out(results: Mapping[str, Any]) -> list[str]:
     """Return the sentences that must come before any score: whose rows it does not stand for."""
     names = [printable(name) for name in results.get("missing_ues") or ()]
-    count, sentences = max(results.get("num_missing_ues") or 0, len(names)), []
-    if count:
-        shown = names[:_MAX_NAMES]
-        shown += [f"{count - len(shown):,} more"] * (0 < len(shown) < count)
-        sentences.append(
-            f"INCOMPLETE: the scores leave out {counted(count, 'UE')}{': ' * bool(shown)}"
-            f"{', '.join(shown)}. The model may serve those far worse."
+    sentences = [results["regrouping"]] if results.get("regrouping") else []
+    if not (count := max(results.get("num_missing_ues") or 0, len(names))):
+        return sentences
+    who, shown = counted(count, "UE"), names[:_MAX_NAMES]
+    if shown:
+        who += f": {', '.join(shown)}" + (
+            f", {more:,} more" if (more := count - len(shown)) else ""
         )
-    return [*sentences, results["regrouping"]] if results.get("regrouping") else sentences
+    return [
+        f"INCOMPLETE: the scores leave out {who}. The model may serve those far worse.",
+        *sentences,
+    ]
 
 
 def verdict(results: Mapping[str, Any]) -> str:
@@ -75,16 +115,16 @@ def verdict(results: Mapping[str, Any]) -> str:
         return f"{scores.get('gain') or 0:.1%}{of_what} ({scores.get('loss_db') or 0:.2f} dB lost)"
 
     test, baselines = results["test"], results["baselines"]
-    effort = counted(test.get("measurements") or 0, "measurement")
-    words = f"From {effort}, the model reaches " + reach(test, " of the best beam's power") + "."
+    share = reach(test, " of the best beam's power")
+    words = f"From {measurements(test)}, the model reaches {share}."
     if name := best_unlearned([dict(results)]):
         words += (
-            " The best baseline with no learning and no more measurements, the "
-            f"{method_title(name)}, reaches {reach(baselines[name])}."
+            " The best baseline with no learning and no more measurements, "
+            f"{the_method(name)}, reaches {reach(baselines[name])}."
         )
     if name := cheapest_better(dict(results)):
-        effort = counted(baselines[name]["measurements"], "measurement")
-        words += f" With {effort}, the {method_title(name)} reaches {reach(baselines[name])}."
+        better = baselines[name]
+        words += f" With {measurements(better)}, {the_method(name)} reaches {reach(better)}."
     return words
 
 

@@ -9,7 +9,7 @@ from fedbeam.settings.base import Settings
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.network import HostPort
 
-Score = Literal["gain", "top1", "top3", "loss_db"]
+Score = Literal["gain", "top1", "top3", "loss_db", "measurements"]
 Expense = Literal["rounds", "uplink_bytes", "downlink_bytes", "train_seconds"]
 Cost = Literal["comp_time", "trans_time", "comp_load", "trans_load"]
 

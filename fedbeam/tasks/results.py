@@ -10,7 +10,9 @@ from fedbeam.tasks.searches import Effort
 from fedbeam.tasks.task import Task
 
 Results = dict[str, Any]
-_FITTED_OR_ORACLE = {BOUND, CENTRAL, SIMULATED, NEIGHBOURS}
+CELL_UES = 10
+"""`cell_probes` counts the probes that a base station sends to find a beam for so many UEs."""
+_LEARNED_OR_BOUND = {BOUND, CENTRAL, SIMULATED, NEIGHBOURS}
 
 
 def score_tables(task: Task, sums: Mapping[str, MetricSums], **coverage: int) -> Results:
@@ -46,9 +48,11 @@ def score_tables(task: Task, sums: Mapping[str, MetricSums], **coverage: int) ->
 
 def method_scores(sums: MetricSums, effort: Effort) -> Results:
     """Return a method's mean scores with what it spends: as counted, or else as `effort` states."""
-    broadcast = effort.measurements if effort.broadcast is None else effort.broadcast
-    stated = {"measurements": effort.measurements, "stages": effort.stages, "broadcast": broadcast}
-    return stated | sums.means()
+    scores = {"measurements": effort.measurements, "stages": effort.stages} | sums.means()
+    if (spent := scores["measurements"]) is None:
+        return scores
+    shared = spent if effort.broadcast is None else min(spent, effort.broadcast)
+    return scores | {"broadcast": shared, "cell_probes": shared + CELL_UES * (spent - shared)}
 
 
 def merge_tables(results: Results, more: Results) -> Results:
@@ -69,12 +73,12 @@ def best_unlearned(summaries: Sequence[Results]) -> str | None:
     """Name the best method that needs no learning, and no more measurements than the model."""
     if not summaries or not all(summary["test"] for summary in summaries):
         return None
-    budget = summaries[0]["test"].get("measurements") or math.inf
+    budget = _spent(summaries[0]["test"])
     tables = [summary["baselines"] for summary in summaries]
     totals = {
         name: sum(table[name].get("gain") or table[name]["top1"] for table in tables)
         for name, scores in tables[0].items()
-        if name not in _FITTED_OR_ORACLE
+        if name not in _LEARNED_OR_BOUND
         and (scores.get("measurements") or 0) <= budget
         and all(name in table for table in tables)
     }
@@ -87,15 +91,15 @@ def cheapest_better(results: Results) -> str | None:
     better = {
         name: (scores["measurements"], -scores["gain"])
         for name, scores in results["baselines"].items()
-        if name not in _FITTED_OR_ORACLE
-        and (scores.get("measurements") or 0) > (model.get("measurements") or math.inf)
+        if name not in _LEARNED_OR_BOUND
+        and _spent(scores) > _spent(model)
         and scores["gain"] > model["gain"]
     }
     return min(better, key=better.__getitem__, default=None)
 
 
 def _spent(scores: Results) -> float:
-    """Return the measurements of a method. A bound has none, and comes last."""
+    """Return the measurements of a method. One that has no such count comes last."""
     return math.inf if scores.get("measurements") is None else float(scores["measurements"])
 
 

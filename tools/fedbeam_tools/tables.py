@@ -1,5 +1,6 @@
 """Prints results in the terminal."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import click
 
 from fedbeam.plurals import counted
-from fedbeam.report.words import SCORES, in_bytes, left_out, method_title, verdict
+from fedbeam.report import words
+from fedbeam.report.words import in_bytes, left_out, method_title, verdict
 from fedbeam_tools.command import Result
 
 
@@ -52,6 +54,15 @@ def show_results(results: Result) -> None:
             click.echo(f"  {method_title(name)}: scored on {counted(scores['rows'], 'row')}")
     for name, setting in results.get("searches", {}).items():
         click.echo(f"  {method_title(name)}: {setting}")
+    if "within_1db" in test:
+        told = (
+            f"{title} {_cell(test, key)}" for key, title in words.DETAILS.items() if key in test
+        )
+        click.echo(f"\nThe model: {', '.join(told)}.")
+    if curves := results.get("curves"):
+        click.echo("\nCurves, as measurements: dB lost")
+        rows = [[method_title(name), *map(_point, points)] for name, points in curves.items()]
+        print_table([], rows)
     if by_snr := results.get("by_snr"):
         _show_by_snr(by_snr, test["rows"])
     if "sum_rate" in results:
@@ -62,9 +73,9 @@ def show_results(results: Result) -> None:
 
 def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
     scored = {name: scores for name, scores in methods.items() if scores}
-    keys = [key for key in SCORES if any(s.get(key) is not None for s in scored.values())]
-    rows = [[method_title(name), *(_cell(scored[name], key) for key in keys)] for name in scored]
-    print_table([SCORES[key].replace(" of", "\nof") for key in keys], rows)
+    columns = words.score_columns(scored, words.MAIN_SCORES)
+    rows = [[method_title(name), *(_cell(scored[name], key) for key in columns)] for name in scored]
+    print_table([re.sub(" (of|for)", r"\n\1", title) for title in columns.values()], rows)
 
 
 def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
@@ -81,16 +92,22 @@ def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
     counts = [band["model"]["rows"] for band in bands]
     if set(counts) != {num_rows}:
         rows.append(["rows", "", *(f"{count:,}" for count in counts)])
-    print_table([SCORES["measurements"], *(f"{band} dB" for band in by_snr)], rows)
+    print_table([words.SCORES["measurements"], *(f"{band} dB" for band in by_snr)], rows)
 
 
 def _pair(scores: Mapping[str, Any] | None) -> str:
     return f"{scores['gain']:.3f}/{scores['loss_db']:5.2f}" if scores else ""
 
 
+def _point(scores: Mapping[str, Any]) -> str:
+    return f"{scores['measurements']:.1f}: {scores['loss_db']:.2f}"
+
+
 def _cell(scores: Mapping[str, Any], key: str) -> str:
     value = scores.get(key)
-    return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return format(value, ".3f" if key.endswith("loss_db") else words.score_format(key))
+    return "" if value is None else str(value)
 
 
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -99,6 +116,7 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.table import Table
 
     table = Table("", box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    table.show_header = bool(headers)
     for header in headers:
         table.add_column(header, justify="right")
     for row in rows:

@@ -147,7 +147,12 @@ def test_the_folder_alone_gives_the_same_report_again(probe_run, tmp_path):
 
     assert result["runs"] == [{"folder": str(probe_run), "finished": True, "rounds": 12}]
     assert (tmp_path / "report.html").read_bytes() == (probe_run / "report.html").read_bytes()
-    assert figures(tmp_path) > OF_EVERY_RUN | {"loss_map", "probes", "tuning"}
+    assert figures(tmp_path) > OF_EVERY_RUN - {"baselines"} | {
+        "curves",
+        "loss_map",
+        "probes",
+        "tuning",
+    }
 
 
 def test_a_run_stands_if_its_report_cannot_be_drawn_and_resuming_draws_it(train, tmp_path):

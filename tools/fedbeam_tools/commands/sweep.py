@@ -15,6 +15,7 @@ def _show(report: Result) -> None:
         [
             ", ".join(f"{key} {row[f'set_{key}']}" for key in varied),
             ", ".join(f"{row[end]} {end}" for end in ("done", "diverged", "failed") if row[end]),
+            f"{row['measurements']:.1f}" if "measurements" in row else "",
             _estimate(row, measure),
             _estimate(row, f"baseline_{measure}"),
             row["baseline"].replace("_", " ") if f"baseline_{measure}" in row else "",
@@ -22,7 +23,8 @@ def _show(report: Result) -> None:
         for row in report["table"]
     ]
     print_table(
-        ["runs", f"{measure}, 95% interval", "no learning, no more\nmeasurements", ""], rows
+        ["runs", "measures", f"{measure}, 95% interval", "no learning, no more\nmeasurements", ""],
+        rows,
     )
     click.echo(f"\ntable.csv, runs.csv and plot.svg are in {report['out']}")
 
