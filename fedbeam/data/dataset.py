@@ -22,7 +22,10 @@ Column = Literal[
     "split",
     "rule_1_split",
     "dealt_position",
+    "step",
 ]
+NOT_MEASURED_DB = float(np.finfo(np.float32).min)
+"""Stands in a row of powers for a beam that was not measured, and so may have any power."""
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,14}[1-9])?")
 
 
@@ -44,7 +47,8 @@ class Dataset:
     Attributes:
         values: C-contiguous, with no NaN. By kind:
             channel: complex64 [num_rows, num_subcarriers, num_antennas], linear amplitude;
-            power: float32 [num_rows, num_beams], in dB, −inf for a beam not heard;
+            power: float32 [num_rows, num_beams], in dB, −inf for a beam not heard, and in
+                partial logs `NOT_MEASURED_DB` for a beam not measured;
             image: uint8 [num_rows, num_planes, height, width].
         columns: what else is known, one entry for each row:
             position: float64 [num_rows, 2 or 3], NaN in a row that has no fix;
@@ -56,6 +60,7 @@ class Dataset:
             split: int64, a `Part` that was decided beforehand;
             rule_1_split: int64, an agent's parts if its server's run has `split_rule` 1.
             dealt_position: as `position`, but a row of a test file has that of another row.
+            step: int64, the row's place in its drive, as `drives.with_steps` numbers it.
         conventions: of the antenna array, as far as the file or the user states them.
         beam_names: the file's own name for each beam of powers, if it has any.
         omits_unheard: the file names only the beams that were heard, so there may be more.
@@ -88,7 +93,13 @@ class Dataset:
         if self.kind == "channel":
             return np.asarray(~self.values.any(axis=(1, 2)))
         if self.kind == "power":
-            return np.asarray(np.isneginf(self.values.max(axis=1)))
+            return np.asarray(self.values.max(axis=1) <= NOT_MEASURED_DB)
+        return np.zeros(len(self), dtype=np.bool_)
+
+    def partial(self) -> BoolArray:
+        """Mark the rows in which some beam was not measured, so that the best one is unknown."""
+        if self.kind == "power":
+            return np.asarray((self.values == NOT_MEASURED_DB).any(axis=1))
         return np.zeros(len(self), dtype=np.bool_)
 
     def take(self, rows: IntArray | BoolArray | slice) -> Self:

@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.drives import stretches
 from fedbeam.data.split import Part, ground_metres, has_position, hash_rows, row_keys
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, BoolArray, IntArray
@@ -32,11 +33,12 @@ def describe_regrouping(dataset: Dataset, num_ues: int) -> str | None:
     )
 
 
-def deal(dataset: Dataset, num_ues: int) -> dict[str, Dataset]:
+def deal(dataset: Dataset, num_ues: int, by_drive: bool = False) -> dict[str, Dataset]:
     """Return the rows of each UE, by its name. Each gets some training rows.
 
     Rows go to the UE that the data names. If it names none, or another number of them, each UE
     gets an equal share of the training rows: neighbours by UE id or by position, or else at random.
+    With `by_drive`, the rows of a drive count as lying at its middle, and so stay together.
     """
     is_training = dataset.columns["split"] == Part.TRAIN
     if is_training.sum() < num_ues:
@@ -47,7 +49,9 @@ def deal(dataset: Dataset, num_ues: int) -> dict[str, Dataset]:
     else:
         if regrouping := describe_regrouping(dataset, num_ues):
             logger.warning("%s", regrouping)
-        parts = _cut(np.arange(len(dataset)), _places(dataset.as_dealt()), is_training, num_ues)
+        places = _places(dataset.as_dealt())
+        places = _at_middles(places, stretches(dataset)) if by_drive else places
+        parts = _cut(np.arange(len(dataset)), places, is_training, num_ues)
         shares = {f"ue{index}": rows for index, rows in enumerate(parts)}
     return {name: dataset.take(np.sort(rows)) for name, rows in shares.items()}
 
@@ -75,6 +79,11 @@ def _places(dataset: Dataset) -> Array:
     places = known[hash_rows(dataset.values) % np.uint64(len(known))]
     places[has_fix] = known
     return np.asarray(places)
+
+
+def _at_middles(places: Array, stretch: IntArray) -> Array:
+    sums = np.column_stack([np.bincount(stretch, axis.astype(np.float64)) for axis in places.T])
+    return np.asarray((sums / np.bincount(stretch)[:, None])[stretch])
 
 
 def _cut(rows: IntArray, places: Array, is_training: BoolArray, num_ues: int) -> list[IntArray]:

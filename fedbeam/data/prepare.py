@@ -9,6 +9,7 @@ import numpy as np
 from fedbeam.data import split
 from fedbeam.data.array_shape import check_fitted_array
 from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.drives import with_steps
 from fedbeam.data.fit import fitted
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.seen_rows import SeenRows
@@ -24,6 +25,8 @@ _FOR_DEALING = ("ue", "group", "position")
 
 
 def without_blocked(dataset: Dataset) -> Dataset:
+    """The rows first get their steps, so that those around a blocked one do not seem adjacent."""
+    dataset = with_steps(dataset)
     blocked = dataset.blocked()
     if blocked.all():
         raise InputError(f"{dataset.source} has no row with a signal.")

@@ -72,7 +72,7 @@ def row_keys(dataset: Dataset, area_m: float | None = None) -> Keys:
     if "group" in columns:
         names, group_of_row = np.unique(columns["group"], return_inverse=True)
         plain = [m[1] if (m := _NUMBERED_GROUP.fullmatch(n)) else n for n in map(str, names)]
-        return _hash_names(plain)[group_of_row]
+        return hash_names(plain)[group_of_row]
     if "position" not in columns:
         return hash_rows(dataset.values)
     keys, has_fix = hash_rows(np.nan_to_num(columns["position"]) + 0.0), has_position(dataset)
@@ -144,7 +144,7 @@ def _keys_of_rule_1(dataset: Dataset, area_m: float | None) -> Keys:
         texts = list(map(str, names))
         is_one_scenario = len({text.rpartition(":")[0] for text in texts}) == 1
         if not (is_one_scenario and all(map(_NUMBERED_GROUP.fullmatch, texts))):
-            return _hash_names(texts)[group_of_row]
+            return hash_names(texts)[group_of_row]
     keys = row_keys(dataset)
     is_kept = "group" in columns or len(np.unique(keys)) >= _MIN_POSITIONS_OF_RULE_1
     return keys if is_kept else hash_rows(dataset.values)
@@ -165,7 +165,7 @@ def _square_keys(metres: FloatArray, side_m: float) -> Keys:
     return hash_rows(np.floor(metres / side_m) + 0.0)  # Adding 0 turns -0 into 0.
 
 
-def _hash_names(names: list[str]) -> Keys:
+def hash_names(names: list[str]) -> Keys:
     digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
     return np.frombuffer(digests, dtype="<u8")
 

@@ -26,6 +26,7 @@ def write_dataset(dataset: Dataset, path: Path) -> None:
     """Write an .npz file that reads back the same, with no flags."""
     arrays: dict[str, Any] = {**dataset.conventions.stated(), **dict(dataset.columns.items())}
     arrays.pop("dealt_position", None)
+    arrays.pop("step", None)
     if dataset.kind == "image":
         arrays["image"] = dataset.values
     elif dataset.kind == "power":

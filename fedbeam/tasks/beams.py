@@ -99,6 +99,10 @@ class BeamTask(Task, ABC):
     def labels(self, rows: Dataset, power: FloatArray) -> IntArray:
         return np.asarray(power.argmax(axis=1))
 
+    def target_rows(self, rows: Dataset) -> IntArray:
+        """Return for each row the row whose best beam is wanted, or −1 if it cannot be scored."""
+        return np.where(rows.partial(), -1, np.arange(len(rows)))
+
     def snr_bands(self) -> list[str]:
         """Return the names of the rows of the table by SNR; none if no noise is simulated."""
         return []
@@ -128,24 +132,27 @@ class BeamTask(Task, ABC):
         by_snr: bool,
     ) -> dict[str, MetricSums]:
         """Score each method of `rank`. The points of curves get no sums by SNR."""
-        power = self.true_power(rows)
-        labels = self.labels(rows, power)
+        target = self.target_rows(rows)
+        truth, is_scored = rows.take(target), target >= 0
+        power = self.true_power(truth)
+        labels = self.labels(truth, power)
 
         @functools.cache
         def scores_at(snr_db: float) -> dict[str, dict[str, Array]]:
             trial = Trial(rows, layers, rng, snr_db)
-            meter = self.meter(trial.aside("of 3"))
+            meter = self.meter(replace(trial.aside("of 3"), rows=truth))
             return {
                 method: self.row_scores(ranked, None if method == BOUND else meter, labels, power)
                 for method, ranked in rank(trial).items()
             }
 
-        found = {method: sum_rows(each) for method, each in scores_at(self.settings.snr_db).items()}
+        by_row = scores_at(self.settings.snr_db) if is_scored.any() else {}
+        found = {method: sum_rows(each, is_scored) for method, each in by_row.items()}
         band_of = self.band_of(rows) if by_snr else None
         for index, band in enumerate(self.snr_bands() if by_snr else ()):
             snr_db = self.settings.report_snr_db[index] if band_of is None else self.settings.snr_db
             for method, each in scores_at(snr_db).items():
-                sums = sum_rows(each, slice(None) if band_of is None else band_of == index)
+                sums = sum_rows(each, is_scored & (band_of is None or band_of == index))
                 if (
                     sums.num_rows
                     and method not in (BOUND, MOST_FREQUENT)
