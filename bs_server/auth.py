@@ -67,7 +67,7 @@ class TlsAuth:
         self._members: dict[int, CertificateInfo] = {}
         self._num_streams: Counter[Identity] = Counter()
         self._num_serials_sent: dict[int, int] = {}
-        """For each edge's link. The revoked serials only grow, so their number is a version."""
+        """For each link. The revoked serials only grow, so their number is a version."""
 
     def bind(self, server: grpc.aio.Server, address: Address) -> int:
         credentials = grpc.dynamic_ssl_server_credentials(
@@ -91,8 +91,7 @@ class TlsAuth:
             return _refuse(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
         self._members[link] = certificate
         self._num_streams[who] += 1
-        if who.role == "edge":
-            self._num_serials_sent[link] = 0
+        self._num_serials_sent[link] = 0
         return who
 
     def operator(self, context: Context) -> Identity | Refusal:
@@ -115,7 +114,7 @@ class TlsAuth:
         return {link: refusal for link, refusal in verdicts.items() if refusal}
 
     def revocations_to_send(self) -> list[tuple[int, bytes]]:
-        """Return a message with the revocation lists for each edge that lacks any."""
+        """Return a message with the revocation lists for each client that lacks any."""
         current, sent = self.revocations.current, self._num_serials_sent
         behind = [link for link, number in sent.items() if number < len(current.serials)]
         sent |= dict.fromkeys(behind, len(current.serials))

@@ -24,6 +24,7 @@ from fedbeam.learning.strategies import with_strategy_settings
 from fedbeam.settings.commands import RunSettings
 from fedbeam.wire.serialization import decode_request
 from fedbeam.wire.transport import Event
+from fedbeam.wire.v1.federation_pb2 import JoinRequest
 
 SIZE = 10
 FIRST = np.zeros(SIZE, np.float32)
@@ -64,7 +65,7 @@ class ToyUe(UeClient):
         spoil: returns what it sends in place of an honest update.
     """
 
-    def __init__(self, number, state=None):
+    def __init__(self, number, state=None, rules=None):
         rng = np.random.default_rng(number)
         self.centre, self.curvature = rng.integers(1, 9, SIZE), rng.integers(1, 4, SIZE)
         self.num_rows, self.delay_s, self.turns = 4 * (number + 1), 0.1, []
@@ -73,7 +74,7 @@ class ToyUe(UeClient):
         row = np.uint8([self.centre, self.curvature]).reshape(1, 2, 1, SIZE)
         columns = {"split": split, "label": np.zeros_like(split)}
         rows = Dataset(kind="image", values=row.repeat(len(split), 0), source="", columns=columns)
-        super().__init__(f"ue{number}", rows, state)
+        super().__init__(f"ue{number}", rows, state, rules=rules)
 
     def gradient(self, theta):
         return self.curvature * (theta - self.centre)
@@ -107,12 +108,12 @@ class Network:
     """A transport on which time passes only while a server waits.
 
     Attributes:
-        sent: every message to each client, by name.
+        sent, received: every message to each client, and every reply of it, by name.
         errors: what has ended each client, by name.
     """
 
     def __init__(self, clients=(), clock=None):
-        self.clock, self.sent, self.errors = clock or Clock(), {}, {}
+        self.clock, self.sent, self.received, self.errors = clock or Clock(), {}, {}, {}
         self._sessions, self._links = {}, itertools.count()
         self._queue, self._order = [], itertools.count()
         for client in clients:
@@ -158,6 +159,7 @@ class Network:
         except FedbeamError as error:
             self.errors[name] = str(error)
         else:
+            self.received.setdefault(name, []).append(JoinRequest.FromString(reply))
             self._push(link, reply, delay_s)
 
     def _push(self, link, message, after_s):

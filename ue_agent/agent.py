@@ -1,6 +1,7 @@
 """One UE: it reads its rows, trains for a server, and ends holding the trained model."""
 
 import hashlib
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from fedbeam.files import make_private_folder
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
 from fedbeam.pki.credentials import CertsFolder
+from fedbeam.privacy.rules import Rules
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
@@ -23,13 +25,13 @@ from ue_agent.local_data import LocalDataset
 
 def run_agent(settings: AgentSettings) -> dict[str, Any]:
     """Serve until the server's run is finished, or for ever if it is a job server."""
-    name, dialler = introduce(settings)
+    name, dialler, rules = introduce(settings)
     plugins.load(settings.plugins)
     data = LocalDataset(name, settings)
     if settings.out:
         _check_out(settings.out)
     with suppress(ServesJobsError):
-        result = serve_rows(name, data.rows, dialler, settings.out, settings.out)
+        result = serve_rows(name, data.rows, dialler, settings.out, settings.out, rules)
         return data.counts | result
     from ue_agent.jobs import serve_jobs
 
@@ -37,7 +39,12 @@ def run_agent(settings: AgentSettings) -> dict[str, Any]:
 
 
 def serve_rows(
-    name: str, rows: Dataset, dialler: Dialler, state: Path | None, out: Path | None
+    name: str,
+    rows: Dataset,
+    dialler: Dialler,
+    state: Path | None,
+    out: Path | None,
+    rules: Rules | None = None,
 ) -> dict[str, Any]:
     result: dict[str, Any] = {"name": name}
 
@@ -47,19 +54,25 @@ def serve_rows(
             write_model(out / "model.onnx", model.export(parameters))
             result["model"] = str(out / "model.onnx")
 
-    take_part(dialler, ClientSession(UeClient(name, rows, state, keep)))
+    take_part(dialler, ClientSession(UeClient(name, rows, state, keep, rules)))
     return result
 
 
-def introduce(settings: AgentSettings) -> tuple[str, Dialler]:
-    """Return this UE's name, and its way to the server."""
+def introduce(settings: AgentSettings) -> tuple[str, Dialler, Rules]:
+    """Return this UE's name, its way to the server, and what its owner demands."""
     server = Address.parse(settings.server)
     if settings.certs:
+        from fedbeam.privacy.cards import CardSigner
+
         certs = CertsFolder(settings.certs, ["ue"], settings.name)
-        return certs.name, Dialler(server, certs, proxy=settings.proxy)
+        signer = CardSigner(certs)
+        dialler = Dialler(server, certs, signer.revocations.adopt, settings.proxy)
+        if not os.environ.get("FEDBEAM_MASKS"):  # Not yet the default.
+            settings = AgentSettings.of(settings, plain_updates=True, min_batch_size=1)
+        return certs.name, dialler, Rules.of(settings, signer)
     name = settings.name or re.sub(r"[^\w.-]|^\W", "_", settings.data.resolve().stem)[:64]
     require_loopback(server, "ue", name)
-    return name, Dialler(server, proxy=settings.proxy)
+    return name, Dialler(server, proxy=settings.proxy), Rules.of(settings, None)
 
 
 def _check_out(out: Path) -> None:

@@ -18,10 +18,13 @@ from fedbeam.errors import FedbeamError, InputError, is_transient
 from fedbeam.federation.client import ClientSession, UeClient
 from fedbeam.federation.messages import TrainRequest, Update
 from fedbeam.jobs.calls import Call
+from fedbeam.learning.codecs import NotFiniteError
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
+from fedbeam.privacy.masks import RefusedError
+from fedbeam.privacy.rules import Rules
 from fedbeam.run.processes import Children, Tell, serve_parent
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.grpc_client import take_part
@@ -55,19 +58,22 @@ def serve_confined(
 
 def _serve_as_child(_: Tell, name: str, rows: Dataset, call: Call, settings: AgentSettings) -> None:
     plugins.load(settings.plugins)
-    client = _ConfinedClient(name, rows, call, settings)
-    take_part(introduce(settings)[1], ClientSession(client, call.ticket))
+    dialler, rules = introduce(settings)[1:]
+    client = _ConfinedClient(name, rows, call, settings, rules)
+    take_part(dialler, ClientSession(client, call.ticket))
 
 
 class _ConfinedClient(UeClient):
     """A UE that loads and runs its model under the limits, and keeps its files apart by job."""
 
-    def __init__(self, name: str, rows: Dataset, call: Call, settings: AgentSettings) -> None:
+    def __init__(
+        self, name: str, rows: Dataset, call: Call, settings: AgentSettings, rules: Rules
+    ) -> None:
         def keep(model: Model, parameters: FloatArray) -> None:
             if settings.out:
                 keep_model(settings.out, call, model.export(parameters))
 
-        super().__init__(name, rows, settings.out and settings.out / "jobs" / call.job, keep)
+        super().__init__(name, rows, settings.out and settings.out / "jobs" / call.job, keep, rules)
         self._limits = settings
 
     def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
@@ -112,7 +118,7 @@ def _limited(settings: AgentSettings) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no narrower base.
-        if is_transient(error) or isinstance(error, InputError):
+        if is_transient(error) or isinstance(error, InputError | RefusedError | NotFiniteError):
             raise
         # onnxruntime has no type for a lack of memory, so the limit is stated with every failure.
         limit = f"With the UE's --max-memory-mb of {settings.max_memory_mb}"

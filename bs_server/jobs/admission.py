@@ -38,7 +38,9 @@ def admit(owner: str, packed: bytes, settings_json: str) -> Job:
     if (spec := bundle.manifest.spec).model not in get_args(ModelName):  # It could be a path.
         raise InputError(f"The model bundle names the unknown model {spec.model!r:.80}.")
     implied = implied_settings(spec) | data_for(spec).conventions.stated()
-    settings = RunSettings.parse({"patience_s": _PATIENCE_S} | given | implied)
+    settings = RunSettings.parse(
+        {"patience_s": _PATIENCE_S, "plain_updates": False} | given | implied
+    )
     settings = resolve(settings, data_for(spec, settings.label))
     _check_can_start(bundle, settings)
     return Job(

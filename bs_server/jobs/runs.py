@@ -22,6 +22,7 @@ from fedbeam.ndarrays import FloatArray
 from fedbeam.report.writing import add_report
 from fedbeam.run import checkpoint
 from fedbeam.run.folder import RunFolder, lock_folder, read_summary
+from fedbeam.run.planning import with_masks
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
@@ -40,9 +41,10 @@ class JobRunner:
 
     def plan(self, job: Job) -> tuple[Call, RunSettings]:
         own = self._server.settings
-        settings = RunSettings.parse(
-            job.settings | {"optimizer_timeout_s": own.optimizer_timeout_s}
-        )
+        # A job that does not say is of version 1, and goes on as it was made.
+        is_plain = own.plain_updates or job.settings.get("plain_updates", True)
+        servers = {"optimizer_timeout_s": own.optimizer_timeout_s, "plain_updates": is_plain}
+        settings = RunSettings.parse(job.settings | servers)
         # With one seed, a run that was rejected would be repeated exactly until new data came.
         settings = RunSettings.of(settings, seed=(settings.seed + job.runs) % 2**63)
         bundle = self._bundle(job)
@@ -56,6 +58,7 @@ class JobRunner:
         path = self._store.run_path(job, job.runs + 1)
         if summary := read_summary(path):  # It was finished, but that could not be recorded.
             return bool(summary["accepted"])
+        settings = with_masks(settings, self._server.has_keys)
         comparison = _Comparison(self._standing_model(job))
         make_private_folder(path)  # `lock_folder` would blame a full disk on the user's input.
         folder = RunFolder(path, lock_folder(path))

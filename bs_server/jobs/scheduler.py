@@ -101,13 +101,21 @@ class _DueRun:
 
 
 class Scheduler:
-    """Runs the jobs of a store on the waiting clients. `clock` gives Unix time."""
+    """Runs the jobs of a store on the waiting clients. `clock` gives Unix time.
+
+    A job with masks does not start with fewer than `min_team` UEs.
+    """
 
     def __init__(
-        self, store: JobStore, clients: WaitingClients, runner: Runner, clock: Callable[[], float]
+        self,
+        store: JobStore,
+        clients: WaitingClients,
+        runner: Runner,
+        clock: Callable[[], float],
+        min_team: int = 1,
     ) -> None:
         self._store, self._clients, self._runner, self._clock = store, clients, runner, clock
-        self._started_at = clock()
+        self._started_at, self._min_team = clock(), min_team
         self._due: dict[str, _DueRun] = {}
 
     def step(self) -> None:
@@ -140,7 +148,9 @@ class Scheduler:
             num_ues, num_needed = job.num_ues, math.ceil(settings.quorum * job.num_ues)
         else:
             num_ues = settings.given().get("ues", 0)
-            num_needed = num_ues or settings.participants or 1
+            num_needed = num_ues or max(
+                settings.participants or 1, 1 if settings.plain_updates else self._min_team
+            )
         shortage = eligibility.shortage(num_needed)
         if not shortage and (num_edges := self._clients.num_edges(call)) < settings.edges:
             shortage = f"It needs {counted(settings.edges, 'edge')} with UEs, and has {num_edges}."

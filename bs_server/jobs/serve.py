@@ -21,6 +21,7 @@ from fedbeam.run.folder import lock_folder
 from fedbeam.settings.commands import JOB_KEYS, RunSettings, ServerSettings
 from fedbeam.settings.network import Address
 from fedbeam.settings.task import TaskSettings
+from fedbeam.settings.training import MIN_TEAM
 from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.transport import Transport
 
@@ -35,7 +36,9 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
     require_extra("service", "--jobs")
     from bs_server.jobs.service import JobService
 
-    warn_of_ignored(settings, {*JOB_KEYS, *TaskSettings.model_fields}, "Each job")
+    warn_of_ignored(
+        settings, {*JOB_KEYS, *TaskSettings.model_fields} - {"plain_updates"}, "Each job"
+    )
     tls, out = open_tls(settings), settings.out or _DEFAULT_OUT
     if (out / "run.toml").exists():
         raise InputError(f"{out} holds a single run. Give the jobs another --out.")
@@ -47,7 +50,8 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
         with transport, open_server(settings, transport, tls, out.resolve().name) as server:
             logger.info("Listening on %s", transport.address)
             logger.info("Jobs are kept in %s", out)
-            scheduler = Scheduler(store, clients, JobRunner(store, clients, server), time.time)
+            runner, min_team = JobRunner(store, clients, server), MIN_TEAM if tls else 1
+            scheduler = Scheduler(store, clients, runner, time.time, min_team)
             while True:
                 clients.receive(_IDLE_S)
                 scheduler.step()

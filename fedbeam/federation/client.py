@@ -15,24 +15,29 @@ from fedbeam.data.array_shape import check_array
 from fedbeam.data.dataset import Dataset, DataShape
 from fedbeam.data.split import Part, rows_of, rows_under_rule
 from fedbeam.errors import FedbeamError, InputError, StoppedError
+from fedbeam.federation.member import TeamMember
 from fedbeam.federation.messages import (
     ClientStats,
     Done,
     EdgeStatus,
     EvaluateRequest,
+    FinishRequest,
     Reply,
     Request,
     SaveRequest,
+    TeamRequest,
     TrainRequest,
     Update,
 )
 from fedbeam.federation.setup import capabilities, run_key
 from fedbeam.learning.downlink import Delta, ModelVersion
-from fedbeam.learning.local_training import LocalTrainer
+from fedbeam.learning.local_training import LocalTrainer, Share
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
 from fedbeam.learning.transforms import Turn
 from fedbeam.ndarrays import FloatArray
+from fedbeam.privacy.masks import Card
+from fedbeam.privacy.rules import Rules
 from fedbeam.settings.config import read_json_settings
 from fedbeam.settings.training import UeSettings
 from fedbeam.tasks.choose import data_for
@@ -77,6 +82,10 @@ class UeClient:
     Args:
         state: the folder in which it saves the state of its update transforms.
         on_finish: is handed the trained model, before the server hears that it has arrived.
+        rules: what its owner demands of every run.
+
+    Attributes:
+        member: its key and its team, if the run has masks.
     """
 
     is_edge = False
@@ -88,7 +97,11 @@ class UeClient:
         rows: Dataset,
         state: Path | None = None,
         on_finish: Callable[[Model, FloatArray], None] | None = None,
+        rules: Rules | None = None,
     ) -> None:
+        self._rules = rules or Rules()
+        self.member: TeamMember | None = None
+        self._share: Share | None = None
         self.name, self.shape = name, rows.shape
         self._rows, self._state, self._on_finish = rows, state, on_finish
         if not len(rows_of(rows, Part.TRAIN)):  # Refuse now what no server's rule could train on.
@@ -105,11 +118,20 @@ class UeClient:
             model.load()
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise FedbeamError(f"This device cannot load the model bundle: {error}") from None
-        run = run_key(bundle, settings) if model.ues_have_state else ""
-        self.trainer = LocalTrainer(self.name, rows, model, self._state, run)
         num_rows = len(rows_of(rows, Part.TRAIN))
+        self._rules.check_run(settings, num_rows)
+        self._run = run_key(bundle, settings) if model.ues_have_state or settings.team_size else ""
+        self.trainer = LocalTrainer(self.name, rows, model, self._state, self._run)
+        self.trainer.batch_size = max(self.trainer.batch_size, self._rules.min_batch_size)
         self._stats = ClientStats(1, num_rows, num_rows * rows.values[0].nbytes)
         return model
+
+    def ready(self) -> Card | None:
+        """Begin a stream. Under masks, make a new key and return its card."""
+        model = self.trainer.model
+        has_masks = model.settings.team_size is not None
+        self.member = TeamMember(self.name, model, self._run, self._rules) if has_masks else None
+        return self.member.card if self.member else None
 
     @np.errstate(all="ignore")  # The server sees and reports a gradient that has overflowed.
     def train(self, version: ModelVersion, request: TrainRequest) -> Update:
@@ -118,22 +140,28 @@ class UeClient:
         return self.reply(turn, *self.trainer.descend(turn), started_at)
 
     def begin(self, version: ModelVersion, request: TrainRequest) -> Turn:
+        """A team's names go into the seed, so two teams never sum this UE's same batch."""
+        self._share = None
+        if self.member:
+            codec, form = self.member.codec(request), request.sum_format
+            self._share = Share(codec, min(1, self._stats.num_rows / form.team_rows) if form else 1)
         return self.trainer.begin(
             version.parameters,
             request.round_key,
             request.hyperparameters.local_steps,
             request.broadcast,
             request.unused_since,
+            self.member.team if self.member else (),
         )
 
     def reply(self, turn: Turn, loss: float, gradient: FloatArray, started_at: float) -> Update:
         """Return the update for a turn's mean gradient. `started_at` is on `time.perf_counter`."""
         return Update(
-            payload=self.trainer.encode(gradient, turn),
+            payload=self.trainer.encode(gradient, turn, self._share),
             step_length=self.trainer.model.settings.local_rate * turn.local_steps,
             num_rows=self._stats.num_rows,
             num_samples=self.trainer.batch_size * turn.local_steps,
-            loss=loss,
+            loss=loss * (self._share.weight if self._share else 1),
             compute_s=time.perf_counter() - started_at,
         )
 
@@ -196,7 +224,7 @@ class ClientSession:
         if received.delta:
             self._version = _updated(self._model, self._version, received.delta)
         with plugins.errors_explained():
-            reply = self._reply_to(request)
+            reply = self._reply_to(request, message.order_id)
         if reply is None:
             return self._encode(pb.JoinRequest(order_id=message.order_id, fetch=pb.Fetch()))
         return self._encode(serialization.reply_message(message.order_id, reply))
@@ -210,19 +238,25 @@ class ClientSession:
     def idle(self) -> None:
         self.client.poll()
 
-    def _reply_to(self, request: Request) -> Reply | None:
+    def _reply_to(self, request: Request, number: int) -> Reply | None:
         """Return None if the whole model must be fetched first."""
+        client, version = self.client, self._version
         if isinstance(request, SaveRequest):
-            self.client.save()
-        elif self._version is None:
+            client.save()
+        elif version is None and not isinstance(request, TeamRequest):
             return None
-        elif isinstance(request, TrainRequest):
-            return self.client.train(self._version, request)
-        elif isinstance(request, EvaluateRequest):
-            return self.client.evaluate(self._version, request.part)
-        else:
-            self.client.finish(self._version)
+        elif isinstance(request, FinishRequest):
+            assert version
+            client.finish(version)
             self.is_finished = True
+        elif isinstance(client, UeClient) and client.member:
+            return client.member.answer(client, request, number, version)
+        elif version and isinstance(request, TrainRequest):
+            return client.train(version, request)
+        elif version and isinstance(request, EvaluateRequest):
+            return client.evaluate(version, request.part)
+        else:
+            raise FedbeamError("The server sent a team, though this run has no masks.")
         return Done()
 
     def _set_up(self, setup: pb.Setup) -> bytes:
@@ -240,8 +274,11 @@ class ClientSession:
         self._is_ready, self._version = True, None
         # The server may be a new one, which has yet to hear the names of an edge's UEs.
         self._told = EdgeStatus(counts=self._told.counts)
-        census = pb.Census(**asdict(self.client.status().stats))
-        return self._encode(pb.JoinRequest(ready=pb.Ready(census=census)))
+        if isinstance(self.client, UeClient) and (card := self.client.ready()):
+            ready = pb.Ready(card=serialization.card_message(card))
+        else:
+            ready = pb.Ready(census=pb.Census(**asdict(self.client.status().stats)))
+        return self._encode(pb.JoinRequest(ready=ready))
 
     def _encode(self, message: pb.JoinRequest) -> bytes:
         """An edge adds what has changed below it since its last message."""

@@ -17,6 +17,7 @@ from fedbeam.errors import DivergedError, InputError
 from fedbeam.federation.messages import ClientStats, Counts, Reply, Request
 from fedbeam.federation.setup import Setup
 from fedbeam.learning.downlink import HeldVersion, ModelVersion
+from fedbeam.privacy.masks import Card
 from fedbeam.settings.data import ArraySettings
 from fedbeam.wire import serialization
 from fedbeam.wire.greeting import check_greeting, read_shape
@@ -29,40 +30,59 @@ Clock = Callable[[], float]
 """Returns the time in seconds, on the scale of the transport's events."""
 
 PONG_TIMEOUT_S = 5.0
+_MAX_CARD_BYTES = 4096
 
 
-@dataclass(eq=False)
-class ConnectedClient:
-    """A UE or an edge that has said hello. It is idle while nothing is `pending`.
+@dataclass(eq=False, kw_only=True)
+class Contributor:
+    """Whoever gives replies that a server can read: a UE with no masks, a team or an edge.
 
-    Attributes:
-        is_ready: whether it has loaded the run's bundle. Until then it is asked for nothing.
-        step_s: the time that its last update took, for each local step.
+    It is idle while nothing is `pending`. `step_s` is the time that its last update took, for each
+    local step.
     """
 
-    link: int
     name: str
-    is_edge: bool
-    hello: pb.Hello
-    shape: DataShape
-    is_ready: bool = False
+    is_edge: bool = False
     stats: ClientStats = field(default_factory=ClientStats)
-    held: HeldVersion = field(default_factory=HeldVersion)
     pending: dict[int, "SentRequest"] = field(default_factory=dict)
     step_s: float = 0.0
 
 
+@dataclass(eq=False, kw_only=True)
+class ConnectedClient(Contributor):
+    """A UE or an edge that has said hello.
+
+    Attributes:
+        is_ready: whether it has loaded the run's bundle. Until then it is asked for nothing.
+        card: a UE's key for masks.
+    """
+
+    link: int
+    hello: pb.Hello
+    shape: DataShape
+    is_ready: bool = False
+    held: HeldVersion = field(default_factory=HeldVersion)
+    card: Card | None = None
+
+
 @dataclass(eq=False)
 class SentRequest:
-    """A request to one client. `reply` stays None if the client leaves or sends nonsense."""
+    """A request to one client. `reply` stays None if the client leaves or sends nonsense.
 
-    client: ConnectedClient
+    Attributes:
+        parts: for a team, the requests to its members.
+        fault: what was wrong with those members' replies.
+    """
+
+    client: Contributor
     request: Request
     version: ModelVersion | None
     sent_at: float
     was_repeated: bool = False
     reply: Reply | None = None
     took_s: float = 0.0
+    parts: list["SentRequest"] = field(default_factory=list)
+    fault: str = ""
 
 
 class ClientManager:
@@ -169,7 +189,7 @@ class ClientManager:
         encoded: dict[tuple[int, HeldVersion], tuple[bytes, HeldVersion]] = {}
         messages = []
         for sent in requests:
-            client, version = sent.client, sent.version
+            client, version = self.connected[sent.client.name], sent.version
             if (key := (id(sent.request), client.held)) not in encoded:
                 delta, held = version.delta_from(client.held) if version else (None, client.held)
                 encoded[key] = serialization.encode_request(request_id, sent.request, delta), held
@@ -212,7 +232,9 @@ class ClientManager:
         try:
             check_greeting(hello, event.identity)
             shape = read_shape(hello.shape)
-            client = ConnectedClient(event.link, hello.name, hello.is_edge, hello, shape)
+            client = ConnectedClient(
+                name=hello.name, is_edge=hello.is_edge, link=event.link, hello=hello, shape=shape
+            )
             self._check_data(client)
         except InputError as error:
             self._refuse(event.link, str(error))
@@ -272,7 +294,7 @@ class ClientManager:
             logger.warning("%s has failed: %r", client.name, message.failure[:500])
             return self._drop(client.link, "has left")
         if body == "ready" and not client.is_ready:
-            self._note_ready(client, serialization.read_stats(message.ready.census))
+            self._note_ready(client, message.ready)
         if client.is_ready and client.is_edge and message.HasField("edge_status"):
             status = serialization.read_status(message.edge_status)
             self._has_changed |= status.stats != client.stats
@@ -293,8 +315,12 @@ class ClientManager:
         sent.took_s = event.took_s or event.arrived_at - sent.sent_at
         return [client.pending.pop(message.order_id)]
 
-    def _note_ready(self, client: ConnectedClient, stats: ClientStats) -> None:
+    def _note_ready(self, client: ConnectedClient, ready: pb.Ready) -> None:
+        if ready.card.ByteSize() > _MAX_CARD_BYTES:
+            raise ValueError("its card is too large")
         client.is_ready = self._has_changed = True
+        client.card = serialization.read_card(ready.card)._replace(name=client.name)
+        stats = serialization.read_stats(ready.census)
         client.stats = stats if client.is_edge else replace(stats, num_ues=1)
         if not client.is_edge:
             self.ue_names.add(client.name)

@@ -12,8 +12,9 @@ from dataclasses import replace
 
 from fedbeam.data.split import Part
 from fedbeam.errors import QuorumLostError
-from fedbeam.federation.clients import ClientManager, Clock, ConnectedClient, SentRequest
+from fedbeam.federation.clients import ClientManager, Clock, Contributor, SentRequest
 from fedbeam.federation.messages import EvaluateRequest, TrainRequest, Update
+from fedbeam.federation.team_manager import TeamManager
 from fedbeam.federation.validation import ReplyValidator
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
@@ -29,7 +30,7 @@ _FIRST_ROUND_FACTOR = 4.0
 _ROUNDS_REMEMBERED = 20
 _FIRST_NOTICE_S, _NOTICE_EVERY_S = 2.0, 15.0
 
-Select = Callable[[list[ConnectedClient], int], Mapping[str, TrainRequest]]
+Select = Callable[[list[Contributor], int], Mapping[str, TrainRequest]]
 """Given the idle clients and how many more UEs should train, returns the requests to send."""
 
 
@@ -41,18 +42,25 @@ class Collector:
     """Sends requests, and decides how long to wait for their replies.
 
     Attributes:
+        contributors: those whom it asks: the teams and edges or, with no masks, the clients.
         latest_validation: each client's newest validation scores, by name.
         num_lost: the UEs' updates that were waited for, but came late, never, or unusable.
         unused_since: for UEs with a state, the first round whose update has not been used.
     """
 
     def __init__(
-        self, clients: ClientManager, model: Model, settings: RoundSettings, is_edge: bool = False
+        self,
+        clients: ClientManager,
+        teams: TeamManager | None,
+        model: Model,
+        settings: RoundSettings,
+        is_edge: bool,
     ) -> None:
-        self._clients, self._settings, self._is_edge = clients, settings, is_edge
+        self._clients, self._teams, self.contributors = clients, teams, teams or clients
+        self._settings, self._is_edge = settings, is_edge
         self._clock, self._ues_have_state = clients.clock, model.ues_have_state
         self._deadlines = Deadlines(settings.min_deadline_s)
-        self._validator = ReplyValidator(clients, model)
+        self._validator = ReplyValidator(self.contributors.ready, clients, model)
         self.latest_validation: dict[str, Metrics] = {}
         self.num_lost = 0
         self.unused_since: dict[str, tuple[int, ...]] = {}
@@ -62,7 +70,8 @@ class Collector:
 
     def updates(self, version: ModelVersion, select: Select, count: int) -> list[SentRequest]:
         """Return the updates of `count` UEs, or of a quorum of them, in the order of names."""
-        self.poll(0)
+        self._num_steps += 1
+        self.form_teams()
         collect = self._next_to_arrive if self._settings.asynchronous else self._by_deadline
         used = collect(version, select, count)
         self._deadlines.learn(used)
@@ -78,6 +87,8 @@ class Collector:
 
     def replies(self, requests: list[SentRequest], quorum: float) -> list[SentRequest]:
         """Return the replies once all are in, or once a share `quorum` is by the deadline."""
+        if not requests:
+            return []
         answered: list[SentRequest] = []
         waiting, due, timeout = set(requests), self._deadlines.due(requests), self._timeout()
         while waiting:
@@ -85,23 +96,33 @@ class Collector:
                 if len(answered) >= quorum * (len(answered) + len(waiting)):
                     break
                 timeout.check()
+                self._arrange(is_stuck=True)
             answered += self._take_replies(waiting)
         self._deadlines.learn(answered)
         self._give_up_on(waiting)
         return answered
 
-    def responsive(self) -> list[ConnectedClient]:
-        """Return the clients that are no stragglers."""
-        now = self._clock()
-        return [
-            client
-            for client in self._clients.ready()
-            if all(now < self._deadlines.due([sent]) for sent in client.pending.values())
-        ]
+    def is_responsive(self, client: Contributor) -> bool:
+        """Return whether a client is no straggler."""
+        return not any(map(self._is_late, client.pending.values()))
+
+    def responsive(self) -> list[Contributor]:
+        return list(filter(self.is_responsive, self.contributors.ready()))
+
+    def form_teams(self, is_last_chance: bool = False) -> None:
+        """Take in the news, and let teams that have changed agree on their masks.
+
+        At the last chance to hear from a team, it waits for its absent members or is regrouped.
+        """
+        self.poll(0)
+        self.replies(self._arrange(is_last_chance), quorum=0)
+        while is_last_chance and self._teams and self._teams.awaits_members:
+            self.poll(POLL_S)
+            self.replies(self._arrange(is_stuck=True), quorum=0)
 
     def poll(self, timeout_s: float, awaited: Collection[SentRequest] = ()) -> list[SentRequest]:
         """Take in what has arrived, and return those of the awaited requests that have ended."""
-        ended = self._clients.poll(timeout_s)
+        ended = self.contributors.poll(timeout_s)
         for sent in ended:
             self._validator.validate(sent)
             if isinstance(sent.reply, Metrics) and sent.request == EvaluateRequest(Part.VALIDATION):
@@ -121,10 +142,11 @@ class Collector:
         quorum = math.ceil(self._settings.quorum * count)
         while filled < quorum or (waiting and filled < count and self._clock() < due):
             if not waiting or self._clock() >= due:
-                idle = [c for c in self._clients.ready() if not c.pending and c.name not in asked]
+                ready = self.contributors.ready()
+                idle = [each for each in ready if not each.pending and each.name not in asked]
                 if sent := self._ask(version, select(idle, count - filled)):
-                    if not asked and _num_ues(sent) < sum(c.stats.num_ues for c in idle):
-                        count = min(count, _num_ues(sent))  # The strategy may want fewer.
+                    if not asked:
+                        count = self._expected(count, sent, idle)
                         quorum = math.ceil(self._settings.quorum * count)
                     asked.update(each.client.name for each in sent)
                     waiting.update(sent)
@@ -143,11 +165,16 @@ class Collector:
             self._give_up_on(waiting)
         return [self._use(sent) for sent in _first_to_fill(answered, count)]
 
+    def _expected(self, count: int, sent: list[SentRequest], idle: list[Contributor]) -> int:
+        """Return K as the first selection has made it: whole teams, or fewer by the strategy."""
+        if (num_asked := _num_ues(sent)) > count:
+            return count if self._settings.spares else num_asked
+        return num_asked if num_asked < sum(each.stats.num_ues for each in idle) else count
+
     def _next_to_arrive(
         self, version: ModelVersion, select: Select, count: int
     ) -> list[SentRequest]:
         """Keep every client at work, and take updates as they come (FedBuff's buffer)."""
-        self._num_steps += 1
         taken: list[SentRequest] = []
         filled, timeout = 0, self._timeout()
         while filled < count:
@@ -168,7 +195,7 @@ class Collector:
         """Add two numbers to the round's key: one for a new batch, and one to date the update."""
         idle = [
             client
-            for client in self._clients.ready()
+            for client in self.contributors.ready()
             if not any(isinstance(sent.request, TrainRequest) for sent in client.pending.values())
         ]
         requests = select(idle, sum(client.stats.num_ues for client in idle))
@@ -184,9 +211,15 @@ class Collector:
         for name, request in requests.items() if self._ues_have_state else ():
             if name in self.unused_since:
                 requests[name] = replace(request, unused_since=self.unused_since[name])
-            elif not self._clients.connected[name].is_edge:
+            elif not ((client := self._clients.connected.get(name)) and client.is_edge):
                 self.unused_since[name] = request.round_key
-        return self._clients.ask(version, requests)
+        return self.contributors.ask(version, requests)
+
+    def _arrange(self, is_stuck: bool) -> list[SentRequest]:
+        return self._teams.arrange(self._num_steps, self._is_late, is_stuck) if self._teams else []
+
+    def _is_late(self, sent: SentRequest) -> bool:
+        return self._clock() >= self._deadlines.due([sent])
 
     def _use(self, sent: SentRequest) -> SentRequest:
         self.unused_since.pop(sent.client.name, None)
@@ -205,9 +238,10 @@ class Collector:
 
     def _wait_below_quorum(self, timeout: "QuorumTimeout", quorum: int) -> None:
         """Only the root waits for UEs that have left."""
-        if self._is_edge and self._clients.stats().num_ues < quorum:
+        if self._is_edge and self.contributors.stats().num_ues < quorum:
             raise TooFewUesError
         timeout.check()
+        self._arrange(is_stuck=True)
 
     def _timeout(self) -> "QuorumTimeout":
         def describe_missing() -> str:
@@ -281,7 +315,8 @@ def _first_to_fill(answered: list[SentRequest], count: int) -> list[SentRequest]
     """Leave out the spares' updates. An edge's update is never left out for a single UE's."""
     edges = [sent for sent in answered if sent.client.is_edge]
     ues = [sent for sent in answered if not sent.client.is_edge]
-    return edges + ues[: max(0, count - _num_ues(edges))]
+    filled = itertools.accumulate((_num_ues([sent]) for sent in ues), initial=_num_ues(edges))
+    return edges + [sent for sent, before in zip(ues, filled, strict=False) if before < count]
 
 
 def _num_ues(requests: Sequence[SentRequest]) -> int:

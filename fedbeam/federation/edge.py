@@ -41,7 +41,8 @@ class EdgeClient:
         """Take the parent's settings. This edge's own flags for its rounds go before them."""
         parents = SharedSettings.parse(read_json_settings(settings_json)).given()
         own = {key: v for key, v in self._own_settings.given().items() if key not in PARENTS_KEYS}
-        settings = self._own_settings.parse(parents | own | {"split_rule": split_rule})
+        plain = {"team_size": None} if self._own_settings.plain_updates else {}
+        settings = self._own_settings.parse(parents | own | plain | {"split_rule": split_rule})
         self._server.start(Bundle.from_bytes(bundle), settings, is_edge=True)
         self._tunes = settings.tune_mode == "local"
         self._tuner: TunerClient | None = None
@@ -68,10 +69,11 @@ class EdgeClient:
 
     def status(self) -> EdgeStatus:
         clients = self._server.clients
-        return EdgeStatus(clients.stats(), replace(clients.counts), frozenset(clients.ue_names))
+        stats = (self._server.teams or clients).stats()
+        return EdgeStatus(stats, replace(clients.counts), frozenset(clients.ue_names))
 
     def poll(self) -> None:
-        self._server.clients.poll(0)
+        (self._server.collector if self._server.teams else self._server.clients).poll(0)
 
     def _epoch(self, version: ModelVersion, request: TrainRequest) -> Update:
         """Run E_b rounds, or as many as it takes to meet the target. An edge only ever averages."""

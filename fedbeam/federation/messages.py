@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from fedbeam.data.split import Part
+from fedbeam.learning.codecs.additive import SumFormat
 from fedbeam.learning.metrics import Metrics
 from fedbeam.ndarrays import FloatArray
+from fedbeam.privacy.masks import Card
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters
 
@@ -19,6 +21,7 @@ class TrainRequest:
         broadcast: the strategy's vector for the UEs' update transforms.
         unused_since: the round key from which on the server has used none of this UE's updates.
         tuner_state, edge_state: what an edge reported last. The root keeps them for it.
+        sum_format: for the member of a team, the form of the sum that its update goes into.
     """
 
     round_key: tuple[int, ...]
@@ -27,6 +30,14 @@ class TrainRequest:
     unused_since: tuple[int, ...] = ()
     tuner_state: bytes = b""
     edge_state: bytes = b""
+    sum_format: SumFormat | None = None
+
+
+@dataclass(frozen=True)
+class TeamRequest:
+    """Puts a UE into the team with these cards, and asks for its part of the team's rows."""
+
+    cards: tuple[Card, ...]
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,7 @@ class FinishRequest:
     """Ends the run. The model that comes with this request is the trained one."""
 
 
-Request = TrainRequest | EvaluateRequest | SaveRequest | FinishRequest
+Request = TrainRequest | TeamRequest | EvaluateRequest | SaveRequest | FinishRequest
 
 
 @dataclass(frozen=True)
@@ -89,7 +100,16 @@ class Done:
     """The reply to a `SaveRequest` or a `FinishRequest`, and that of an edge with too few UEs."""
 
 
-Reply = Update | Metrics | Done
+@dataclass(frozen=True)
+class Masked:
+    """A member's part of its team's sum, or else the reason why it gives none."""
+
+    payload: bytes = b""
+    compute_s: float = 0.0
+    refusal: str = ""
+
+
+Reply = Update | Metrics | Masked | Done
 
 
 @dataclass(frozen=True)

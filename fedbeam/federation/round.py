@@ -14,8 +14,8 @@ import numpy as np
 
 from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError, InputError
-from fedbeam.federation.clients import ConnectedClient, SentRequest
-from fedbeam.federation.messages import Counts, EdgeEpoch, TrainRequest, Update
+from fedbeam.federation.clients import Contributor, SentRequest
+from fedbeam.federation.messages import Counts, EdgeEpoch, Masked, TrainRequest, Update
 from fedbeam.federation.server import Server
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
@@ -155,7 +155,7 @@ def train_round(
     info = RoundInfo(server.settings, request.round_key, request.hyperparameters.local_steps)
     aggregate = server.aggregator.aggregate(
         _decoded(server, replies),
-        [client.stats.num_rows for client in server.clients.ready() if not client.is_edge],
+        [each.stats.num_rows for each in server.collector.contributors.ready() if not each.is_edge],
         lambda updates: server.model.as_vector(
             server.strategy.aggregate(updates, info), "The strategy's aggregate"
         ),
@@ -179,7 +179,7 @@ class Selection:
         self._shares: dict[object, dict[str, int]] = {}
 
     def requests(
-        self, request: TrainRequest, history: History, idle: list[ConnectedClient], count: int
+        self, request: TrainRequest, history: History, idle: list[Contributor], count: int
     ) -> dict[str, TrainRequest]:
         """Return the selected clients' requests. Equal ones are one object, and encoded once."""
         question = count, tuple((client.name, client.stats.num_ues) for client in idle)
@@ -197,7 +197,7 @@ class Selection:
             requests[name] = distinct[own]
         return requests
 
-    def _select(self, idle: list[ConnectedClient], count: int, local_steps: int) -> dict[str, int]:
+    def _select(self, idle: list[Contributor], count: int, local_steps: int) -> dict[str, int]:
         clients = {
             c.name: ClientInfo(c.name, c.stats.num_ues, c.stats.num_rows, c.is_edge, c.step_s)
             for c in idle
@@ -212,7 +212,7 @@ class Selection:
             raise InputError(
                 "The strategy's select must return some of the clients that it is given, each once."
             )
-        return assign(ranking, count, self._server.settings.spares)
+        return assign(ranking, count, info.settings.spares, info.settings.team_size or 1)
 
 
 def report_round(server: Server, result: RoundResult, validation: Metrics | None) -> RoundReport:
@@ -249,7 +249,8 @@ def _request(server: Server, number: int, advised: Hyperparameters) -> TrainRequ
 
 
 def _decoded(server: Server, replies: Mapping[SentRequest, Update]) -> list[ClientUpdate]:
-    fits_in_memory = len(replies) * server.model.codec.num_values <= _MAX_DECODED_VALUES
+    model = server.model
+    fits_in_memory = len(replies) * model.codec.num_values <= _MAX_DECODED_VALUES
     return [
         ClientUpdate(
             name=sent.client.name,
@@ -259,7 +260,11 @@ def _decoded(server: Server, replies: Mapping[SentRequest, Update]) -> list[Clie
             staleness=server.collector.staleness(sent),
             is_edge=sent.client.is_edge,
             payload=update.payload,
-            codec=server.model.edge_codec if update.edge else server.model.codec,
+            codec=model.edge_codec
+            if update.edge
+            else model.team_codec
+            if sent.parts
+            else model.codec,
             keeps_decoded=fits_in_memory,
         )
         for sent, update in replies.items()
@@ -296,13 +301,17 @@ def _costs(
     """Return a round's costs, and the hyperparameters that it really ran with."""
     ues, edges, epochs = [], [], []
     for sent, update in replies.items():
-        name, num_bytes = sent.client.name, len(update.payload)
-        transfer_s = max(0.0, sent.took_s - update.compute_s)
-        if update.edge:
-            edges.append(EdgeWork(name, update.edge.costs, num_bytes, transfer_s))
-            epochs.append(update.edge.hyperparameters)
-        else:
-            ues.append(UeWork(name, update.num_samples, num_bytes, update.compute_s, transfer_s))
+        parts = sent.parts or [sent]  # Of a team's samples, the server knows only the sum.
+        for part in parts:
+            reply = part.reply if isinstance(part.reply, Masked) else update
+            name, num_bytes = part.client.name, len(reply.payload)
+            transfer_s = max(0.0, part.took_s - reply.compute_s)
+            if update.edge:
+                edges.append(EdgeWork(name, update.edge.costs, num_bytes, transfer_s))
+                epochs.append(update.edge.hyperparameters)
+            else:
+                num_samples = update.num_samples // len(parts)
+                ues.append(UeWork(name, num_samples, num_bytes, reply.compute_s, transfer_s))
     if server.is_edge or edges:
         costs = server.cost_model.edge_round(request.round_key, ues) + server.cost_model.epoch(
             edges

@@ -15,10 +15,11 @@ from fedbeam.data.fit import describe
 from fedbeam.data.prepare import read_part
 from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError, InputError, StoppedError, require_extra
-from fedbeam.federation.clients import ClientManager, Clock, ConnectedClient, SentRequest
+from fedbeam.federation.clients import ClientManager, Clock, Contributor, SentRequest
 from fedbeam.federation.collect import POLL_S, Collector, QuorumTimeout, some_of
 from fedbeam.federation.messages import Counts, EvaluateRequest, FinishRequest, Request, SaveRequest
 from fedbeam.federation.setup import Setup
+from fedbeam.federation.team_manager import Team, TeamManager
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import Metrics, total_metrics
@@ -57,7 +58,7 @@ class Server:
     Args:
         name: labels its metrics.
         validation: rows on which it validates models itself, in place of `settings.validation`.
-        certs: the folder with its keys for the optimizer.
+        certs: its folder of keys, if its clients and its optimizer have keys.
 
     Attributes:
         optimizer: the endpoint of its tuner. A launcher sets this to the one that it has started.
@@ -76,9 +77,10 @@ class Server:
     ) -> None:
         self.name, self.settings, self.clock = name, settings, clock
         self.clients = ClientManager(transport, settings, clock, self._export_connected)
-        self.optimizer = settings.optimizer
+        self.optimizer, self.has_keys = settings.optimizer, certs is not None
         self.client_metrics: Mapping[str, Metrics] = {}
         self._validation_rows, self._certs, self._expiries = validation, certs, certificate_expiries
+        self.teams: TeamManager | None = None
         self._tuner: TunerClient | None = None
         self._exported: RunMetrics | None = None
         self._num_expected = 0
@@ -146,7 +148,11 @@ class Server:
         self._close_tuner()
         self.settings, self.is_edge = settings, is_edge
         self.model = Model(bundle, UeSettings.of(settings))
-        self.collector = Collector(self.clients, self.model, settings, is_edge)
+        if size := settings.team_size:
+            self.teams = TeamManager(self.clients, self.model, size, self.has_keys)
+        else:
+            self.teams = None
+        self.collector = Collector(self.clients, self.teams, self.model, settings, is_edge)
         self.cost_model = CostModel(settings, settings.seed, self.model.codec.num_values)
         self._strategy_class = strategy_class(settings)
         self.restore({})
@@ -194,13 +200,15 @@ class Server:
             "strategy": vars(self.strategy),
             "usual_norms": self.aggregator.usual_norms,
             "unused_since": self.collector.unused_since,
-        }
+        } | ({"teams": self.teams.state()} if self.teams else {})
 
     def restore(self, state: State) -> None:
         self.strategy = self._strategy_class()
         vars(self.strategy).update(state.get("strategy", {}))
         self.aggregator = Aggregator(self.settings, self.model.statistics, state.get("usual_norms"))
         self.collector.unused_since = state.get("unused_since", {})
+        if self.teams:
+            self.teams.restore(state.get("teams", {}))
 
     # Requests other than training
 
@@ -216,8 +224,8 @@ class Server:
         A client that is still at work is not waited for: its latest score stands in, until its
         deadline has passed. In asynchronous rounds that holds for every client that has a score.
         """
-        self.collector.poll(0)
-        request, ready = EvaluateRequest(Part.VALIDATION), self.clients.ready()
+        self.collector.form_teams()
+        request, ready = EvaluateRequest(Part.VALIDATION), self.collector.contributors.ready()
         latest = self.collector.latest_validation
         awaited = {c for c in ready if not c.pending}
         if self.settings.asynchronous:
@@ -231,6 +239,7 @@ class Server:
 
     def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
         """Add up the scores of just this model, from the clients that reply in time."""
+        self.collector.form_teams(is_last_chance=True)
         sent = self._ask(version, self.collector.responsive(), EvaluateRequest(part))
         answered = self.collector.replies(sent, self.settings.quorum)
         self.client_metrics = {
@@ -242,20 +251,21 @@ class Server:
 
     def save_client_state(self) -> None:
         """Have the UEs save the state of their update transforms, for a checkpoint."""
-        idle = [client for client in self.clients.ready() if not client.pending]
-        self.collector.replies(self._ask(None, idle, SaveRequest()), quorum=0)
+        idle = {client.name: SaveRequest() for client in self.clients.ready() if not client.pending}
+        self.collector.replies(self.clients.ask(None, idle), quorum=0)
 
     def finish(self, version: ModelVersion) -> None:
         """Hand every client the trained model."""
-        responsive = set(self.collector.responsive())
-        sent = self._ask(version, self.clients.ready(), FinishRequest())
+        ready = self.clients.ready()
+        responsive = set(filter(self.collector.is_responsive, ready))
+        sent = self.clients.ask(version, {client.name: FinishRequest() for client in ready})
         self.collector.replies([each for each in sent if each.client in responsive], quorum=0)
         self.report(NO_ROUND)
 
     def _ask(
-        self, version: ModelVersion | None, clients: list[ConnectedClient], request: Request
+        self, version: ModelVersion, clients: list[Contributor], request: Request
     ) -> list[SentRequest]:
-        return self.clients.ask(version, {client.name: request for client in clients})
+        return self.collector.contributors.ask(version, {each.name: request for each in clients})
 
     # Stopping, tuning and monitoring
 
@@ -289,9 +299,10 @@ class Server:
                 settings.goal.value if settings.goal else None,
                 None if self.is_edge else settings,
                 has_beams=model.has_beams,
-                is_sparse=model.codec.needs_error_feedback,
+                is_sparse=model.needs_error_feedback,
             ),
             is_edge=self.is_edge,
+            team_size=settings.team_size or 1,
         )
         if self.optimizer is None:
             self._tuner = LocalTunerClient(config, state or None)
@@ -354,7 +365,7 @@ def check_optimizer(settings: RunSettings, certs: Path | None) -> None:
         check_dialling(settings.optimizer, certs)
 
 
-def _ues_behind(client: ConnectedClient, reply: Metrics) -> tuple[str, ...]:
+def _ues_behind(client: Contributor, reply: Metrics) -> tuple[str, ...]:
     """An edge that does not name its UEs stands for each of them under its own name."""
-    named = reply.ue_names if client.is_edge else ()
+    named = reply.ue_names if client.is_edge or isinstance(client, Team) else ()
     return named or (client.name,) * client.stats.num_ues

@@ -3,9 +3,10 @@
 import logging
 import math
 import sys
+from collections.abc import Callable, Sequence
 
 from fedbeam.errors import DivergedError
-from fedbeam.federation.clients import ClientManager, SentRequest
+from fedbeam.federation.clients import ClientManager, Contributor, SentRequest
 from fedbeam.federation.messages import Done, EvaluateRequest, TrainRequest, Update
 from fedbeam.learning.codecs import Codec, NotFiniteError
 from fedbeam.learning.metrics import Metrics
@@ -21,8 +22,13 @@ _ROUNDING = 1 + 1e-6
 class ReplyValidator:
     """Checks each reply. `refused` names those whose latest update was refused, and says why."""
 
-    def __init__(self, clients: ClientManager, model: Model) -> None:
-        self._clients, self._model = clients, model
+    def __init__(
+        self,
+        contributors: Callable[[], Sequence[Contributor]],
+        clients: ClientManager,
+        model: Model,
+    ) -> None:
+        self._contributors, self._clients, self._model = contributors, clients, model
         self.refused: dict[str, str] = {}
 
     def validate(self, sent: SentRequest) -> None:
@@ -30,7 +36,7 @@ class ReplyValidator:
         name = sent.client.name
         if sent.client.is_edge and isinstance(sent.request, TrainRequest) and sent.reply == Done():
             sent.reply = None  # The edge has lost its UEs, which is no fault of its own.
-        if sent.reply is not None and (fault := self._fault(sent)):
+        if fault := sent.fault or (sent.reply is not None and self._fault(sent)):
             sent.reply = None
             self._clients.counts.num_rejected += 1
             if name not in self.refused:
@@ -42,7 +48,7 @@ class ReplyValidator:
 
     def _check_divergence(self) -> None:
         """If the latest updates of most clients overflow, the model itself is at fault."""
-        faults = [self.refused.get(client.name) for client in self._clients.ready()]
+        faults = [self.refused.get(client.name) for client in self._contributors()]
         if 2 * faults.count(_NOT_FINITE) > len(faults):
             raise DivergedError.because("most gradients are no longer finite")
 
@@ -54,7 +60,8 @@ class ReplyValidator:
                 return _fault_in(update, self._model.edge_codec, sys.float_info.max)
             case TrainRequest(_, asked), Update(edge=None) as update if not sent.client.is_edge:
                 longest = self._model.settings.local_rate * asked.local_steps * _ROUNDING
-                return _fault_in(update, self._model.codec, longest)
+                codec = self._model.team_codec if sent.parts else self._model.codec
+                return _fault_in(update, codec, longest)
             case TrainRequest() | EvaluateRequest(), _:
                 return "is of the wrong kind"
         return None

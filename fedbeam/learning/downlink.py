@@ -5,6 +5,8 @@ which a checksum confirms. The root's changes form one line of versions. For the
 epoch, an edge's changes branch off from one of these, which is called their base.
 """
 
+import functools
+import hashlib
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,6 +60,11 @@ class ModelVersion:
     @classmethod
     def whole(cls, parameters: FloatArray) -> Self:
         return cls(parameters, xxhash.xxh3_64_intdigest(parameters.data))
+
+    @functools.cached_property
+    def sha256(self) -> bytes:
+        """Unlike the checksum, this tells the model from one that was crafted to pass for it."""
+        return hashlib.sha256(self.parameters.data).digest()
 
     def delta_from(self, held: HeldVersion) -> tuple[Delta | None, HeldVersion]:
         """Return the smallest delta to this version, if one is needed, and what is then held."""

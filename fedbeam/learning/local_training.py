@@ -1,18 +1,28 @@
 """What a UE computes on its own rows: local steps of SGD, and scores."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.fit import check_columns
 from fedbeam.data.split import Part, rows_of
+from fedbeam.learning.codecs.additive import AdditiveCodec
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
 from fedbeam.learning.transforms import TransformHistory, Turn
 from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.seeds import stream
 from fedbeam.tasks.task import score_rows
+
+
+class Share(NamedTuple):
+    """A UE's place in its team's sum: the sum's codec, and the UE's share of the team's rows."""
+
+    codec: AdditiveCodec
+    weight: float
 
 
 class LocalTrainer:
@@ -41,10 +51,11 @@ class LocalTrainer:
         local_steps: int,
         broadcast: FloatArray | None = None,
         unused_since: tuple[int, ...] = (),
+        team: tuple[str, ...] = (),
     ) -> Turn:
         if self._history:
             self._history.begin(round_key, unused_since)
-        rng = stream(self.model.settings.seed, "train", self._name, *round_key)
+        rng = stream(self.model.settings.seed, "train", self._name, *round_key, *team)
         return Turn(round_key, local_steps, parameters, broadcast, rng)
 
     def descend(self, turn: Turn) -> tuple[float, FloatArray]:
@@ -55,16 +66,33 @@ class LocalTrainer:
             total = total + self._gradient(turn.parameters - rate * total, turn)[1]
         return loss, total / turn.local_steps if turn.local_steps > 1 else total
 
-    def encode(self, update: FloatArray, turn: Turn) -> bytes:
-        """Return the payload for the mean gradient of a turn."""
+    def encode(self, update: FloatArray, turn: Turn, share: Share | None = None) -> bytes:
+        """Return the payload for the mean gradient of a turn: its own, or its share of a sum."""
         for transform in self._transforms:
             update = self._checked(transform.transform(update, turn), update)
+        if share:
+            return self._encode_share(update, turn, share)
         payload = self.model.codec.encode(update, turn.rng)
+        self._note_sent(lambda: self.model.codec.decode(payload), turn)
+        return payload
+
+    def _encode_share(self, update: FloatArray, turn: Turn, share: Share) -> bytes:
+        """Return any running statistics as float32, and then the codes, as yet with no mask."""
+        (codec, weight), places = share, self.model.statistics
+        trained, statistics = (
+            (update, update[:0]) if places is None else (update[~places], update[places])
+        )
+        codes = codec.encode(trained, weight, turn.rng)
+        self._note_sent(
+            lambda: self.model.with_statistics(codec.decode(codes) / weight, statistics), turn
+        )
+        return b"".join([(statistics * weight).data, codes.data])
+
+    def _note_sent(self, decode: Callable[[], FloatArray], turn: Turn) -> None:
         if self._transforms:
-            decoded = self.model.codec.decode(payload)
+            decoded = decode()
             for transform in self._transforms:
                 transform.sent(decoded, turn)
-        return payload
 
     def batch(self, parameters: FloatArray, rng: np.random.Generator) -> dict[str, Array]:
         """Draw the inputs of one step."""

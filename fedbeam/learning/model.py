@@ -12,6 +12,7 @@ from fedbeam.bundle.runtime import Runtime
 from fedbeam.bundle.search import Predict
 from fedbeam.errors import InputError
 from fedbeam.learning.codecs import Codec, make_codec, own_codec
+from fedbeam.learning.codecs.additive import AdditiveCodec, SumPlan
 from fedbeam.learning.codecs.statistics import WithStatistics
 from fedbeam.learning.downlink import Downlink
 from fedbeam.learning.transforms import ErrorFeedback, UpdateTransform
@@ -26,6 +27,7 @@ class Model:
     Attributes:
         codec: encodes the UEs' updates.
         edge_codec: encodes the edges' updates.
+        team_codec: holds a team's update, once the server has decoded its sum.
         statistics: marks the parameters that are running statistics, if there are any.
     """
 
@@ -44,6 +46,11 @@ class Model:
         self.edge_codec = self.codec
         if self.codec.needs_error_feedback:
             self.edge_codec = self._beside_statistics(make_codec(sizes, 4))
+        self.team_codec = make_codec([self.codec.num_values], 32)
+        self.sum_plan = SumPlan.of(sizes, settings.bits, settings.keep, settings.seed)
+        self.num_statistics = self.codec.num_values - sum(sizes)
+        # The UEs of one process, and a server and its sums, ask for the same codec in turn.
+        self.sum_codec = functools.lru_cache(2)(functools.partial(AdditiveCodec, self.sum_plan))
         changes = make_codec(sizes, settings.downlink_bits, settings.downlink_keep)
         is_exact = settings.downlink_bits == 32 and settings.downlink_keep == 1
         self.downlink = Downlink(
@@ -73,11 +80,17 @@ class Model:
         """What each UE applies to its gradients, in order."""
         options, names = self.settings.option_values, self.settings.transforms
         chosen = [plugins.find(UpdateTransform, name, options) for name in names]
-        return chosen + [ErrorFeedback] * self.codec.needs_error_feedback
+        return chosen + [ErrorFeedback] * self.needs_error_feedback
+
+    @property
+    def needs_error_feedback(self) -> bool:
+        return (
+            self.sum_plan.is_sparse if self.settings.team_size else self.codec.needs_error_feedback
+        )
 
     @property
     def ues_have_state(self) -> bool:
-        return bool(self.settings.transforms) or self.codec.needs_error_feedback
+        return bool(self.settings.transforms) or self.needs_error_feedback
 
     @property
     def has_beams(self) -> bool:
@@ -96,6 +109,14 @@ class Model:
                 f"not {found:.80}."
             )
         return np.ascontiguousarray(values, dtype=np.float32)
+
+    def with_statistics(self, trained: FloatArray, statistics: FloatArray) -> FloatArray:
+        """Return the whole vector, from its trained values and its running statistics."""
+        if self.statistics is None:
+            return trained
+        whole = np.empty(len(self.statistics), np.float32)
+        whole[~self.statistics], whole[self.statistics] = trained, statistics
+        return whole
 
     def export(self, parameters: FloatArray) -> bytes:
         """Return the content of `model.onnx`."""

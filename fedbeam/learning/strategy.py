@@ -1,5 +1,6 @@
 """The server's side of a federated algorithm: client selection, aggregation and the step."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -58,6 +59,8 @@ class Strategy(Plugin):
     built_in: ClassVar[dict[str, type]] = {}
     requires: ClassVar[Mapping[str, object]] = {}
     """Settings that the algorithm depends on, such as `transforms` or `asynchronous`."""
+    needs_single_updates: ClassVar[bool] = False
+    """Whether it must see each UE's own update, which masked sums cannot give."""
 
     slots: server_optimizers.Slots = {}  # noqa: RUF012 (It is replaced, and never changed.)
     turns_so_far: int | None = None
@@ -71,9 +74,11 @@ class Strategy(Plugin):
         if round.settings.schedule != "turns":
             rng = round.rng("participants", clients[0].name)
             return selection.at_random(clients, rng, by_speed=round.settings.schedule == "speed")
-        start = (sum(round.key) - 1) * count if self.turns_so_far is None else self.turns_so_far
-        self.turns_so_far = start + count
-        return selection.in_turn(clients, count, start)
+        team_size = round.settings.team_size or 1
+        turns = math.ceil(count / team_size)
+        start = (sum(round.key) - 1) * turns if self.turns_so_far is None else self.turns_so_far
+        self.turns_so_far = start + turns
+        return selection.in_turn(clients, turns, start, team_size)
 
     def broadcast(self) -> FloatArray | None:
         """Return a vector to send with the model, which the UEs' update transforms can read."""

@@ -73,16 +73,17 @@ class Revocations:
 
 
 class RevocationStore:
-    """All that a server has ever seen revoked, in its folder or by word of its parent."""
+    """All that a device has ever seen revoked, in its folder or by word of its server."""
 
-    def __init__(self, folder: Path, authority_pem: bytes) -> None:
+    def __init__(self, folder: Path, authority_pem: bytes, needs_list: bool = True) -> None:
         self._inbox, self._record = folder / REVOKED, folder / SEEN
         self._authority = x509.load_pem_x509_certificate(authority_pem)
         self._lock, self._stamp = threading.Lock(), self._stamp_now()
         self.current = Revocations({}, 0)
         if self._record.exists():
             self.current = Revocations.read(self._record, self._authority)
-        self._merge(Revocations.read(self._inbox, self._authority), self._inbox)
+        if needs_list or self._inbox.exists():
+            self._merge(Revocations.read(self._inbox, self._authority), self._inbox)
 
     def refresh(self) -> None:
         """Add a list that was copied into the folder."""
@@ -95,8 +96,8 @@ class RevocationStore:
             logger.warning("%s It is passed over; earlier revocations stay in force.", error)
 
     def adopt(self, pem: bytes) -> None:
-        """Add the lists that an edge's parent has sent."""
-        source = "The parent's list"
+        """Add the lists that this device's server has sent."""
+        source = "The server's list"
         try:
             if self._merge(Revocations.parse(pem, self._authority, source), source):
                 self._save(self._inbox)  # Or it would be reported as outdated at every start.

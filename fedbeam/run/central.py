@@ -80,11 +80,11 @@ def _score_each_ue(
     settings: TrainSettings,
     folder: RunFolder,
 ) -> Summary:
-    """Add what the root has not seen: single UEs behind edges, and details that were not sent.
+    """Add what the root has not seen: single UEs behind teams or edges, and further details.
 
     The UEs' own noise is drawn again, so these scores agree with the root's.
     """
-    task, wants_each = model.task, bool(settings.edges and settings.report)
+    task, wants_each = model.task, settings.report and (settings.edges or settings.team_size)
     if lacks_details := isinstance(task, ProbeTask) and not task.is_detailed:
         task.is_detailed = True
     if not (wants_each or lacks_details) or not (

@@ -1,12 +1,15 @@
 """From what was asked for and what the data is like, to the settings and bundle of a run."""
 
+import logging
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import stored_tensors
 from fedbeam.bundle.manifest import ModelSpec, SearchSpec
@@ -17,7 +20,7 @@ from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.data.split import are_degrees, has_position
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
-from fedbeam.learning.strategies import with_strategy_settings
+from fedbeam.learning.strategies import strategy_class, with_strategy_settings
 from fedbeam.run.bundles import compile_files, obtain_bundle, read_bundle
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
@@ -26,6 +29,7 @@ from fedbeam.settings.data import ArraySettings
 from fedbeam.settings.models import recipe_for
 from fedbeam.settings.results import CompileSettings
 from fedbeam.settings.task import CUSTOM
+from fedbeam.settings.training import DEFAULT_TEAM, MIN_TEAM
 from fedbeam.tasks.choose import (
     check_measurement,
     check_model,
@@ -34,6 +38,8 @@ from fedbeam.tasks.choose import (
     task_defaults,
 )
 from fedbeam.tasks.codebook import bundle_codebook, choose_codebook
+
+logger = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=RunSettings)
 CompileModule = Callable[[ModelSpec, int], Bundle]
@@ -63,6 +69,28 @@ def with_position_unit(settings: S, rows: Dataset) -> S:
         return settings
     in_degrees = are_degrees(rows.columns["position"][has_position(rows)])
     return settings.with_defaults({"position_unit": "degrees" if in_degrees else "metres"})
+
+
+def with_masks(settings: S, has_keys: bool = False) -> S:
+    """Give a run its teams, unless it is to be plain. With keys, it never goes plain by itself."""
+    if not settings.team_size and not os.environ.get("FEDBEAM_MASKS"):  # Not yet the default.
+        return settings
+    if not settings.plain_updates and settings.ues // (settings.edges or 1) < MIN_TEAM:
+        too_few = f"Masked sums take at least {MIN_TEAM} UEs at each server"
+        if has_keys:
+            raise InputError(f"{too_few}. For fewer, give it and its agents --plain-updates.")
+        logger.warning("%s, so in this run servers see each UE's own updates.", too_few)
+        settings = type(settings).of(settings, plain_updates=True)
+    if settings.plain_updates:
+        return type(settings).of(settings, team_size=None)
+    plugins.load(settings.plugins)
+    if settings.codec or strategy_class(settings).needs_single_updates:
+        key = "codec" if settings.codec else "strategy"
+        raise InputError(
+            f"{flag(key)} {getattr(settings, key)} works on each UE's own update, and the server "
+            "sees only masked sums. Add --plain-updates."
+        )
+    return settings.with_defaults({"team_size": DEFAULT_TEAM})
 
 
 def with_parents_split_rule(settings: S) -> S:

@@ -29,7 +29,7 @@ from fedbeam.run.bundles import check_can_obtain, read_bundle
 from fedbeam.run.checkpoint import Checkpoint, RoundLog
 from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.members import MemberLog, add_test_scores
-from fedbeam.run.planning import prepare_bundle, resolve
+from fedbeam.run.planning import prepare_bundle, resolve, with_masks
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.tasks.choose import data_for
@@ -80,7 +80,7 @@ def run_root(
 
 def _plan_from_clients(server: Server) -> tuple[RunSettings, Bundle]:
     """A server holds no data. A stored model says what the data is like, or else most UEs do."""
-    given = server.settings
+    given = with_masks(server.settings, server.has_keys)
     if source := given.bundle or given.init:
         stored = read_bundle(source)
         server.clients.shape = data_for(stored.manifest.spec, given.label, stored.beam_names)
@@ -158,6 +158,7 @@ def _summary(server: Server, progress: Progress, test: Metrics) -> Summary:
         "format_version": SUMMARY_VERSION,
         "model": settings.model_name,
         "rounds": history.num_rounds,
+        "team_size": settings.team_size,
         "parameters": len(progress.version.parameters),
         "parameters_sha256": hashlib.sha256(progress.version.parameters.tobytes()).hexdigest(),
         **{name.removeprefix("num_"): count for name, count in asdict(history.counts).items()},

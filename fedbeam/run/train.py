@@ -20,6 +20,7 @@ from fedbeam.run.planning import (
     prepare_bundle,
     resolve,
     resumed_bundle,
+    with_masks,
     with_position_unit,
 )
 from fedbeam.run.resuming import with_stored_settings
@@ -66,6 +67,7 @@ def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
         model = data_for(read_bundle(stored).manifest.spec) if stored else None
         check_array(federation.rows, model)
     settings = resolve(with_position_unit(settings, federation.rows), federation.rows.shape)
+    settings = with_masks(settings)
     return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
 
 

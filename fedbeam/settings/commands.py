@@ -51,6 +51,11 @@ class RunSettings(
     validation: Path | None = Field(
         None, description="Validate on this file, held by the server, and not on the UEs' rows."
     )
+    plain_updates: bool = Field(
+        False,
+        description="Let the server see each UE's own updates and scores, with no masks. With "
+        "--certs, the agents need this flag too.",
+    )
     report: bool = Field(True, description="Write report.html and its figures.")
     snapshot_every: int | None = Field(
         None, ge=1, description="Also keep the model of every so many rounds, in snapshots/."
@@ -88,7 +93,7 @@ PARENTS_KEYS = frozenset(
 """What an edge's parent decides, whatever the edge's own flags say."""
 JOB_KEYS = {
     key for group in (SharedSettings, StepSettings, RepeatSettings) for key in group.model_fields
-} | {"report", "split_rule"}
+} | {"report", "split_rule", "plain_updates"}
 """What a job may set on its server. None of them names a file or an address."""
 
 
@@ -158,7 +163,27 @@ class ServerSettings(RunSettings, LinkSettings):
         return self
 
 
-class AgentSettings(LinkSettings, PluginSettings, ConsentSettings, SplitSettings):
+class FloorSettings(Settings):
+    """What this UE demands"""
+
+    plain_updates: bool = Field(
+        False, description="With --certs, also serve a server that asks for updates with no masks."
+    )
+    min_team: int | None = Field(
+        None, ge=1, le=100, description="Join no smaller team. Default: 3 with --certs."
+    )
+    min_batch_size: int | None = Field(
+        None, ge=1, le=65536, description="Take no fewer rows in a step. Default: 8 with --certs."
+    )
+    max_team_changes: int | None = Field(
+        None,
+        ge=1,
+        description="Join at most this many new teams in a day. Default: 12 with --certs.",
+    )
+    fixed_team: bool = Field(False, description="Join no other team than the first, in any run.")
+
+
+class AgentSettings(LinkSettings, FloorSettings, PluginSettings, ConsentSettings, SplitSettings):
     """The agent"""
 
     server: HostPort = Field(description="The server's HOST:PORT.")

@@ -15,6 +15,8 @@ from fedbeam.settings.training import PLUGIN_KEYS
 
 FORMAT_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
+AS_IN_VERSION_1 = {"split_rule": 1, "read_rule": 1, "plain_updates": True}
+"""The settings under which a run of release 0.1.0 goes on, and repeats, as it was made."""
 # tomllib's time and memory grow with the square of the number of parts in a dotted key.
 _MAX_KEY_PARTS = 16
 _LONG_DOTTED_KEY = (
@@ -107,7 +109,7 @@ def _read(config: Path, kind: type[Settings]) -> dict[str, Any]:
             raise InputError(f"{config} has a table [{key:.80}]. Put every key at the top level.")
         values[key] = _interpret(key, value, kind, config)
     if "split_rule" in kind.model_fields and predates_split_rule(values):
-        values |= {"split_rule": 1, "read_rule": 1}
+        values |= AS_IN_VERSION_1
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(
             f"{config} has format {quoted(version)}; this release reads {FORMAT_VERSION}."

@@ -87,6 +87,8 @@ def _listed(value: Any) -> list[Any]:
 OptimizerName = Literal["momentum", "sgd", "adam"]
 _TARGET_METRICS = ("gain", "top1", "top3", "top3_gain")
 _MAX_COUNT = 1_000_000
+MIN_TEAM, DEFAULT_TEAM = 3, 4
+"""In a smaller team, a member that learns the sum would learn the other's update."""
 
 
 class Target(NamedTuple):
@@ -141,6 +143,12 @@ class UeSettings(ExampleSettings):
     )
     local_rate: float = Field(
         0.001, gt=0, description="The rate of a UE's own SGD steps; --rate, except under Adam."
+    )
+    team_size: int | None = Field(
+        None,
+        ge=MIN_TEAM,
+        le=50,
+        description="Servers see only sums over teams of this many UEs. Default: 4.",
     )
     codec: PluginName | None = Field(
         None,

@@ -15,8 +15,9 @@ from fedbeam.federation.client import UeClient
 from fedbeam.federation.messages import TrainRequest, Update
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.model import Model
-from fedbeam.learning.transforms import UpdateTransform
+from fedbeam.learning.transforms import Turn, UpdateTransform
 from fedbeam.models.batched import BatchedSteps, open_device
+from fedbeam.ndarrays import FloatArray
 from fedbeam.simulation.local import LocalTransport
 from fedbeam.wire.serialization import Received
 
@@ -55,12 +56,14 @@ class _Batcher:
     def __init__(self, device: str) -> None:
         self.device = device
         self.waiting: dict[UeClient, TrainRequest] = {}
-        self._updates: dict[UeClient, Update] = {}
+        self._results: dict[UeClient, tuple[Turn, float, FloatArray, float]] = {}
 
+    @np.errstate(all="ignore")  # The server sees and reports a gradient that has overflowed.
     def update(self, ue: UeClient, version: ModelVersion) -> Update:
-        if ue not in self._updates:
+        if ue not in self._results:
             self._compute(self._batch_with(ue), version)
-        return self._updates.pop(ue)
+        turn, loss, gradient, took_s = self._results.pop(ue)
+        return ue.reply(turn, loss, gradient, time.perf_counter() - took_s)
 
     def _batch_with(self, first: UeClient) -> list[UeClient]:
         """Return the waiting UEs whose work has the same shape, as many as fit."""
@@ -74,7 +77,6 @@ class _Batcher:
         alike = (ue for ue in others if shape_of_work(ue) == shape_of_work(first))
         return [first, *itertools.islice(alike, max(0, room - 1))]
 
-    @np.errstate(all="ignore")  # The server sees and reports a gradient that has overflowed.
     def _compute(self, ues: list[UeClient], version: ModelVersion) -> None:
         started, model = time.perf_counter(), ues[0].trainer.model
         turns = {ue: ue.begin(version, self.waiting.pop(ue)) for ue in ues}
@@ -89,7 +91,7 @@ class _Batcher:
         losses, means = engine.descend(version.parameters, steps, model.settings.local_rate)
         share_s = (time.perf_counter() - started) / len(turns)
         for (ue, turn), loss, mean in zip(turns.items(), losses, means, strict=True):
-            self._updates[ue] = ue.reply(turn, float(loss), mean, time.perf_counter() - share_s)
+            self._results[ue] = turn, float(loss), mean, share_s
 
 
 @functools.lru_cache(maxsize=1)

@@ -123,6 +123,17 @@ class BeamTask(Task, ABC):
         rank = functools.partial(self.rank, predict=predict, with_baselines=with_baselines)
         return self.score_methods(rows, rank, layers, rng, by_snr=with_baselines)
 
+    @property
+    def num_sums(self) -> int:
+        return len(metrics.BOUNDS if self.is_detailed else MetricSums().totals())
+
+    def score_names(self, with_baselines: bool) -> list[str]:
+        """A task adds whatever else its `rank` gives, such as the points of curves."""
+        if not with_baselines:
+            return [MODEL]
+        methods = list(self.efforts())
+        return methods + [in_band(method, band) for band in self.snr_bands() for method in methods]
+
     def score_methods(
         self,
         rows: Dataset,

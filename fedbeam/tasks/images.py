@@ -33,6 +33,9 @@ class ImageTask(Task):
         labels = rows.columns["label"]
         return {name: sum_rows(class_scores(best_of(scores[name], 3), labels)) for name in scores}
 
+    def score_names(self, with_baselines: bool) -> list[str]:
+        return [MODEL, "chance"] if with_baselines else [MODEL]
+
     def metadata(self, layers: Layers) -> dict[str, str]:
         return {}
 

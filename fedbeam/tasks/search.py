@@ -74,18 +74,22 @@ class SearchTask(ProbeTask):
     def rank_by_model(self, trial: Trial, predict: Predict, with_curve: bool) -> Rankings:
         """A search in stages also gives the points of its curve, at the SNR of the main scores."""
         accepted = {MODEL: self.settings.accept_db or 0.0}
-        if (
-            with_curve
-            and self.search_spec.stages == "many"
-            and trial.snr_db == self.settings.snr_db
-        ):
-            points = sorted({*CURVE_ACCEPT_DB, accepted[MODEL]})
-            accepted |= {on_curve(MODEL, accept_db): accept_db for accept_db in points}
+        if with_curve and trial.snr_db == self.settings.snr_db:
+            accepted |= self._curve()
         ranked = {
             accept_db: self.rank_at(trial.aside("search"), predict, accept_db)
             for accept_db in set(accepted.values())
         }
         return {name: ranked[accept_db] for name, accept_db in accepted.items()}
+
+    def score_names(self, with_baselines: bool) -> list[str]:
+        return [*super().score_names(with_baselines), *(self._curve() if with_baselines else ())]
+
+    def _curve(self) -> dict[str, float]:
+        """Return the accepted dB of each point of the model's curve, by the point's name."""
+        points = sorted({*CURVE_ACCEPT_DB, self.settings.accept_db or 0.0})
+        has_curve = self.search_spec.stages == "many"
+        return {on_curve(MODEL, accept_db): accept_db for accept_db in points if has_curve}
 
     def rank_at(self, trial: Trial, predict: Predict, accept_db: float) -> Ranked:
         return self.as_ranked(self.search(trial, predict, accept_db), trial.rows)

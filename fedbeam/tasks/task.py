@@ -52,6 +52,14 @@ class Task(Protocol):
     ) -> dict[str, MetricSums]:
         """Score the model and, on the same noise, the baselines that need no other rows."""
 
+    @property
+    def num_sums(self) -> int:
+        """How many `totals` the sums of each method have."""
+        return len(MetricSums().totals())
+
+    def score_names(self, with_baselines: bool) -> list[str]:
+        """Return every name that `score` can give, whatever the rows. Masked sums hold them all."""
+
     def metadata(self, layers: Layers) -> dict[str, str]:
         """Return what `model.onnx` should say of itself."""
 

@@ -25,6 +25,7 @@ class TunerConfig:
 
     Attributes:
         preferences: The weights of the four costs.
+        team_size: K moves in steps of this many UEs.
         measured_costs: Only for the metrics to say which kind they show.
         convergence: For `priced`, as is `pricing`. The last four settings are for `fedtune`.
     """
@@ -37,6 +38,7 @@ class TunerConfig:
         default=Hyperparameters(MAX_HYPERPARAMETER, MAX_HYPERPARAMETER, MAX_HYPERPARAMETER)
     )
     tunes_edge_rounds: bool = False
+    team_size: int = 1
     measured_costs: bool = False
     convergence: ConvergenceModel = field(default=ConvergenceModel())
     pricing: Pricing = field(default=Pricing())
@@ -50,6 +52,8 @@ class TunerConfig:
             raise InputError(f"tuner must be fedtune or priced, got {self.tuner!r:.40}")
         if self.comparison not in get_args(Comparison):
             raise InputError(f"comparison must be paper or reference, got {self.comparison!r:.40}")
+        if self.team_size < 1:
+            raise InputError(f"team_size must be at least 1, got {self.team_size}")
         if not self.allows(self.start):
             raise InputError(f"start must lie from {self.lowest} to {self.highest}")
         if not 1e-9 <= self.threshold < 1:
@@ -84,6 +88,7 @@ def tuner_config(
     edge_payload_bytes: int,
     convergence: ConvergenceModel,
     is_edge: bool = False,
+    team_size: int = 1,
 ) -> TunerConfig:
     """Return the config of one server's tuner; it has none if the mode tunes at another tier.
 
@@ -117,7 +122,10 @@ def tuner_config(
         tuner=tuner,
         preferences=settings.preferences,
         # A bound never excludes the start.
-        lowest=Hyperparameters(min(settings.min_tuned_participants, start.participants), 1, 1),
+        lowest=Hyperparameters(
+            min(max(settings.min_tuned_participants, team_size), start.participants), 1, 1
+        ),
+        team_size=team_size,
         highest=Hyperparameters(
             num_ues,
             max(settings.max_tuned_local_steps or MAX_HYPERPARAMETER, start.local_steps),

@@ -107,7 +107,7 @@ class FedTune:
         for p in range(3 if config.tunes_edge_rounds else 2):
             s, eta = self._signs[p], slopes[p]
             delta = _total(_ratio(s[i] * w[i] * eta[i] * abs(x[i] - y[i]), x[i]) for i in range(4))
-            moved = values[p] + (1 if delta > 0 else -1)
+            moved = values[p] + (1 if delta > 0 else -1) * (config.team_size if p == 0 else 1)
             values[p] = min(max(moved, config.lowest.as_tuple()[p]), config.highest.as_tuple()[p])
         return Hyperparameters(*values)
 

@@ -50,6 +50,8 @@ def candidates(config: TunerConfig) -> Floats:
         geometric_grid(low, end if high == MAX_HYPERPARAMETER else high)
         for low, high, end in bounds
     ]
+    size, most = config.team_size, config.highest.participants
+    grids[0] = sorted({min(math.ceil(count / size) * size, most) for count in grids[0]})
     if not config.tunes_edge_rounds:
         grids[2] = [config.start.edge_rounds]
     grid = np.stack(np.meshgrid(*grids, indexing="ij"), axis=-1).reshape(-1, 3)

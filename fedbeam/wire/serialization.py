@@ -13,15 +13,19 @@ from fedbeam.federation.messages import (
     EdgeStatus,
     EvaluateRequest,
     FinishRequest,
+    Masked,
     Reply,
     Request,
     SaveRequest,
+    TeamRequest,
     TrainRequest,
     Update,
 )
+from fedbeam.learning.codecs.additive import SumFormat
 from fedbeam.learning.downlink import Delta
 from fedbeam.learning.metrics import Metrics
 from fedbeam.ndarrays import FloatArray
+from fedbeam.privacy.masks import Card
 from fedbeam.tasks.metrics import MetricSums
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters
@@ -54,6 +58,10 @@ def encode_request(request_id: int, request: Request, delta: Delta | None) -> by
         train.broadcast = _packed(request.broadcast)
         train.unused_since.extend(request.unused_since)
         train.tuner_state, train.edge_state = request.tuner_state, request.edge_state
+        if request.sum_format:
+            train.sum_format.CopyFrom(pb.SumFormat(**request.sum_format._asdict()))
+    elif isinstance(request, TeamRequest):
+        message.team.cards.extend(map(card_message, request.cards))
     elif isinstance(request, EvaluateRequest):
         message.score.is_test = request.part == Part.TEST
     else:
@@ -66,7 +74,7 @@ def decode_request(encoded: bytes) -> Received:
     request: Request | None = None
     match message.WhichOneof("body"):
         case "train":
-            train = message.train
+            train, form = message.train, message.train.sum_format
             request = TrainRequest(
                 tuple(train.round_key),
                 _hyperparameters(train.schedule),
@@ -74,7 +82,10 @@ def decode_request(encoded: bytes) -> Received:
                 tuple(train.unused_since),
                 train.tuner_state,
                 train.edge_state,
+                SumFormat(form.team_rows, form.scales, form.cycle) if form.team_rows else None,
             )
+        case "team":
+            request = TeamRequest(tuple(map(read_card, message.team.cards)))
         case "score":
             request = EvaluateRequest(Part.TEST if message.score.is_test else Part.VALIDATION)
         case "finish":
@@ -101,6 +112,8 @@ def reply_message(request_id: int, reply: Reply) -> pb.JoinRequest:
         for method, each in reply.sums.items():
             message.scores.tallies[method].num_rows = each.num_rows
             message.scores.tallies[method].sums.extend(each.totals())
+    elif isinstance(reply, Masked):
+        message.masked.CopyFrom(pb.Masked(**vars(reply)))
     else:
         message.done.SetInParent()
     return message
@@ -113,6 +126,10 @@ def read_reply(message: pb.JoinRequest) -> Reply:
             return _update(message.update)
         case "scores":
             return _metrics(message.scores)
+        case "masked":
+            masked = message.masked
+            refusal = "".join(filter(str.isprintable, masked.refusal[:200]))
+            return Masked(masked.payload, masked.compute_s, refusal)
         case "done":
             return Done()
         case other:
@@ -132,6 +149,14 @@ def read_status(status: pb.EdgeStatus) -> EdgeStatus:
 
 def read_stats(census: pb.Census) -> ClientStats:
     return ClientStats(census.num_ues, census.num_rows, census.data_bytes)
+
+
+def card_message(card: Card) -> pb.Card:
+    return pb.Card(**card._asdict())
+
+
+def read_card(card: pb.Card) -> Card:
+    return Card(card.name, card.public_key, card.certificate, card.signature)
 
 
 def _packed(vector: FloatArray | None) -> bytes:

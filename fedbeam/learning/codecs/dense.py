@@ -48,7 +48,7 @@ class Quantized(FixedLengthCodec):
             for block, (block_low, block_per_step) in self._blocks(low, per_step):
                 position = values[block] - block_low
                 position *= block_per_step
-                position += 0.5 if rng is None else _dither(len(position), rng)
+                position += 0.5 if rng is None else dither(len(position), rng)
                 codes[block] = position
         if codes.max() > self._top:  # Rare, by rounding; and clipping bytes is slow.
             np.minimum(codes, self._top, out=codes)
@@ -95,7 +95,7 @@ class Quantized(FixedLengthCodec):
                 yield slice(start, min(start + _BLOCK, layer.stop)), own
 
 
-def _dither(count: int, rng: np.random.Generator) -> FloatArray:
+def dither(count: int, rng: np.random.Generator) -> FloatArray:
     """Draw from [0, 1) in steps of 2^-16, which is several times faster than `rng.random`."""
     draws = rng.bit_generator.random_raw(-(-count // 4)).view(np.uint16)[:count].astype(np.float32)
     draws *= np.float32(1 / _DITHER_STEPS)

@@ -17,6 +17,7 @@ from fedbeam.run.folder import NOT_STORED, lock_folder
 from fedbeam.settings.base import Settings
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import (
+    AS_IN_VERSION_1,
     dump_settings,
     load_settings,
     predates_split_rule,
@@ -74,7 +75,7 @@ def place_runs(runs: Sequence[TrainSettings], folder: Path) -> list[PlacedRun]:
             stored[file.parent.name] = read_toml(file)
     # New runs are compared with the stored ones, so they must be tested on the same rows.
     is_of_version_1 = any(map(predates_split_rule, stored.values()))
-    split = {"split_rule": 1, "read_rule": 1} if is_of_version_1 else {}
+    split = AS_IN_VERSION_1 if is_of_version_1 else {}
 
     @functools.cache
     def stored_paths(keys: tuple[str, ...]) -> list[dict[str, str]]:

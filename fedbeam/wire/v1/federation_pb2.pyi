@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("order_id", "hello", "ready", "update", "scores", "done", "fetch", "pong", "failure", "divergence", "presence", "edge_status")
+    __slots__ = ("order_id", "hello", "ready", "update", "scores", "done", "fetch", "pong", "failure", "divergence", "presence", "masked", "edge_status")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,7 @@ class JoinRequest(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     PRESENCE_FIELD_NUMBER: _ClassVar[int]
+    MASKED_FIELD_NUMBER: _ClassVar[int]
     EDGE_STATUS_FIELD_NUMBER: _ClassVar[int]
     order_id: int
     hello: Hello
@@ -31,11 +32,12 @@ class JoinRequest(_message.Message):
     failure: str
     divergence: str
     presence: Presence
+    masked: Masked
     edge_status: EdgeStatus
-    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., presence: _Optional[_Union[Presence, _Mapping]] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
+    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., presence: _Optional[_Union[Presence, _Mapping]] = ..., masked: _Optional[_Union[Masked, _Mapping]] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
 
 class JoinResponse(_message.Message):
-    __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations", "call")
+    __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations", "call", "team")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +49,7 @@ class JoinResponse(_message.Message):
     STOP_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
     order_id: int
     route: Route
     setup: Setup
@@ -58,7 +61,8 @@ class JoinResponse(_message.Message):
     stop: Stop
     revocations: bytes
     call: Call
-    def __init__(self, order_id: _Optional[int] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., keep: _Optional[_Union[Keep, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ...) -> None: ...
+    team: Team
+    def __init__(self, order_id: _Optional[int] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., keep: _Optional[_Union[Keep, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., team: _Optional[_Union[Team, _Mapping]] = ...) -> None: ...
 
 class Route(_message.Message):
     __slots__ = ("checksum", "whole", "from_base", "root_changes", "edge_changes")
@@ -136,10 +140,50 @@ class Census(_message.Message):
     def __init__(self, num_ues: _Optional[int] = ..., num_rows: _Optional[int] = ..., data_bytes: _Optional[int] = ...) -> None: ...
 
 class Ready(_message.Message):
-    __slots__ = ("census",)
+    __slots__ = ("census", "card")
     CENSUS_FIELD_NUMBER: _ClassVar[int]
+    CARD_FIELD_NUMBER: _ClassVar[int]
     census: Census
-    def __init__(self, census: _Optional[_Union[Census, _Mapping]] = ...) -> None: ...
+    card: Card
+    def __init__(self, census: _Optional[_Union[Census, _Mapping]] = ..., card: _Optional[_Union[Card, _Mapping]] = ...) -> None: ...
+
+class Card(_message.Message):
+    __slots__ = ("name", "public_key", "certificate", "signature")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    public_key: bytes
+    certificate: bytes
+    signature: bytes
+    def __init__(self, name: _Optional[str] = ..., public_key: _Optional[bytes] = ..., certificate: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Team(_message.Message):
+    __slots__ = ("cards",)
+    CARDS_FIELD_NUMBER: _ClassVar[int]
+    cards: _containers.RepeatedCompositeFieldContainer[Card]
+    def __init__(self, cards: _Optional[_Iterable[_Union[Card, _Mapping]]] = ...) -> None: ...
+
+class SumFormat(_message.Message):
+    __slots__ = ("team_rows", "scales", "cycle")
+    TEAM_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SCALES_FIELD_NUMBER: _ClassVar[int]
+    CYCLE_FIELD_NUMBER: _ClassVar[int]
+    team_rows: int
+    scales: bytes
+    cycle: int
+    def __init__(self, team_rows: _Optional[int] = ..., scales: _Optional[bytes] = ..., cycle: _Optional[int] = ...) -> None: ...
+
+class Masked(_message.Message):
+    __slots__ = ("payload", "compute_s", "refusal")
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_S_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    payload: bytes
+    compute_s: float
+    refusal: str
+    def __init__(self, payload: _Optional[bytes] = ..., compute_s: _Optional[float] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class Schedule(_message.Message):
     __slots__ = ("participants", "local_steps", "edge_rounds")
@@ -152,20 +196,22 @@ class Schedule(_message.Message):
     def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("round_key", "schedule", "tuner_state", "edge_state", "broadcast", "unused_since")
+    __slots__ = ("round_key", "schedule", "tuner_state", "edge_state", "broadcast", "unused_since", "sum_format")
     ROUND_KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     TUNER_STATE_FIELD_NUMBER: _ClassVar[int]
     EDGE_STATE_FIELD_NUMBER: _ClassVar[int]
     BROADCAST_FIELD_NUMBER: _ClassVar[int]
     UNUSED_SINCE_FIELD_NUMBER: _ClassVar[int]
+    SUM_FORMAT_FIELD_NUMBER: _ClassVar[int]
     round_key: _containers.RepeatedScalarFieldContainer[int]
     schedule: Schedule
     tuner_state: bytes
     edge_state: bytes
     broadcast: bytes
     unused_since: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, round_key: _Optional[_Iterable[int]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ..., edge_state: _Optional[bytes] = ..., broadcast: _Optional[bytes] = ..., unused_since: _Optional[_Iterable[int]] = ...) -> None: ...
+    sum_format: SumFormat
+    def __init__(self, round_key: _Optional[_Iterable[int]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ..., edge_state: _Optional[bytes] = ..., broadcast: _Optional[bytes] = ..., unused_since: _Optional[_Iterable[int]] = ..., sum_format: _Optional[_Union[SumFormat, _Mapping]] = ...) -> None: ...
 
 class Update(_message.Message):
     __slots__ = ("payload", "step_length", "num_rows", "num_samples", "loss", "compute_s", "edge_epoch")

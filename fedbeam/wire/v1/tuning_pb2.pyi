@@ -164,7 +164,7 @@ class TunedKnobs(_message.Message):
     def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
 
 class TunerSetup(_message.Message):
-    __slots__ = ("start", "tuner", "preferences", "lowest", "highest", "tunes_edge_rounds", "outlook", "pricing", "comparison", "edge_signs", "threshold", "penalty", "measured_costs")
+    __slots__ = ("start", "tuner", "preferences", "lowest", "highest", "tunes_edge_rounds", "outlook", "pricing", "comparison", "edge_signs", "threshold", "penalty", "measured_costs", "team_size")
     START_FIELD_NUMBER: _ClassVar[int]
     TUNER_FIELD_NUMBER: _ClassVar[int]
     PREFERENCES_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +178,7 @@ class TunerSetup(_message.Message):
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     PENALTY_FIELD_NUMBER: _ClassVar[int]
     MEASURED_COSTS_FIELD_NUMBER: _ClassVar[int]
+    TEAM_SIZE_FIELD_NUMBER: _ClassVar[int]
     start: TunedKnobs
     tuner: str
     preferences: _containers.RepeatedScalarFieldContainer[float]
@@ -191,7 +192,8 @@ class TunerSetup(_message.Message):
     threshold: float
     penalty: float
     measured_costs: bool
-    def __init__(self, start: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tuner: _Optional[str] = ..., preferences: _Optional[_Iterable[float]] = ..., lowest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., highest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tunes_edge_rounds: bool = ..., outlook: _Optional[_Union[RunOutlook, _Mapping]] = ..., pricing: _Optional[_Union[RoundPricing, _Mapping]] = ..., comparison: _Optional[str] = ..., edge_signs: _Optional[_Iterable[int]] = ..., threshold: _Optional[float] = ..., penalty: _Optional[float] = ..., measured_costs: bool = ...) -> None: ...
+    team_size: int
+    def __init__(self, start: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tuner: _Optional[str] = ..., preferences: _Optional[_Iterable[float]] = ..., lowest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., highest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tunes_edge_rounds: bool = ..., outlook: _Optional[_Union[RunOutlook, _Mapping]] = ..., pricing: _Optional[_Union[RoundPricing, _Mapping]] = ..., comparison: _Optional[str] = ..., edge_signs: _Optional[_Iterable[int]] = ..., threshold: _Optional[float] = ..., penalty: _Optional[float] = ..., measured_costs: bool = ..., team_size: _Optional[int] = ...) -> None: ...
 
 class RunOutlook(_message.Message):
     __slots__ = ("target", "max_rounds", "difficulty", "useful_steps", "noise")

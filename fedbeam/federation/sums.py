@@ -1,0 +1,95 @@
+"""What each reply of a team's member adds to the team's sum, and how that is laid out in bytes.
+
+A masked reply is a zero of 32 bits, some numbers in fixed point of 64 bits, and any codes of the
+additive codec. The zero adds up to zero only if the members' masks have cancelled.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedbeam.data.split import Part
+from fedbeam.errors import FedbeamError
+from fedbeam.learning.codecs import NotFiniteError
+from fedbeam.learning.codecs.additive import AdditiveCodec
+from fedbeam.learning.codecs.packing import pack, unpack
+from fedbeam.learning.metrics import Metrics
+from fedbeam.ndarrays import Array, FloatArray
+from fedbeam.tasks.metrics import MetricSums
+from fedbeam.tasks.task import Task
+
+_UNIT = 2.0**-20
+# A team of a hundred can add up numbers of this size.
+_LARGEST = 2.0**36
+
+
+class SumLayout(NamedTuple):
+    """The form of one sum: how many numbers it has, and the codec of its codes, if any."""
+
+    num_numbers: int
+    codec: AdditiveCodec | None = None
+
+    def integers(self, numbers: Sequence[float] | FloatArray, codes: Array | None) -> list[Array]:
+        """Return a member's part as arrays of unsigned integers, ready to be masked."""
+        exact = np.asarray(numbers, dtype=np.float64)
+        if not np.abs(exact).max() < _LARGEST:
+            raise NotFiniteError
+        fixed_point = np.rint(exact / _UNIT).astype("<i8").view("<u8")
+        return [np.zeros(1, "<u4"), fixed_point, *([] if codes is None else [codes])]
+
+    def pack(self, integers: list[Array]) -> bytes:
+        if self.codec is None or self.codec.bits == 32:
+            return b"".join(array.data for array in integers)
+        zero, numbers, codes = integers
+        codes &= 2**self.codec.bits - 1
+        return b"".join([zero.data, numbers.data, pack(codes, self.codec.bits)])
+
+    @property
+    def num_bytes(self) -> int:
+        codec = self.codec
+        return 4 + 8 * self.num_numbers + (codec.num_codes * codec.bits // 8 if codec else 0)
+
+    def add_up(self, payloads: Sequence[bytes]) -> tuple[FloatArray, Array] | None:
+        """Return the sum's numbers and codes, or None if the masks have not cancelled."""
+        if sum(int.from_bytes(payload[:4], "little") for payload in payloads) % 2**32:
+            return None
+        numbers = sum(np.frombuffer(each, "<i8", self.num_numbers, 4) for each in payloads)
+        codes = sum(self._codes(memoryview(each)[4 + 8 * self.num_numbers :]) for each in payloads)
+        return np.asarray(numbers * _UNIT), np.asarray(codes)
+
+    def _codes(self, packed: memoryview) -> Array:
+        if self.codec is None or self.codec.bits == 32:
+            return np.frombuffer(packed, "<u4")
+        return unpack(packed, self.codec.num_codes, self.codec.bits)
+
+
+class ScoreLayout:
+    """Lays scores out as numbers. Every member sends every method, with zeros if it has no rows.
+
+    First come the UEs that have rows, those whose loss is finite, and the sum of those losses.
+    Each method then has its rows and its sums.
+    """
+
+    def __init__(self, task: Task, part: Part) -> None:
+        self._is_test = part == Part.TEST
+        self._names, self._width = task.score_names(self._is_test), 1 + task.num_sums
+        self.size = 3 + len(self._names) * self._width
+
+    def numbers(self, metrics: Metrics) -> FloatArray:
+        if unknown := metrics.sums.keys() - self._names:
+            raise FedbeamError(f"The task has not announced its scores of {min(unknown)}.")
+        table = np.zeros((len(self._names), self._width))
+        for row, name in zip(table, self._names, strict=True):
+            if sums := metrics.sums.get(name):
+                row[:] = sums.num_rows, *sums.totals()
+        has_loss = metrics.loss is None or abs(metrics.loss) < _LARGEST
+        head = metrics.num_ues, has_loss, metrics.loss if has_loss and metrics.loss else 0
+        return np.concatenate([head, np.nan_to_num(table.ravel())])
+
+    def metrics(self, numbers: FloatArray, members: Sequence[str]) -> Metrics:
+        num_ues, num_finite, loss = numbers[:3].tolist()
+        rows = zip(self._names, numbers[3:].reshape(-1, self._width).tolist(), strict=True)
+        sums = {name: MetricSums.of(round(row[0]), row[1:]) for name, row in sorted(rows) if row[0]}
+        mean_loss = loss / num_finite if 2 * num_finite > len(members) else np.inf
+        return Metrics(sums, round(num_ues), mean_loss if self._is_test else None, tuple(members))

@@ -1,0 +1,299 @@
+"""A server's side of masked sums. To the rest of the server, a team is one client of several UEs.
+
+A request to a team goes to each member. It has a reply once all of them have answered and their
+masks have cancelled, and none if any member fails.
+"""
+
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedbeam.federation.clients import ClientManager, ConnectedClient, Contributor, SentRequest
+from fedbeam.federation.messages import (
+    ClientStats,
+    Done,
+    EvaluateRequest,
+    Masked,
+    Reply,
+    Request,
+    TeamRequest,
+    TrainRequest,
+    Update,
+)
+from fedbeam.federation.sums import ScoreLayout, SumLayout
+from fedbeam.federation.teams import MISSED_ROUNDS, Members, Roster
+from fedbeam.learning.codecs import NotFiniteError
+from fedbeam.learning.codecs.additive import SumFormat, followed, packed_scales
+from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.model import Model
+from fedbeam.learning.state import State
+from fedbeam.ndarrays import Array, FloatArray
+from fedbeam.privacy.masks import Card
+from fedbeam.settings.training import MIN_TEAM
+
+logger = logging.getLogger(__name__)
+
+# A sum that has overflowed is asked for with scales this many times as large, and then in 32 bits.
+_RETRY_SCALE = 3
+
+
+@dataclass(eq=False, kw_only=True)
+class Team(Contributor):
+    """Some UEs whose replies the server can only read as a sum.
+
+    Attributes:
+        cards: those with which the members have agreed on their masks.
+        mean_squares: what each layer of its next sum is expected to have, once there has been one.
+    """
+
+    members: Members
+    cards: tuple[Card, ...] = ()
+    mean_squares: FloatArray | None = None
+    num_sums: int = 0
+
+
+@dataclass(eq=False)
+class _OpenSum:
+    """A request to a team that its members are at work on. `whole.parts` has their requests."""
+
+    team: Team
+    key: int
+    whole: SentRequest
+    layout: SumLayout
+    num_retries: int
+    num_awaited: int
+
+
+class TeamManager:
+    """Forms teams of a server's UEs, and stands in for its `ClientManager`. Edges pass through.
+
+    Args:
+        has_keys: whether UEs have certificates. Without, one user owns every process, and so even
+            one or two UEs go on as a team.
+    """
+
+    def __init__(self, clients: ClientManager, model: Model, size: int, has_keys: bool) -> None:
+        self._clients, self._model = clients, model
+        self._roster = Roster(size, MIN_TEAM, MIN_TEAM if has_keys else 1)
+        self._teams: dict[str, Team] = {}
+        self._sums: dict[SentRequest, _OpenSum] = {}
+        self._keys, self._ended = itertools.count(), list[SentRequest]()
+        self._unable: set[ConnectedClient] = set()
+        self._left_out_until: dict[ConnectedClient, int] = {}
+        self._times_left_out = Counter[str]()
+        self._is_restored = False
+        self._num_loose = 0
+
+    def ready(self) -> list[Contributor]:
+        """Return the edges, and the teams that are whole and have their masks, by name."""
+        teams = [team for team in self._teams.values() if team.cards == self._cards(team) != ()]
+        edges = [client for client in self._clients.ready() if client.is_edge]
+        return sorted([*teams, *edges], key=lambda each: each.name)
+
+    def stats(self) -> ClientStats:
+        """UEs that are too few for a team count for nothing."""
+        stats = self._clients.stats()
+        return stats if stats.num_ues >= self._roster.smallest else ClientStats()
+
+    @property
+    def awaits_members(self) -> bool:
+        return bool(self._roster.absent.keys() - {client.name for client in self._unable})
+
+    # Forming teams
+
+    def arrange(
+        self, round_number: int, is_late: Callable[[SentRequest], bool], is_stuck: bool
+    ) -> list[SentRequest]:
+        """Regroup if that is due, and send cards to each whole team that lacks the present ones."""
+        for client, until in list(self._left_out_until.items()):
+            if round_number >= until or (is_stuck and client not in self._unable):
+                del self._left_out_until[client]
+                self._unable.discard(client)
+        ues = {client.name: client for client in self._clients.ready() if not client.is_edge}
+        self._unable &= set(ues.values())
+        present = {
+            name
+            for name, client in ues.items()
+            if client not in self._unable
+            and client not in self._left_out_until
+            and not any(map(is_late, client.pending.values()))
+        }
+        for name in sorted(
+            self._roster.review(present, round_number, self._clients.clock(), is_stuck)
+        ):
+            logger.warning("Regrouping without %s. The sums before and after tell of it.", name)
+            if name in ues:  # It is slow or faulty, so each further chance comes twice as late.
+                pause = MISSED_ROUNDS << self._times_left_out[name]
+                self._left_out_until[ues[name]] = round_number + pause
+                self._times_left_out[name] += 1
+        self._adopt(self._roster.teams)
+        if (num_loose := 0 if self._teams else len(present)) not in (0, self._num_loose):
+            logger.warning("Masked sums take %d UEs, or else --plain-updates.", MIN_TEAM)
+        self._num_loose = num_loose
+        requests = {
+            name: TeamRequest(cards)
+            for name, team in self._teams.items()
+            if (cards := self._cards(team)) not in ((), team.cards)
+            and not any(isinstance(sent.request, TeamRequest) for sent in team.pending.values())
+        }
+        return self.ask(None, requests)
+
+    def _adopt(self, teams: list[Members]) -> None:
+        earlier, self._teams = self._teams, {}
+        for members in teams:
+            name = "&".join(members)
+            if name not in earlier:
+                earlier[name] = Team(name=name, members=members)
+                if len(members) < MIN_TEAM:
+                    logger.warning("Too few UEs are here to hide %s in a sum.", name)
+            self._teams[name] = earlier.pop(name)
+        for team in earlier.values():  # What was under way must never be completed.
+            self._ended += team.pending.values()
+            team.pending.clear()
+
+    def _cards(self, team: Team) -> tuple[Card, ...]:
+        """Return the present cards of a team's members, or none unless all of them are ready."""
+        members = map(self._clients.connected.get, team.members)
+        cards = tuple(each.card for each in members if each and each.is_ready and each.card)
+        return cards if len(cards) == len(team.members) else ()
+
+    def state(self) -> State:
+        return {name: (team.mean_squares, team.num_sums) for name, team in self._teams.items()}
+
+    def restore(self, state: State) -> None:
+        """Only the first state decides on the teams: later ones may predate a regrouping."""
+        if state and not self._is_restored:
+            self._is_restored, self._roster.teams = (
+                True,
+                sorted(tuple(name.split("&")) for name in state),
+            )
+            self._adopt(self._roster.teams)
+        for team in self._teams.values():
+            team.mean_squares, team.num_sums = state.get(team.name, (None, 0))
+
+    # Asking for sums
+
+    def ask(
+        self, version: ModelVersion | None, requests: Mapping[str, Request]
+    ) -> list[SentRequest]:
+        of_edges = {name: each for name, each in requests.items() if name not in self._teams}
+        sent = self._clients.ask(version, of_edges)
+        for name in sorted(requests.keys() - of_edges.keys()):
+            team, key = self._teams[name], next(self._keys)
+            team.pending[key] = SentRequest(team, requests[name], version, self._clients.clock())
+            sent.append(team.pending[key])
+            self._ask_members(team, key, num_retries=0)
+        return sent
+
+    def poll(self, timeout_s: float) -> list[SentRequest]:
+        for part in self._clients.poll(0 if self._ended else timeout_s):
+            if (open_sum := self._sums.pop(part, None)) is None:
+                self._ended.append(part)
+            elif open_sum.key in open_sum.team.pending:
+                open_sum.num_awaited -= 1
+                if part.reply is None:
+                    self._end(open_sum, None)
+                elif not open_sum.num_awaited:
+                    self._close(open_sum)
+        ended, self._ended = self._ended, []
+        return ended
+
+    def _ask_members(self, team: Team, key: int, num_retries: int) -> None:
+        whole = team.pending[key]
+        request, layout = whole.request, SumLayout(2)
+        if isinstance(request, EvaluateRequest):
+            layout = SumLayout(ScoreLayout(self._model.task, request.part).size)
+        elif isinstance(request, TrainRequest):
+            scales = b""
+            if team.mean_squares is not None and num_retries < 2:
+                expected = team.mean_squares * _RETRY_SCALE ** (2 * num_retries)
+                scales = packed_scales(self._model.sum_plan, expected)
+            form = SumFormat(team.stats.num_rows, scales, team.num_sums)
+            codec = self._model.sum_codec(form, len(team.members), request.round_key)
+            request = replace(request, sum_format=form)
+            layout = SumLayout(2 + self._model.num_statistics, codec)
+        whole.parts = self._clients.ask(whole.version, dict.fromkeys(team.members, request))
+        open_sum = _OpenSum(team, key, whole, layout, num_retries, len(whole.parts))
+        self._sums |= dict.fromkeys(whole.parts, open_sum)
+
+    def _close(self, open_sum: _OpenSum) -> None:
+        team, whole, layout = open_sum.team, open_sum.whole, open_sum.layout
+        whole.took_s += max(part.took_s for part in whole.parts)
+        if fault := self._members_fault(whole.parts, layout):
+            return self._end(open_sum, None, fault)
+        payloads = [part.reply.payload for part in whole.parts if isinstance(part.reply, Masked)]
+        if (total := layout.add_up(payloads)) is None:
+            return self._end(open_sum, None, "has masks that do not cancel")
+        numbers, codes = total
+        match whole.request:
+            case TeamRequest(cards) if 1 <= numbers[0] < 2**40 and 0 <= numbers[1] < 2**43:
+                team.cards = cards
+                self._count_rows(team, *map(int, numbers))
+                self._end(open_sum, Done())
+            case EvaluateRequest(part):
+                metrics = ScoreLayout(self._model.task, part).metrics(numbers, team.members)
+                self._end(open_sum, metrics)
+            case TrainRequest() as request if layout.codec:
+                if not layout.codec.has_overflowed(codes):
+                    self._end(open_sum, self._update(open_sum, request, numbers, codes))
+                elif layout.codec.bits < 32 and team.cards == self._cards(team):
+                    # The same team gives the same sum again, which tells nothing new.
+                    self._ask_members(team, open_sum.key, open_sum.num_retries + 1)
+                else:
+                    self._end(open_sum, None, "is too large for any sum")
+            case _:
+                self._end(open_sum, None, "has an impossible number of rows")
+        return None
+
+    def _members_fault(self, parts: list[SentRequest], layout: SumLayout) -> str:
+        """Say which member has given no share of a sum, and why. It then counts as absent."""
+        faults = {}
+        for part in parts:
+            client, reply = self._clients.connected.get(part.client.name), part.reply
+            if not isinstance(reply, Masked):
+                faults[part.client.name] = "has sent no masked reply"
+            elif reply.refusal or len(reply.payload) != layout.num_bytes:
+                faults[part.client.name] = reply.refusal or "has sent a reply of the wrong size"
+            if client:
+                (self._unable.add if client.name in faults else self._unable.discard)(client)
+        if 2 * [*faults.values()].count(str(NotFiniteError())) > len(parts):
+            return str(NotFiniteError())
+        return "; ".join(f"lacks {name}, which {fault}" for name, fault in faults.items())
+
+    def _count_rows(self, team: Team, num_rows: int, data_bytes: int) -> None:
+        """Each member stands for an equal part of its team's rows in the server's totals."""
+        size = len(team.members)
+        team.stats = ClientStats(size, num_rows, data_bytes)
+        for index, name in enumerate(team.members):
+            if client := self._clients.connected.get(name):
+                client.stats = ClientStats(
+                    1, (num_rows + index) // size, (data_bytes + index) // size
+                )
+
+    def _update(
+        self, open_sum: _OpenSum, request: TrainRequest, numbers: FloatArray, codes: Array
+    ) -> Update:
+        team, model, codec = open_sum.team, self._model, open_sum.layout.codec
+        assert codec
+        gradient = codec.decode(codes)
+        measured = codec.mean_squares(gradient)
+        team.mean_squares = followed(team.mean_squares, measured, open_sum.num_retries > 0)
+        team.num_sums += 1
+        replies = (part.reply for part in open_sum.whole.parts)
+        return Update(
+            payload=model.with_statistics(gradient, numbers[2:]).tobytes(),
+            step_length=model.settings.local_rate * request.hyperparameters.local_steps,
+            num_rows=team.stats.num_rows,
+            num_samples=int(np.clip(numbers[1], 0, None)),
+            loss=float(numbers[0]),
+            compute_s=max(reply.compute_s for reply in replies if isinstance(reply, Masked)),
+        )
+
+    def _end(self, open_sum: _OpenSum, reply: Reply | None, fault: str = "") -> None:
+        whole = open_sum.team.pending.pop(open_sum.key)
+        whole.reply, whole.fault = reply, fault
+        self._ended.append(whole)

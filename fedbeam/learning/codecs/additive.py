@@ -1,0 +1,194 @@
+"""The codec of masked sums: integer codes whose sum over a team decodes to the sum of its values.
+
+It follows Bonawitz and others (2019). A random rotation makes all values about equally large, so
+one coarse grid suits them all. Codes wrap around and are not clipped, so only the sum must fit.
+"""
+
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fedbeam.learning.codecs.codec import NotFiniteError
+from fedbeam.learning.codecs.dense import dither
+from fedbeam.ndarrays import Array, FloatArray, IntArray
+
+# With fewer, the rounding noise of four UEs would fill the codes' whole range.
+_MIN_BITS = 4
+_MIN_SENT = 8
+_WIDE_STEP = 2.0**-16
+# A vector that is longer than this is rotated in blocks of `_BLOCK` values.
+_MAX_UNBLOCKED, _BLOCK = 1 << 14, 512
+# Codes that have wrapped around at random have a root mean square of 0.29 of their range.
+_OVERFLOW = 0.22
+_SCALE_MEMORY, _MIN_SCALE_RATIO = 0.8, 1 / 30
+_SIGNS = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
+
+
+class SumFormat(NamedTuple):
+    """What a server tells a team so that its members' codes add up.
+
+    Attributes:
+        team_rows: the training rows of the whole team.
+        scales: the expected size of each layer's values, as the upper halves of float32. Without
+            them, codes have 32 bits.
+        cycle: how many sums the team has given, which decides the places of a sparse one.
+    """
+
+    team_rows: int
+    scales: bytes = b""
+    cycle: int = 0
+
+
+@dataclass(frozen=True)
+class SumPlan:
+    """What all the sums of a run have in common. `counts` has the values sent of each layer."""
+
+    layer_sizes: tuple[int, ...]
+    counts: tuple[int, ...]
+    bits: int
+    seed: int
+
+    @classmethod
+    def of(cls, layer_sizes: Sequence[int], bits: int, keep: float, seed: int) -> Self:
+        """Spend about the bytes of a plain update, in which sparse values also need places."""
+        budget = keep * (bits + (2 - math.log2(keep) if keep < 1 else 0))
+        bits = max(bits, _MIN_BITS)
+        counts = (min(n, max(_MIN_SENT, math.ceil(n * budget / bits))) for n in layer_sizes)
+        return cls(tuple(layer_sizes), tuple(counts), bits, seed)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.counts != self.layer_sizes
+
+    def places(self, cycle: int) -> IntArray:
+        """Return each layer's next values, in an order that strides evenly through all of them."""
+        counts, sizes, strides, starts, within = self._by_value
+        return np.asarray(starts + (cycle * counts + within) % sizes * strides % sizes)
+
+    @functools.cached_property
+    def _by_value(self) -> list[IntArray]:
+        strides = [
+            next(s for s in itertools.count(int(0.618 * size)) if math.gcd(s, size) == 1)
+            for size in self.layer_sizes
+        ]
+        by_layer = self.counts, self.layer_sizes, strides, np.cumsum((0, *self.layer_sizes[:-1]))
+        within = np.concatenate([np.arange(count) for count in self.counts])
+        return [*(np.repeat(each, self.counts) for each in by_layer), within]
+
+
+class AdditiveCodec:
+    """Encodes a member's part of one sum, and decodes that sum.
+
+    Attributes:
+        bits: codes count modulo 2^bits. They are held as uint8, or as uint32 if there are 32.
+    """
+
+    def __init__(
+        self, plan: SumPlan, form: SumFormat, team_size: int, round_key: tuple[int, ...]
+    ) -> None:
+        self._plan, self._team_size = plan, team_size
+        self._places = plan.places(form.cycle) if plan.is_sparse else slice(None)
+        self._num_sent = sum(plan.counts)
+        self.bits, step = _grid(plan.bits if form.scales else 32, team_size)
+        self.dtype = np.dtype("<u4" if self.bits == 32 else "u1")
+        scales = np.ones(len(plan.counts), np.float32)
+        if form.scales:
+            scales = (np.frombuffer(form.scales, "<u2").astype(np.uint32) << 16).view(np.float32)
+        if len(scales) != len(plan.counts) or not (np.isfinite(scales) & (scales > 0)).all():
+            raise ValueError("its scales do not fit the model")
+        # An odd number of blocks keeps each from falling on one column of a layer's matrix.
+        self._num_blocks = (
+            1 if self._num_sent <= _MAX_UNBLOCKED else -(-self._num_sent // _BLOCK) | 1
+        )
+        length = _BLOCK if self._num_blocks > 1 else -(-self._num_sent // 16) * 16
+        self.num_codes = length * self._num_blocks
+        key = " ".join(map(str, (plan.seed, *round_key))).encode()
+        flips = np.frombuffer(hashlib.shake_128(key).digest(self.num_codes // 8), np.uint8)
+        self._units = _SIGNS.take(flips, axis=0).ravel()[: self._num_sent]
+        self._units *= (scales * np.float32(step)).repeat(plan.counts)
+
+    @np.errstate(all="ignore")
+    def encode(self, values: FloatArray, weight: float, rng: np.random.Generator) -> Array:
+        """Return the codes of `weight` × `values`."""
+        padded = np.zeros(self.num_codes, np.float32)
+        np.divide(values[self._places], self._units, out=padded[: self._num_sent])
+        padded *= weight
+        steps = self._rotated(padded, np.fft.fft)
+        # Narrow codes may wrap, since the server then asks again. Wide ones have no such remedy.
+        limit = 2.0**31 / self._team_size if self.bits == 32 else math.inf
+        if not max(steps.max(), -steps.min()) < limit:
+            raise NotFiniteError
+        steps += dither(self.num_codes, rng)
+        return np.floor(steps, out=steps).astype("<i4").astype(self.dtype)
+
+    def decode(self, codes: Array) -> FloatArray:
+        sent = self._rotated(self._signed(codes), np.fft.ifft)[: self._num_sent]
+        sent *= self._units
+        if not self._plan.is_sparse:
+            return sent
+        values = np.zeros(sum(self._plan.layer_sizes), np.float32)
+        values[self._places] = sent
+        return values
+
+    def has_overflowed(self, codes: Array) -> bool:
+        """Return whether a sum was too large for its scales, so that its codes have wrapped."""
+        steps = self._signed(codes)
+        return math.sqrt(steps @ steps / len(steps)) > _OVERFLOW * 2.0**self.bits
+
+    def mean_squares(self, values: FloatArray) -> FloatArray:
+        """Return the mean square of the values that were sent, for each layer."""
+        layers = np.split(values[self._places], np.cumsum(self._plan.counts[:-1]))
+        return np.array([float(layer @ layer) / len(layer) for layer in layers])
+
+    def _signed(self, codes: Array) -> FloatArray:
+        if self.bits == 32:
+            return codes.view("<i4").astype(np.float32)
+        unused = 8 - self.bits
+        return ((codes * np.uint8(1 << unused)).view(np.int8) >> unused).astype(np.float32)
+
+    def _rotated(self, values: FloatArray, transform: Callable[..., Array]) -> FloatArray:
+        """Rotate in place, by a Fourier transform that takes pairs of values as complex numbers.
+
+        A block takes its values from all over the vector, so that all blocks are equally large.
+        """
+        blocks = values.view(np.complex64).reshape(-1, self._num_blocks)
+        transform(blocks, axis=0, norm="ortho", out=blocks)
+        return values
+
+
+def _grid(bits: int, team_size: int) -> tuple[int, float]:
+    """Return the bits of a code, and its step in units of the scale.
+
+    Four bits cover ±4 scales. Further bits go half to the range and half to finer steps. A team
+    that is four times as large has twice the rounding noise, and gets one more bit for that.
+    """
+    if bits == 32:
+        return 32, _WIDE_STEP
+    extra = min(8 - bits, (team_size > 7) + (team_size > 28))
+    return bits + extra, 2.0 ** (-1 - extra - (bits - _MIN_BITS) / 2)
+
+
+def followed(expected: FloatArray | None, measured: FloatArray, is_fresh: bool) -> FloatArray:
+    """Return the mean squares to expect of a team's next sum, given those of its latest.
+
+    If that sum had to be asked for again, the old ones are of no use. Even so, one wild gradient
+    must not make the following sums too coarse to be of use.
+    """
+    if expected is None:
+        return measured
+    if is_fresh:
+        return np.asarray(np.minimum(measured, 256 * expected.max()))
+    return _SCALE_MEMORY * expected + (1 - _SCALE_MEMORY) * measured
+
+
+def packed_scales(plan: SumPlan, mean_squares: FloatArray) -> bytes:
+    """Return the `scales` of a `SumFormat`. A layer that wakes up must not wreck the whole sum."""
+    least = _MIN_SCALE_RATIO**2 * float(mean_squares @ plan.counts) / sum(plan.counts)
+    scales: Array = np.sqrt(np.clip(mean_squares, max(least, 1e-40), 1e60)).astype(np.float32)
+    return (scales.view(np.uint32) >> 16).astype("<u2").tobytes()

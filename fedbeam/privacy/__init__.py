@@ -1,0 +1,1 @@
+"""What keeps one UE's data from its server: masks, floors and differential privacy."""
