@@ -57,11 +57,8 @@ def _with_official_split(folder: Path, train: Labelled, test: Labelled) -> Datas
 
 
 def _dataset(source: Path, images: Array, columns: dict[Column, Array]) -> Dataset:
-    if (
-        (images.dtype, images.ndim) != (np.uint8, 4)
-        or min(images.shape[2:]) < 16
-        or not images.size
-    ):
+    are_planes_of_bytes = images.dtype == np.uint8 and images.ndim == 4
+    if not are_planes_of_bytes or min(images.shape[2:]) < 16 or not images.size:
         raise InputError(f"{source} needs uint8 images [rows, planes, 16 or more, 16 or more].")
     for name, column in columns.items():
         limit = NUM_CLASSES if name == "label" else len(Part)

@@ -53,6 +53,7 @@ def test_measured_powers_beat_both_baselines_on_held_back_drives(tmp_path):
     summary = fedbeam_json("train", "--data", data, "--in-process", "--ues", 4, "--out", tmp_path)
 
     lost = {name: scores["loss_db"] for name, scores in summary["baselines"].items()}
+    # Five seeds lose 0.10 to 0.12 dB less than the neighbours.
     assert summary["test"]["loss_db"] < lost["nearest_neighbours"] < lost["strongest_probe"]
     assert "whole groups" in summary["split"]
     assert summary["by_snr"] == {}
@@ -85,6 +86,7 @@ def test_coarse_hardware_trains_alike_over_grpc_and_in_process(quick_run, channe
     assert here["parameters_sha256"] == apart["parameters_sha256"]
     assert here["noise"] == "one noise floor at -121 dB, 2-bit phases, 2 dB steps"
     assert sum(band["test"]["rows"] for band in here["by_snr"].values()) == here["test"]["rows"]
+    # Five seeds give 3.5 to 3.8 times as much.
     assert here["test"]["gain"] > 2 * here["baselines"]["strongest_probe"]["gain"]
     np.testing.assert_allclose((8 * np.load(out / "probes.npy")) ** 4, 1, atol=1e-4)
 
@@ -107,9 +109,11 @@ def test_learned_probes_on_a_planar_wideband_array(quick_run):
     delays = np.exp(2j * np.pi * rng.random((600, 1)) * np.arange(12))
     rows = np.einsum("rs,ru,ra->rsua", delays, up, across).reshape(600, 12, 16)
 
-    out, summary, _ = quick_run({"h": rows}, probes=4, array="4x4", axes="row,subcarrier,antenna")
+    flags = {"probes": 4, "rounds": 200, "array": "4x4", "axes": "row,subcarrier,antenna"}
+    out, summary, _ = quick_run({"h": rows}, **flags)
 
-    assert summary["test"]["gain"] > summary["baselines"]["strongest_probe"]["gain"] + 0.1
+    # Six seeds lead by 0.37 to 0.39. After only 60 rounds, they lead by anything from 0.1 to 0.4.
+    assert summary["test"]["gain"] > summary["baselines"]["strongest_probe"]["gain"] + 0.2
     assert np.load(out / "probes.npy").shape == (4, 16)
 
 

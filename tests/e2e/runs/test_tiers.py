@@ -116,7 +116,7 @@ def test_a_thousand_simulated_ues(tmp_path):
     )
 
     assert summary["ues"] == 1000
-    assert summary["test"]["gain"] > 0.97
+    assert summary["test"]["gain"] > 0.97  # Seeds give 0.986 to 0.989.
     assert {line["participants"] for line in logged_rounds(tmp_path)} == {50}
 
 
