@@ -12,7 +12,7 @@ import click
 from benchmarks.bench import REPOSITORY, SAMPLE, Bench, Row, install_peers
 
 # Each is a function `rows` in the module of its name.
-_BESIDE_PEERS = ("echo", "whole_command", "simulation", "superlink")
+_BESIDE_PEERS = ("echo", "masks", "whole_command", "simulation", "superlink")
 _SPEED = ("traffic", "steps", "footprint", "commands", *_BESIDE_PEERS)
 _FAULTS = ("kills", "bad_network", "stragglers", "leaks")
 _GROUPS = {"speed": _SPEED, "faults": _FAULTS}

@@ -1,4 +1,4 @@
-"""The cost of a round with no model in it, beside Flower's `start_server` and `start_client`."""
+"""The cost of a plain round with no model in it, beside Flower's fastest mode."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,14 +21,14 @@ _TARGETS = {514: {32: 3.0}, 603_648: {32: 2.5, 4: 5.0}}
 def rows(bench: Bench) -> Iterator[Row]:
     for num_agents in (8,) if bench.quick else (8, 64):
         for num_parameters, targets in _TARGETS.items():
-            flower = _steady(bench, _flower(bench, num_agents, num_parameters))
+            theirs = steady(bench, flower(bench, num_agents, num_parameters))
             for bits, factor in targets.items():
-                ours = _steady(bench, _ours(num_agents, num_parameters, bits))
+                mine = steady(bench, ours(num_agents, num_parameters, bits))
                 case = f"{num_agents} agents, {num_parameters:,} parameters, {bits} bits"
-                yield compared(case, ours, flower, factor, "ms")
+                yield compared(case, mine, theirs, factor, "ms")
     certs = bench.certs([f"ue{number}" for number in range(8)], ["127.0.0.1"])
     for num_parameters in _TARGETS:
-        usage = _steady(bench, _ours(8, num_parameters, 4, certs))
+        usage = steady(bench, ours(8, num_parameters, 4, certs))
         measured = f"{usage.wall_s * 1e3:.1f} ms wall, {usage.cpu_s * 1e3:.1f} ms CPU"
         yield Row(f"8 agents, {num_parameters:,} parameters, 4 bits, TLS", measured)
 
@@ -43,13 +43,13 @@ def compared(case: str, ours: Usage, flower: Usage, factor: float, unit: str) ->
     return Row(case, measured, f"{factor:g}x", all(b >= factor * a for a, b in pairs.values()))
 
 
-def _steady(bench: Bench, commands: list[Command]) -> Usage:
+def steady(bench: Bench, commands: list[Command]) -> Usage:
     with running(*commands) as (server, *_):
         return median_usage([per_round(server, bench.window_s, 3) for _ in bench.repeats])
 
 
-def _ours(
-    num_agents: int, num_parameters: int, bits: int, certs: Path | None = None
+def ours(
+    num_agents: int, num_parameters: int, bits: int, certs: Path | None = None, masked: bool = False
 ) -> list[Command]:
     address = free_address()
     server = [
@@ -60,6 +60,7 @@ def _ours(
         num_parameters,
         bits,
         certs / "cloud" if certs else "",
+        "masked" if masked else "",
     ]
     return [
         server,
@@ -67,7 +68,7 @@ def _ours(
     ]
 
 
-def _flower(bench: Bench, num_agents: int, num_parameters: int) -> list[Command]:
+def flower(bench: Bench, num_agents: int, num_parameters: int) -> list[Command]:
     address, script = free_address(), bench.peer("flower_echo")
     server: Command = [*script, "server", address, num_agents, num_parameters]
     return [server, *[[*script, "client", address]] * num_agents]

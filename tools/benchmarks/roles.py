@@ -12,6 +12,7 @@ import threading
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def echo_agents(address: str, first: str, count: str, certs: str = "") -> None:
 
 
 def echo_server(
-    address: str, num_agents: str, num_parameters: str, bits: str, certs: str = ""
+    address: str, num_agents: str, num_parameters: str, bits: str, certs: str = "", masked: str = ""
 ) -> None:
     from bs_server.serve import serve_root
     from fedbeam.run.folder import claim_folder
@@ -61,6 +62,7 @@ def echo_server(
 
     settings = ServerSettings.parse(
         {"listen": address, "ues": num_agents, "bits": bits, "certs": certs or None}
+        | ({"team_size": 4} if masked else {"plain_updates": True})
         # Plain averaging, as Flower does it. The rate keeps the model from fading to denormals.
         | {"server_optimizer": "sgd", "rate": 1e-5, "rounds": 10**9, "eval_every": 10**9}
     )
@@ -99,8 +101,8 @@ def paced_agent(address: str, data: str, step_s: str) -> None:
     take_part(Dialler(Address.parse(address)), ClientSession(ue))
 
 
-def _mark(*_: object) -> None:
-    print(MARK, flush=True)
+def _mark(line: dict[str, Any], _: int) -> None:
+    print(MARK, line["uplink_bytes"] + line["downlink_bytes"], flush=True)
 
 
 if __name__ == "__main__":
