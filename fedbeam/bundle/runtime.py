@@ -46,6 +46,11 @@ class Runtime:
         self._gradient = Graph(bundle.gradient_graph, tables)
         self._inference = Graph(bundle.inference_graph, tables)
 
+    def row_shapes(self) -> dict[str, list[int]]:
+        """Return the shape of one row of each input that an app feeds."""
+        shapes = self._inference.input_shapes.items()
+        return {name: shape[1:] for name, shape in shapes if shape and isinstance(shape[0], str)}
+
     def gradient(
         self, parameters: FloatArray, batch: Mapping[str, Array], rng: np.random.Generator
     ) -> tuple[float, FloatArray]:

@@ -30,11 +30,15 @@ _NUM_NEAREST, _CLIMBS, _FALLS_DB = (5, 20, 60), (0, 2, 4), (1.5, 3, 6, 10)
 
 
 class _Part(NamedTuple):
-    """Validation or test rows: their scene, the `scored` ones, and the true `power` for those."""
+    """Validation or test rows: their scene, the `scored` ones, and what judges each of those.
+
+    That is the true `power` in the row whose beam is wanted, and a `meter` of that row.
+    """
 
     scene: Scene
     scored: IntArray
     power: FloatArray
+    meter: searches.Readings
 
 
 class _Scores(NamedTuple):
@@ -47,7 +51,7 @@ class _Scores(NamedTuple):
     @classmethod
     def of(cls, rules: Sequence[Rule], parts: Sequence[_Part]) -> Self:
         spent, lost_db = [], []
-        for scene, scored, power in parts:
+        for scene, scored, power, _ in parts:
             found = follow(rules, scene)
             spent.append(found.measurements.T[scored])
             lost_db.append(loss_in_db(chosen_share(power, found.beam.T[scored])))
@@ -76,7 +80,8 @@ def tuned_curves(
     most_tuned, most_scored = _MAX_TUNED_VALUES // num_beams, _MAX_SCORED_VALUES // num_beams
 
     def some(rows: Dataset, most: int) -> Dataset:
-        return rows.take(slice(most) if uses_time else rng.permutation(len(rows))[:most])
+        whole = np.flatnonzero(~rows.partial())  # A rule may ask for any beam.
+        return rows.take((whole if uses_time else rng.permutation(whole))[:most])
 
     training, validation = some(training, most_scored), some(validation, most_tuned)
     num_joining = min(len(training) // 4, most_tuned - len(validation))
@@ -123,7 +128,11 @@ def _part(task: ProbeTask, rows: Dataset, known: Dataset, rng: np.random.Generat
         closeness=closeness(task.grid, task.true_power(known)),
         priors=priors,
     )
-    return _Part(scene, *task.targets(rows))
+    scored = np.flatnonzero((targets := task.target_rows(rows)) >= 0)
+    wanted = targets[scored]
+    return _Part(
+        scene, scored, task.true_power(rows)[wanted], searches.Readings(scene.beam_db[wanted])
+    )
 
 
 def _trees(task: ProbeTask) -> Iterator[Rule]:
@@ -175,14 +184,13 @@ def _families(
 
 
 def _points(task: ProbeTask, rules: Sequence[Rule], part: _Part) -> list[Results]:
-    scene, scored, power = part
-    points, meter = [], searches.Readings(scene.beam_db[scored])
+    (scene, scored, power, meter), points = part, []
     for rule, *arrays in zip(rules, *follow(rules, scene), strict=True):
         found = Followed(*(array[scored] for array in arrays))
         # The beams heard rank first, and then the others as the position or the choice suggests.
         prior = scene.priors.get(rule.num_nearest)
         places = prior.places[scored] if prior else scene.closeness[found.beam]
-        scores = np.maximum(np.where(found.heard, meter.beam_db, -np.inf), -1e4 - places)
+        scores = np.maximum(np.where(found.heard, scene.beam_db[scored], -np.inf), -1e4 - places)
         scores[np.arange(len(scored)), found.beam] = np.inf
         ranked = Ranked(scores, found.measurements, found.stages)
         sums = sum_rows(task.row_scores(ranked, meter, power.argmax(axis=1), power))

@@ -40,15 +40,15 @@ def position_priors(
     """
     from scipy.spatial import KDTree
 
-    scored, power = task.targets(known)
+    targets, power = task.target_rows(known), task.true_power(known)
+    kept = (targets >= 0) & has_position(known)
     meter = task.meter(Trial(known, {}, rng, task.settings.snr_db))
-    best_db = meter.codebook_db(task.true_power(known).argmax(axis=1)[:, None])[scored, 0]
-    kept = has_position(known)[scored]
-    shares, best_db, num_known = _shares(power[kept]), best_db[kept], kept.sum()
+    best_db = meter.codebook_db(power.argmax(axis=1)[:, None])[kept, 0]
+    shares, num_known = _shares(power[targets[kept]]), kept.sum()
     if not num_known:
         return {}
     has_fix = np.isfinite(position[:, :2]).all(axis=1)
-    both = known.columns["position"][scored[kept], :2], position[has_fix, :2]
+    both = known.columns["position"][kept, :2], position[has_fix, :2]
     metres, ranks = ground_metres(np.concatenate(both)), np.arange(min(max(counts), num_known))
     nearest = np.tile(ranks * num_known // len(ranks), (len(position), 1))
     nearest[has_fix] = KDTree(metres[:num_known]).query(metres[num_known:], ranks + 1)[1]

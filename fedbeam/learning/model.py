@@ -1,6 +1,7 @@
 """A bundle made ready for one run."""
 
 import functools
+import json
 from typing import Self
 
 import numpy as np
@@ -121,6 +122,8 @@ class Model:
     def export(self, parameters: FloatArray) -> bytes:
         """Return the content of `model.onnx`."""
         metadata = self.task.metadata(self.bundle.layers(parameters))
+        if self.bundle.manifest.spec.search:  # onnxruntime's Swift API cannot tell these shapes.
+            metadata |= {"inputs": json.dumps(self.runtime.row_shapes())}
         return export_model(self.bundle, parameters, self.task.tables, metadata)
 
     def _beside_statistics(self, codec: Codec) -> Codec:

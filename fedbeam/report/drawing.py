@@ -63,7 +63,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "level": {"linewidth": 1.4, "linestyle": (0, (4, 2)), "marker": ""},
     "rings": {"linestyle": "none", "marker": "o", "markersize": 10, "markerfacecolor": "none"},
     "points": {"linestyle": "none", "marker": "o", "markersize": 7, "zorder": 3},
-    "mark": {"linestyle": "none", "markersize": 6, "color": _SOFT_INK, "markerfacecolor": "none"},
+    "mark": {"linestyle": "none", "markersize": 7.5, "color": _SOFT_INK, "markerfacecolor": "none"},
     "faint": {"linewidth": 0.8, "alpha": 0.4, "marker": "", "zorder": 1.8},
 }
 _MARKS = "sD^v<>pPX*h"

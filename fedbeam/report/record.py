@@ -19,6 +19,7 @@ from fedbeam.report.words import COSTS
 from fedbeam.run.folder import MEMBERS
 from fedbeam.settings.config import FORMAT_VERSION, read_toml
 from fedbeam.settings.training import Target
+from fedbeam.tasks.metrics import MODEL, NUM_CHECKED
 from fedbeam.tasks.results import best_unlearned
 from fedbeam.tuning.costs import Costs
 
@@ -93,10 +94,16 @@ class Summary(Tables):
     run: int = 1
 
     def curve(self, method: str) -> tuple[list[float], list[float]]:
-        """Return the measurements and dB lost at each setting of a method, cheapest first."""
+        """Return the measurements and dB lost at each setting of a method, cheapest first.
+
+        A model with no curve can still go on to measure its three best beams.
+        """
         own = self.methods[method]
         points = {(point.measurements, point.loss_db) for point in self.curves.get(method, ())}
-        ordered = sorted(points | {(own.get("measurements") or 0, own.get("loss_db") or 0)})
+        spent = own.get("measurements") or 0
+        if method == MODEL and not points:
+            points = {(spent + NUM_CHECKED, own.get("top3_loss_db") or 0)}
+        ordered = sorted(points | {(spent, own.get("loss_db") or 0)})
         return [x for x, _ in ordered], [y for _, y in ordered]
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fedbeam.plurals import counted
 from fedbeam.report.figures import Bar, Bars, Block, Figure, Series, Table
 from fedbeam.report.record import Record, Scores, Summary
+from fedbeam.report.spreadsheet import Row
 from fedbeam.report.words import (
     DETAILS,
     MAIN_SCORES,
@@ -83,31 +84,22 @@ def result_blocks(run: Record) -> Iterator[Block]:
         yield _curves(summary)
     if "within_1db" in run.test:
         yield _distribution(methods, run.baseline)
-    yield _table(
-        "results", "The model beside its baselines", methods, MAIN_SCORES, summary.searches
-    )
+    yield _table("results", "The model beside its baselines", methods, MAIN_SCORES)
     if detailed := {name: scores for name, scores in methods.items() if "within_1db" in scores}:
-        yield _table("details", "Top-K, losses and calibration", detailed, DETAILS, {})
-    if summary.curves:
-        yield _curve_table(summary)
+        yield _table("details", "Top-K, losses and calibration", detailed, DETAILS)
+    if summary.searches:
+        yield _settings(summary)
     if run.metric == "gain" and not has_trade:
         yield _gains(methods)
     if summary.by_snr:
         yield _by_snr(summary, run.baseline)
 
 
-def _table(
-    stem: str,
-    title: str,
-    methods: dict[str, Scores],
-    titles: Mapping[str, str],
-    settings: Mapping[str, str],
-) -> Table:
+def _table(stem: str, title: str, methods: dict[str, Scores], titles: Mapping[str, str]) -> Table:
     columns = score_columns(methods, titles)
     rows = [
         {"method": method_title(name)}
         | {_TITLES[key]: scores.get(key) for key in (*columns, "rows")}
-        | ({"setting": settings[name]} if name in settings else {})
         for name, scores in methods.items()
     ]
     shown = columns.keys() | (methods.keys() if stem == "results" else set())
@@ -134,6 +126,8 @@ def _curves(summary: Summary) -> Figure:
         x, y = [own.get("measurements") or 0], [own.get("loss_db") or 0]
         learned.append(Series(label="", x=x, y=y, style="rings", colour=MODEL))
         caption += " Along the model's, only the accepted loss changes; the run's own is ringed."
+    elif len(summary.curve(MODEL)[0]) > 1:
+        caption += " The model's second point also measures its three best beams."
     return trade_figure("curves", [*learned, *tuned, *marks], caption)
 
 
@@ -149,16 +143,20 @@ def trade_figure(stem: str, series: list[Series], caption: str) -> Figure:
     )
 
 
-def _curve_table(summary: Summary) -> Table:
-    rows = [
-        {"method": method_title(name)}
-        | score_cells(vars(point), "measurements", "stages", "gain", "loss_db")
-        | {"setting": point.setting or f"--accept-db {point.accept_db or 0:g}"}
-        for name, points in summary.curves.items()
-        for point in points
-    ]
-    title = "The points of the curves"
-    return Table(stem="curve_points", title=title, rows=rows, formats=FORMATS, is_folded=True)
+def _settings(summary: Summary) -> Table:
+    rows: list[Row] = []
+    for name, scores in summary.methods.items():
+        points = [vars(point) for point in summary.curves.get(name, ())]
+        if not points and name in summary.searches:
+            points = [scores | {"setting": summary.searches[name]}]
+        rows += [
+            {"method": method_title(name)}
+            | score_cells(point, "measurements", "stages", "gain", "loss_db")
+            | {"setting": point["setting"] or f"--accept-db {point['accept_db'] or 0:g}"}
+            for point in points
+        ]
+    title = "The setting of each point"
+    return Table(stem="points", title=title, rows=rows, formats=FORMATS, is_folded=True)
 
 
 def _distribution(methods: dict[str, Scores], baseline: str | None) -> Figure:
@@ -178,7 +176,7 @@ def _distribution(methods: dict[str, Scores], baseline: str | None) -> Figure:
         title="Distribution of the loss",
         caption="A line that stays below 1 on the right has rare, deep misses.",
         x_label="dB lost",
-        y_label="share of rows that lose no more",
+        y_label="share of rows within",
         series=series,
     )
 

@@ -44,7 +44,7 @@ class ProbeTask(BeamTask):
 
     Attributes:
         has_curves: whether `train` and `evaluate` tune baselines for many budgets. They get what
-            the model gets from `positions` and `following`, and are judged by the same `targets`.
+            the model gets from `positions` and `following`.
     """
 
     _spec: ModelSpec
@@ -69,10 +69,6 @@ class ProbeTask(BeamTask):
     def following(self, rows: Dataset) -> IntArray | None:
         """Return the next row of each row's drive, or −1, if the model uses the order in time."""
         return None
-
-    def targets(self, rows: Dataset) -> tuple[IntArray, FloatArray]:
-        """Return the rows that are scored, and the true powers that judge their choices."""
-        return np.arange(len(rows)), self.true_power(rows)
 
     def random_probes(self, count: int) -> Iterator[Search]:
         """Yield a few draws of random probes, if the data allows any beam to be formed."""
