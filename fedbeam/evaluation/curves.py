@@ -91,14 +91,16 @@ def tuned_curves(
     if not (len(scoring.scored) and any(len(part.scored) for part in tuning)):
         return {"baselines": {}, "curves": {}, "searches": {}}
 
+    # On the test rows a rule may just exceed the budget that it was tuned for.
+    budgets = (*_BUDGETS, 0.9 * budget, budget)
     trees = _Scores.of(list(_trees(task)), tuning)
-    chosen = {"tuned_tree": trees.best((*_BUDGETS, budget))}
+    chosen = {"tuned_tree": trees.best(budgets)}
     sweep = NewSearch(searches.Tree(task.grid, (num_beams,), None), None)
     fallbacks = [*(rule.search for rule in trees.best((12, 24))), sweep]
     has_priors = all(part.scene.priors for part in (*tuning, scoring))
     for name, rules in _families(task, fallbacks, has_priors, uses_time).items():
         if rules:
-            chosen[name] = _Scores.of(rules, tuning).best((*_BUDGETS, budget, math.inf))
+            chosen[name] = _Scores.of(rules, tuning).best((*budgets, math.inf))
     curves = {name: _points(task, rules, scoring) for name, rules in chosen.items()}
     within = {
         name: [points[0], *(point for point in points if point["measurements"] <= budget)][-1]

@@ -17,13 +17,9 @@ from fedbeam.data.split import Part, hash_rows
 from fedbeam.data.warnings import warn_if_drowned
 from fedbeam.errors import InputError, require_path
 from fedbeam.evaluation.exported import exported_task, read_for
-from fedbeam.evaluation.pooled import (
-    MAX_USERS,
-    PooledTraining,
-    TrainingPlan,
-    sum_rates,
-    with_comparisons,
-)
+from fedbeam.evaluation.pooled import with_comparisons
+from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
+from fedbeam.evaluation.sum_rate import MAX_USERS, sum_rates
 from fedbeam.ndarrays import IntArray
 from fedbeam.seeds import stream
 from fedbeam.settings.config import read_toml, stored_split_rule
@@ -72,7 +68,9 @@ def evaluate(settings: EvaluateSettings) -> Results:
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
     tables = score_tables(task, _score(predictor, task, rows, stream(settings.seed, "evaluate")))
-    validation = selection.validation if len(selection.validation) else reference
+    tables = with_comparisons(
+        tables, task, reference, selection.validation, rows, central, settings.seed
+    )
     users = np.array_split(rows.values, min(MAX_USERS, len(rows)))
     return {
         "model": str(predictor.path),
@@ -80,7 +78,7 @@ def evaluate(settings: EvaluateSettings) -> Results:
         "split": selection.split,
         "label": task.settings.label,
         "reference_rows": len(reference),
-        **with_comparisons(tables, task, reference, validation, rows, central, settings.seed),
+        **tables,
         **sum_rates(task, predictor, users, settings.link_snr_db, settings.seed),
     }
 

@@ -32,6 +32,10 @@ class NewSearch:
     search: Search
     num_checked: int | None
 
+    def __str__(self) -> str:
+        checked = f" and its best {self.num_checked}" if (self.num_checked or 0) > 1 else ""
+        return f"{self.search.effort.setting}{checked}"
+
     def run(self, meter: Meter) -> tuple[BoolArray, int, int]:
         """Return the beams heard, [num_rows, num_beams], its other measurements and its stages."""
         scores, effort = self.search.scores(meter), self.search.effort
@@ -75,19 +79,20 @@ class Rule(NamedTuple):
         return effort.broadcast or effort.measurements or 0
 
     def __str__(self) -> str:
-        has_start = self.period > 1 or self.num_nearest
-        when = [f"every {self.period:g} rows"] * (1 < self.period < math.inf)
-        when += [f"after a fall of {self.fall_db:g} dB"] * (self.fall_db < math.inf)
-        parts = [f"{self.near_last} around the last beam"] * bool(self.near_last)
+        parts, when = [], []
+        if self.near_last:
+            parts.append(f"{self.near_last} around the last beam")
         if self.num_nearest:
             parts.append(f"{self.near_position} from the {self.num_nearest} nearest training rows")
-        if self.search and (when or not has_start):
-            name = f"search of {self.search.search.effort.setting}"
-            parts.append(" ".join([name, " and ".join(when)]).strip())
-            if (self.search.num_checked or 0) > 1:
-                parts.append(f"the best {self.search.num_checked} measured")
-        parts += [f"climbing by {self.climb} neighbours"] * bool(self.climb)
-        return ", ".join(parts) or "the first search's beam"
+        if 1 < self.period < math.inf:
+            when.append(f"every {self.period:g} rows")
+        if self.fall_db < math.inf:
+            when.append(f"after a fall of {self.fall_db:g} dB")
+        if self.search and (when or not parts):
+            parts.append(f"search of {self.search} {' and '.join(when)}".strip())
+        if self.climb:
+            parts.append(f"climbing by {self.climb} neighbours")
+        return ", ".join(parts)
 
 
 class Prior(NamedTuple):

@@ -108,8 +108,9 @@ def _draw(picture: Picture, sheet: Sheet) -> float:
     size = min(14, (_WIDTH - 16) / (0.64 * len(title) or 1))
     sheet.suptitle(title, x=8 / _WIDTH, ha="left", color=_INK, size=size, weight="bold")
     axes.set(xlabel=printable(picture.x_label), ylabel=printable(picture.y_label))
-    height += _add_legend(picture, axes, sheet) if isinstance(picture, Figure) else 0
-    return height + 2 * _LINE * bool(picture.x_label)
+    if isinstance(picture, Figure):
+        height += _add_legend(picture, axes, sheet)
+    return height + 2 * _LINE if picture.x_label else height
 
 
 def _add_legend(figure: Figure, axes: Axes, sheet: Sheet) -> float:
@@ -179,8 +180,8 @@ def _log_axes_from_zero(axes: Axes, first_x: float, first_y: float) -> float:
 
 def _line(axes: Axes, series: Series, places: list[float], colour: str) -> None:
     y, is_marked = np.array(series.y, dtype=float), len(places) <= _MAX_MARKED_POINTS
-    style: dict[str, Any] = {"marker": "o" * is_marked, "markersize": 4, **_STYLES[series.style]}
-    axes.plot(places, y, color=colour, **style)
+    style: dict[str, Any] = {"marker": "o" if is_marked else "", "markersize": 4}
+    axes.plot(places, y, color=colour, **style | _STYLES[series.style])
     if series.interval is not None:
         reach = np.array(series.interval, dtype=float)
         if is_marked:
@@ -229,9 +230,9 @@ def _name_ticks(axes: Axes, names: list[str]) -> float:
     places = range(0, len(names), math.ceil(len(names) / _MAX_NAMED_TICKS))
     shown = [shortened(names[place], 24) for place in places]
     is_long = len(shown) * (1 + max(map(len, shown))) > _MAX_LEVEL_CHARACTERS
-    axes.set_xticks(places, shown, rotation=90 * is_long)
+    axes.set_xticks(places, shown, rotation=90 if is_long else 0)
     axes.set_xlim(-0.5, len(names) - 0.5)
-    return is_long * _CHARACTER * max(map(len, shown))
+    return _CHARACTER * max(map(len, shown)) if is_long else 0
 
 
 def _plot_map(picture: Map, axes: Axes) -> float:

@@ -9,7 +9,6 @@ from fedbeam.report.record import Record, Scores, Summary
 from fedbeam.report.spreadsheet import Row
 from fedbeam.report.words import (
     DETAILS,
-    MAIN_SCORES,
     SCORES,
     measurements,
     method_title,
@@ -20,7 +19,7 @@ from fedbeam.report.words import (
 from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, SIMULATED
 from fedbeam.tasks.metrics import MODEL, WITHIN_DB
 
-_TITLES = MAIN_SCORES | DETAILS | {"rows": "rows"}
+_TITLES = SCORES | DETAILS | {"rows": "rows"}
 FORMATS = {title: score_format(key) for key, title in _TITLES.items()}
 _TERMS = {
     "gain": "Gain is the chosen beam's share of the best beam's power. Measures are the mean "
@@ -82,10 +81,11 @@ def result_blocks(run: Record) -> Iterator[Block]:
     has_trade = len({scores.get("measurements") for scores in methods.values()} - {0, None}) > 1
     if has_trade:
         yield _curves(summary)
-    if "within_1db" in run.test:
+    if has_details := "within_1db" in run.test:
         yield _distribution(methods, run.baseline)
-    yield _table("results", "The model beside its baselines", methods, MAIN_SCORES)
-    if detailed := {name: scores for name, scores in methods.items() if "within_1db" in scores}:
+    yield _table("results", "The model beside its baselines", methods, SCORES)
+    if has_details:
+        detailed = {name: scores for name, scores in methods.items() if "within_1db" in scores}
         yield _table("details", "Top-K, losses and calibration", detailed, DETAILS)
     if summary.searches:
         yield _settings(summary)

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedbeam.plurals import counted
+from fedbeam.settings.results import CELL_UES
 
 SCORES = {
     "measurements": "measures",
     "stages": "stages",
+    "cell_probes": f"probes for {CELL_UES} UEs",
     "gain": "gain",
     "loss_db": "dB lost",
     "top1": "top-1",
@@ -15,8 +17,7 @@ SCORES = {
     "top3_gain": "gain of 3",
     "top3_loss_db": "dB lost of 3",
 }
-MAIN_SCORES = {"measurements": "", "stages": "", "cell_probes": "probes for 10 UEs"} | SCORES
-"""The columns of a table of results, in their order."""
+"""The titles of a table of results, in their order."""
 DETAILS = {
     **{f"top{k}": f"top-{k}" for k in range(1, 6)},
     **{f"within_{db}db": f"within {db} dB" for db in (1, 3, 10)},

@@ -13,7 +13,9 @@ from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.data.split import Part, hash_rows, rows_of
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.evaluation.loss_map import record_loss_map
-from fedbeam.evaluation.pooled import PooledTraining, TrainingPlan, sum_rates, with_comparisons
+from fedbeam.evaluation.pooled import with_comparisons
+from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
+from fedbeam.evaluation.sum_rate import sum_rates
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import total_metrics
 from fedbeam.learning.model import Model

@@ -9,6 +9,9 @@ from fedbeam.settings.base import Settings, flag
 from fedbeam.settings.data import ReadSettings
 from fedbeam.settings.task import MeasurementSettings, TaskSettings
 
+CELL_UES = 10
+"""The score `cell_probes` counts what a base station sends to find a beam for so many UEs."""
+
 
 class CompileSettings(TaskSettings, ReadSettings):
     """The bundle"""

@@ -4,14 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedbeam.settings.results import CELL_UES
 from fedbeam.tasks.beams import BOUND, CENTRAL, NEIGHBOURS, POINT_MARK, SIMULATED, BeamTask, in_band
 from fedbeam.tasks.metrics import MODEL, MetricSums
 from fedbeam.tasks.searches import Effort
 from fedbeam.tasks.task import Task
 
 Results = dict[str, Any]
-CELL_UES = 10
-"""`cell_probes` counts the probes that a base station sends to find a beam for so many UEs."""
 _LEARNED_OR_BOUND = {BOUND, CENTRAL, SIMULATED, NEIGHBOURS}
 
 

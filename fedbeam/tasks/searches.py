@@ -27,7 +27,8 @@ BUDGET_TREE, LARGER_BUDGET_TREE, RANDOM_PROBES = (
 _FIXED_TREES = {"tree_of_4s": 4, "binary_tree": 2}
 _BRANCHINGS = (2, 3, 4, 8)
 _NUM_DRAWS_OF_RANDOM_PROBES = 8
-_DB_PER_STAGE = 4000.0  # More than any two powers differ.
+# A tree adds this to the scores of each later stage. It is more than any two powers differ.
+_DB_PER_STAGE = 4000.0
 _MAX_PATH_ENTRIES = 1 << 20
 
 WideBeams = Callable[[IntArray], ComplexArray]
@@ -154,7 +155,7 @@ class Tree:
         widths = [level.children.shape[1] for level in self._levels]
         counts = [widths[0], *(width - infers_last for width in widths[1:])]
         total = sum(counts) if wide_beams else self._most_distinct_beams()
-        setting = "+".join(map(str, counts)) + ", inferring one more" * infers_last
+        setting = "+".join(map(str, counts)) + (", inferring one more" if infers_last else "")
         self.effort = Effort(total, len(self._levels), setting, broadcast=counts[0])
 
     def scores(self, meter: Meter) -> FloatArray:
@@ -266,21 +267,23 @@ def trees_within(
     """Yield trees that take at most `budget` measurements, the most promising first."""
     num_beams, shapes = math.prod(grid), set[tuple[tuple[int, ...], bool]]()
     depths = range(num_beams.bit_length())
-    for branches, depth, is_thrifty in itertools.product(_BRANCHINGS, depths, (False, True)):
-        # A thrifty stage saves a measurement: by inference, or as it has measured that beam before.
-        spare = budget - depth * (branches - is_thrifty)
+    for branches, depth, num_saved in itertools.product(_BRANCHINGS, depths, (0, 1)):
+        # A later stage may save a measurement, by inference or because it knows that beam already.
+        spare = budget - depth * (branches - num_saved)
         first = min(spare, math.ceil(num_beams / branches**depth))
         if first >= 2:
-            shapes.add(((first, *(branches,) * depth), bool(is_thrifty and depth and wide_beams)))
+            shapes.add(((first, *(branches,) * depth), bool(num_saved and depth and wide_beams)))
 
-    def promise(shape: tuple[tuple[int, ...], bool]) -> tuple[object, ...]:
+    def preference(shape: tuple[tuple[int, ...], bool]) -> tuple[object, ...]:
         """Wide beams should get down to single beams. Narrow ones need a fine first stage."""
         branches, infers_last = shape
         if not wide_beams:
             return len(branches) != 2, -branches[0], branches
         return -min(num_beams, math.prod(branches)), infers_last, len(branches), branches
 
-    trees = (Tree(grid, shape, wide_beams, infers) for shape, infers in sorted(shapes, key=promise))
+    trees = (
+        Tree(grid, shape, wide_beams, infers) for shape, infers in sorted(shapes, key=preference)
+    )
     return (tree for tree in trees if (tree.effort.measurements or 0) <= budget)
 
 
@@ -292,7 +295,7 @@ def random_probes(
     for draw in range(_NUM_DRAWS_OF_RANDOM_PROBES):
         turns = stream(draw, "random probes").random((count, num_antennas))
         probes = formed(np.exp(2j * np.pi * turns) / math.sqrt(num_antennas))
-        yield MatchedProbes(probes, paths, Effort(count, setting=f"draw {draw}"))
+        yield MatchedProbes(probes, paths, Effort(count, setting=f"{count} probes, draw {draw}"))
 
 
 @functools.lru_cache(64)

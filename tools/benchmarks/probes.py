@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from fedbeam.report.words import SCORES, method_title
+from fedbeam.report import words
+from fedbeam.report.words import method_title
 from fedbeam.run.folder import Summary
 from fedbeam.run.train import train
 from fedbeam.settings.commands import TrainSettings
@@ -23,6 +24,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "learned, 3-bit phases, 2 dB steps": {"phase_bits": 3, "power_step_db": 2},
     "learned, noise floor at -121 dB": {"noise_floor_db": -121},
 }
+SCORES = {key: title for key, title in words.SCORES.items() if key != "cell_probes"}
 _EFFORT = ("measurements", "stages")
 
 

@@ -73,7 +73,7 @@ def show_results(results: Result) -> None:
 
 def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
     scored = {name: scores for name, scores in methods.items() if scores}
-    columns = words.score_columns(scored, words.MAIN_SCORES)
+    columns = words.score_columns(scored, words.SCORES)
     rows = [[method_title(name), *(_cell(scored[name], key) for key in columns)] for name in scored]
     print_table([re.sub(" (of|for)", r"\n\1", title) for title in columns.values()], rows)
 

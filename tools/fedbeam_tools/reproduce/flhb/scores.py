@@ -19,7 +19,7 @@ from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part, rows_of
 from fedbeam.evaluation.exported import exported_task
-from fedbeam.evaluation.pooled import mean_sum_rates
+from fedbeam.evaluation.sum_rate import mean_sum_rates
 from fedbeam.files import write_whole
 from fedbeam.ndarrays import ComplexArray
 from fedbeam.radio.codebooks import beam_gain
