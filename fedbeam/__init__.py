@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from fedbeam.run.api import train
     from fedbeam.run.result import TrainResult
     from fedbeam.tuning.costs import UeWork
-    from fedbeam.wire.optimizer_analytics import ask_analytics
-    from fedbeam.wire.optimizer_run import TunedRun
+    from fedbeam.wire.optimizer_client import TunedRun
+    from fedbeam.wire.optimizer_link import ask_analytics
 else:
     _HOMES = {
         "BeamPredictor": "bundle.predictor",
@@ -51,9 +51,9 @@ else:
         "Turn": "learning.transforms",
         "UpdateTransform": "learning.transforms",
         "TrainResult": "run.result",
-        "TunedRun": "wire.optimizer_run",
+        "TunedRun": "wire.optimizer_client",
         "UeWork": "tuning.costs",
-        "ask_analytics": "wire.optimizer_analytics",
+        "ask_analytics": "wire.optimizer_link",
         "train": "run.api",
     }
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from fedbeam.errors import InputError
 from fedbeam.federation.clients import send_stop
 from fedbeam.jobs.calls import Call, Fleet, encode_call, read_fleet
-from fedbeam.wire.greeting import check_greeting
+from fedbeam.wire.serialization import check_greeting
 from fedbeam.wire.transport import Event, Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
 

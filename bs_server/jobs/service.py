@@ -18,7 +18,7 @@ from bs_server.jobs.store import Job, JobStore
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.plurals import counted
-from fedbeam.wire.greeting import shape_message
+from fedbeam.wire.serialization import shape_message
 from fedbeam.wire.v1 import jobs_pb2 as pb
 from fedbeam.wire.v1 import jobs_pb2_grpc
 

@@ -42,8 +42,7 @@ from fedbeam.settings.config import read_json_settings
 from fedbeam.settings.training import UeSettings
 from fedbeam.tasks.choose import data_for
 from fedbeam.wire import serialization
-from fedbeam.wire.greeting import hello_message
-from fedbeam.wire.serialization import Received
+from fedbeam.wire.serialization import Received, hello_message
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 

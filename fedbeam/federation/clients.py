@@ -20,7 +20,7 @@ from fedbeam.learning.downlink import HeldVersion, ModelVersion
 from fedbeam.privacy.masks import Card
 from fedbeam.settings.data import ArraySettings
 from fedbeam.wire import serialization
-from fedbeam.wire.greeting import check_greeting, read_shape
+from fedbeam.wire.serialization import check_greeting, read_shape
 from fedbeam.wire.transport import Event, Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
 

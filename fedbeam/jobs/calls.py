@@ -19,10 +19,9 @@ from fedbeam.data.fit import check_fit
 from fedbeam.errors import FedbeamError, InputError, is_transient
 from fedbeam.federation.client import stopped
 from fedbeam.settings.network import JOB_ID_PATTERN
-from fedbeam.wire.greeting import PROTOCOL_VERSION, read_shape, shape_message
 from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.limits import LONGEST_WAIT_S
-from fedbeam.wire.serialization import Received
+from fedbeam.wire.serialization import PROTOCOL_VERSION, Received, read_shape, shape_message
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)

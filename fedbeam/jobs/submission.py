@@ -17,8 +17,8 @@ from fedbeam.run.planning import prepare_bundle, resolve
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
 from fedbeam.settings.network import LOCAL_SUBMITTER
 from fedbeam.tasks.choose import check_model, data_for
-from fedbeam.wire.greeting import read_shape
 from fedbeam.wire.limits import LONGEST_WAIT_S
+from fedbeam.wire.serialization import read_shape
 from fedbeam.wire.v1 import jobs_pb2 as pb
 
 logger = logging.getLogger(__name__)

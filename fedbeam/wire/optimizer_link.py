@@ -1,9 +1,10 @@
-"""A connection to an optimizer that stops waiting for one that does not answer."""
+"""The ZeroMQ connection to an optimizer, and the query for its analytics."""
 
 import contextlib
 import itertools
 import logging
 import math
+import os
 import time
 from pathlib import Path
 
@@ -11,11 +12,12 @@ import zmq
 from google.protobuf.message import DecodeError
 from zmq.utils.monitor import recv_monitor_message
 
-from fedbeam.errors import InputError
+from fedbeam.errors import FedbeamError, InputError
 from fedbeam.pki import curve
 from fedbeam.settings.network import check_endpoint, tcp_address
+from fedbeam.tuning.analytics import EdgeAnalytics
 from fedbeam.wire import loopback
-from fedbeam.wire.tuning_messages import MAX_MESSAGE_BYTES
+from fedbeam.wire.tuning_messages import MAX_MESSAGE_BYTES, read_analytics
 from fedbeam.wire.v1 import tuning_pb2 as pb
 
 logger = logging.getLogger(__name__)
@@ -181,3 +183,25 @@ def _connect(endpoint: str, certs: Path | None) -> tuple[zmq.Socket[bytes], zmq.
             raise InputError(f"Cannot dial the optimizer at {endpoint}: {error}") from None
         on_error.pop_all()
     return socket, events
+
+
+def ask_analytics(
+    optimizer: str, certs: str | os.PathLike[str] | None = None, timeout_s: float = 5.0
+) -> list[EdgeAnalytics]:
+    """Return an entry for each server that reports its UEs to the optimizer, by name."""
+    edges: list[EdgeAnalytics] = []
+    link = OptimizerLink(optimizer, Path(certs) if certs else None, timeout_s)
+    with contextlib.closing(link):
+        while True:
+            request = pb.OptimizerRequest(analytics=pb.AskAnalytics(first_edge=len(edges)))
+            reply = link.ask(request, timeout_s)
+            if reply is None:
+                raise FedbeamError(
+                    f"The optimizer at {optimizer} does not answer: it is down, or its CURVE keys "
+                    "differ."
+                )
+            if reply.HasField("error"):
+                raise FedbeamError(f"The optimizer refused: {reply.error.message!r:.300}")
+            edges += map(read_analytics, reply.analytics.edges)
+            if len(edges) >= reply.analytics.num_edges or not reply.analytics.edges:
+                return edges

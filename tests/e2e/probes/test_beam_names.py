@@ -15,7 +15,7 @@ from fedbeam.errors import InputError
 from fedbeam.run.federation import gather_federation
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.data import ReadSettings
-from fedbeam.wire.greeting import read_shape, shape_message
+from fedbeam.wire.serialization import read_shape, shape_message
 
 CASES = ROOT / "tests/unit/data/reading/cases"
 NAMES = [*range(1, 14), 61, 62, 63]

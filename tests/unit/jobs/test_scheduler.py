@@ -18,7 +18,7 @@ from fedbeam.errors import (
 )
 from fedbeam.jobs.calls import Call, Fleet, UeProfile
 from fedbeam.settings.commands import RunSettings
-from fedbeam.wire.greeting import read_shape
+from fedbeam.wire.serialization import read_shape
 from fedbeam.wire.v1.federation_pb2 import Shape
 
 SHAPE, OTHER_SHAPE = (read_shape(Shape(kind="power", row_shape=[n])) for n in (16, 8))

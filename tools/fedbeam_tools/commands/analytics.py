@@ -42,7 +42,7 @@ def _show(result: Result) -> None:
 def analytics(settings: AnalyticsSettings) -> Result:
     """Ask an optimizer for each edge's UEs, uplink rates, compute times and lost updates."""
     require_extra("service", "Asking an optimizer")
-    from fedbeam.wire.optimizer_analytics import ask_analytics
+    from fedbeam.wire.optimizer_link import ask_analytics
 
     edges = ask_analytics(settings.optimizer, settings.certs, settings.timeout_s)
     return {"edges": [asdict(edge) for edge in edges]}
