@@ -12,8 +12,7 @@ from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server, check_optimizer
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.report.writing import add_report, report_if_stopped
-from fedbeam.run.folder import Summary, claim_folder
-from fedbeam.run.resuming import with_stored_settings
+from fedbeam.run.folder import Summary, claim_folder, with_stored_settings
 from fedbeam.run.root import OnRound, run_root
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import PARENTS_KEYS, ServerSettings

@@ -33,8 +33,7 @@ if TYPE_CHECKING:
     from fedbeam.learning.strategy import RoundInfo, Strategy
     from fedbeam.learning.transforms import Turn, UpdateTransform
     from fedbeam.learning.updates import ClientUpdate
-    from fedbeam.run.api import train
-    from fedbeam.run.result import TrainResult
+    from fedbeam.run.api import TrainResult, train
     from fedbeam.tuning.costs import UeWork
     from fedbeam.wire.optimizer_client import TunedRun
     from fedbeam.wire.optimizer_link import ask_analytics
@@ -50,7 +49,7 @@ else:
         "Strategy": "learning.strategy",
         "Turn": "learning.transforms",
         "UpdateTransform": "learning.transforms",
-        "TrainResult": "run.result",
+        "TrainResult": "run.api",
         "TunedRun": "wire.optimizer_client",
         "UeWork": "tuning.costs",
         "ask_analytics": "wire.optimizer_link",

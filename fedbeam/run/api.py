@@ -1,31 +1,34 @@
-"""`fedbeam.train`: the command's work, for callers that hold arrays and torch modules."""
+"""`fedbeam.train` and its result: training from Python, with arrays and torch modules."""
 
 import functools
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
 from fedbeam import plugins
-from fedbeam.errors import InputError, require_extra
-from fedbeam.run.arrays import as_files
-from fedbeam.run.folder import given_or_fresh
+from fedbeam.bundle.export import stored_tensors
+from fedbeam.bundle.predictor import BeamPredictor
+from fedbeam.data.store import write_given
+from fedbeam.errors import InputError, require_extra, require_path
+from fedbeam.run.bundles import read_bundle
+from fedbeam.run.folder import given_or_fresh, with_stored_settings
 from fedbeam.run.planning import CompileModule
-from fedbeam.run.result import TrainResult
-from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.settings.config import load_settings
+from fedbeam.settings.config import load_settings, read_toml
+from fedbeam.settings.data import ReadSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.settings.training import PLUGIN_KEYS
 from fedbeam.settings.tuning import TunerName
 
 if TYPE_CHECKING:
     from fedbeam.models.objectives import Loss
-    from fedbeam.models.user_modules.compiler import Source
+    from fedbeam.models.user_modules.compiler import Source, StateDict
 
 PathLike = str | os.PathLike[str]
 Rows = PathLike | ArrayLike | Mapping[str, ArrayLike]
@@ -33,6 +36,52 @@ _TAKE_ARRAYS = ("data", "test", "validation", "codebook")
 _TAKE_CODE = {"model": "a name or a torch.nn.Module", "loss": "FILE.py:FUNCTION or a function"}
 # threadpoolctl and torch set these for themselves when they are first used.
 _LIBRARIES_VARIABLES = ("KMP_DUPLICATE_LIB_OK", "TORCHINDUCTOR_CACHE_DIR")
+
+
+class TrainResult:
+    """A finished run: what `fedbeam.train` returns, or any run folder, opened later.
+
+    Attributes:
+        summary: the content of `summary.json` in the run's `folder`.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        summary = require_path(self.folder / "summary.json")
+        self.summary: dict[str, Any] = json.loads(summary.read_bytes())
+
+    def __repr__(self) -> str:
+        return f"TrainResult(folder={self.folder!r})"
+
+    def __fspath__(self) -> str:
+        """Let a result stand for its folder, as in `init=result`."""
+        return str(self.folder)
+
+    @property
+    def test(self) -> dict[str, float]:
+        """The model's scores on the test rows: `top1`, `top3` and, for beams, `gain`, `loss_db`."""
+        return dict(self.summary["test"])
+
+    @property
+    def baselines(self) -> dict[str, dict[str, float]]:
+        """The same scores of other methods on the same rows, by method."""
+        return dict(self.summary["baselines"])
+
+    @functools.cached_property
+    def rounds(self) -> list[dict[str, Any]]:
+        """The lines of `rounds.jsonl`."""
+        return list(map(json.loads, (self.folder / "rounds.jsonl").read_bytes().splitlines()))
+
+    @functools.cached_property
+    def predictor(self) -> BeamPredictor:
+        return BeamPredictor(self.folder)
+
+    def state_dict(self) -> "StateDict":
+        """Return the trained values, for `load_state_dict` of the module that was trained."""
+        require_extra("server", "A state_dict")
+        from fedbeam.models.user_modules.compiler import state_dict
+
+        return state_dict(read_bundle(self.folder), stored_tensors(self.folder / "model.onnx"))
 
 
 def train(
@@ -111,7 +160,7 @@ def train(
     with (
         _restoring_process(settings),
         given_or_fresh(settings.out) as path,
-        as_files(arrays, folder := path.absolute(), settings) as files,
+        _as_files(arrays, folder := path.absolute(), settings) as files,
     ):
         from fedbeam.run import train as job
 
@@ -162,3 +211,23 @@ def _restoring_process(settings: TrainSettings) -> Iterator[None]:
 
             stack.enter_context(restoring_torch_settings())
         yield
+
+
+@contextmanager
+def _as_files(
+    arrays: Mapping[str, object], folder: Path, settings: ReadSettings
+) -> Iterator[dict[str, Path]]:
+    """Yield a file for each setting. Those that no run has come to refer to are removed after."""
+    paths: dict[str, Path] = {}
+    try:
+        for key, value in arrays.items():
+            paths[key] = write_given(key, value, folder, settings)
+        yield paths
+    finally:
+        stored = read_toml(folder / "run.toml") if (folder / "run.toml").is_file() else {}
+        referred_to = {Path(str(value)).name for value in stored.values()}
+        for path in paths.values():
+            with suppress(OSError):
+                if path.name not in referred_to:
+                    path.unlink()
+                    path.parent.rmdir()

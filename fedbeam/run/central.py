@@ -20,9 +20,9 @@ from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import total_metrics
 from fedbeam.learning.model import Model
 from fedbeam.run import checkpoint
+from fedbeam.run.client_scores import add_test_scores
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import LOSS_MAP, RunFolder, Summary
-from fedbeam.run.members import add_test_scores
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import MeasurementSettings

@@ -1,4 +1,4 @@
-"""The run folder: the files that it holds, and the lock that keeps a second run out of it."""
+"""The run folder: its files, the lock that keeps a second run out, and the rules for resuming."""
 
 import fcntl
 import itertools
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,12 +20,14 @@ from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, NotInstalledError
 from fedbeam.files import make_private_folder, replacing, restrict_folder, write_whole
 from fedbeam.ndarrays import Array
-from fedbeam.settings.commands import RunSettings
-from fedbeam.settings.config import dump_settings
+from fedbeam.settings.base import flag
+from fedbeam.settings.commands import RunSettings, ServerSettings, TrainSettings
+from fedbeam.settings.config import dump_settings, load_settings, stored_keys
 
 logger = logging.getLogger(__name__)
 
 Summary = dict[str, Any]
+S = TypeVar("S", bound=RunSettings)
 
 REPORT = "report.html"
 LOSS_MAP = "loss_map.npz"
@@ -39,6 +41,7 @@ FREE_ON_RESUME = NOT_STORED | {
 }
 # The processes of a launcher that was killed need a moment to let go.
 _LOCK_WAIT_S = 2.0
+_COMMANDS: dict[str, type[RunSettings]] = {"train": TrainSettings, "server": ServerSettings}
 
 
 @dataclass(frozen=True)
@@ -187,3 +190,40 @@ def fresh_path(parent: str = "runs") -> Path:
             (path := Path(parent, stem if number == 1 else f"{stem}-{number}")).mkdir(0o700)
             break
     return path
+
+
+def with_stored_settings(settings: S) -> S:
+    """With `resume`, return the folder's own settings, refusing any that would change its run."""
+    if not (settings.resume and settings.out and (settings.out / "run.toml").is_file()):
+        return settings
+    _check_command(settings, settings.out)
+    stored = load_settings(type(settings), settings.out / "run.toml", {})
+    # `--axes` may have become necessary. It can do no harm: checkpoints hold a hash of the rows.
+    free = FREE_ON_RESUME | ({"axes"} if isinstance(settings, TrainSettings) else set())
+    for key, value in sorted(settings.given().items()):
+        was = getattr(stored, key)
+        is_same = was == (value.resolve() if isinstance(value, Path) else value)
+        if not is_same and key not in free:
+            raise InputError(
+                f"Cannot resume: {settings.out} was run with {_typed(key, was)}, "
+                f"not {_typed(key, value)}."
+            )
+    return settings.with_defaults(stored.given())
+
+
+def _check_command(settings: RunSettings, out: Path) -> None:
+    foreign = stored_keys(out / "run.toml") - type(settings).model_fields.keys()
+    for command, kind in _COMMANDS.items():
+        if foreign & kind.model_fields.keys():
+            raise InputError(
+                f"{out} holds another command's run: use `fedbeam {command} --resume`."
+            )
+
+
+def _typed(key: str, value: object) -> str:
+    """Return a setting as it would be typed."""
+    if value is None or value is False or value == ():
+        return f"no {flag(key)}"
+    if value is True:
+        return flag(key)
+    return f"{flag(key)} {','.join(map(str, value)) if isinstance(value, tuple) else value}"

@@ -27,8 +27,8 @@ from fedbeam.learning.metrics import Metrics
 from fedbeam.run import checkpoint
 from fedbeam.run.bundles import check_can_obtain, read_bundle
 from fedbeam.run.checkpoint import Checkpoint, RoundLog
+from fedbeam.run.client_scores import ClientScoreLog, add_test_scores
 from fedbeam.run.folder import RunFolder, Summary
-from fedbeam.run.members import MemberLog, add_test_scores
 from fedbeam.run.planning import prepare_bundle, resolve, with_masks
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
@@ -122,7 +122,7 @@ def _wait_for_start(server: Server, earlier: History) -> None:
 def _train(server: Server, folder: RunFolder, start: Checkpoint, on_round: OnRound) -> Progress:
     """All else about a round is written before its log line, whose checkpoint commits it."""
     settings = server.settings
-    members = MemberLog(folder.path, start.progress.history.num_rounds, server.metric)
+    members = ClientScoreLog(folder.path, start.progress.history.num_rounds, server.metric)
     save_clients = server.save_client_state if server.model.ues_have_state else None
     with RoundLog(folder, start, save_clients, server.clock) as log:
         for finished in run_rounds(server, start.progress):

@@ -13,7 +13,7 @@ from fedbeam.report.writing import add_report, report_if_stopped
 from fedbeam.run.bundles import read_bundle
 from fedbeam.run.central import central_results
 from fedbeam.run.federation import Federation, gather_federation
-from fedbeam.run.folder import RunFolder, Summary, claim_folder
+from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
 from fedbeam.run.launcher import launch
 from fedbeam.run.planning import (
     CompileModule,
@@ -23,7 +23,6 @@ from fedbeam.run.planning import (
     with_masks,
     with_position_unit,
 )
-from fedbeam.run.resuming import with_stored_settings
 from fedbeam.run.root import OnRound
 from fedbeam.run.simulation import simulate
 from fedbeam.settings.commands import TrainSettings

@@ -15,7 +15,7 @@ from fedbeam import train as train_in_python
 from fedbeam.errors import InputError
 from fedbeam.learning.metrics import Metrics
 from fedbeam.report.writing import make_report
-from fedbeam.run.members import MemberLog, add_test_scores
+from fedbeam.run.client_scores import ClientScoreLog, add_test_scores
 from fedbeam.settings.results import ReportSettings
 from fedbeam.tasks.metrics import MetricSums
 from fedbeam_tools.tables import show_summary
@@ -185,7 +185,7 @@ def test_an_unfinished_run_says_so_until_it_is_finished(train, copy, plain_run):
 def test_a_long_run_with_many_ues_gets_a_small_page(copy):
     line = json.loads((copy / "rounds.jsonl").read_text().splitlines()[-1])
     members = {f"ue{n}": Metrics({"model": MetricSums(1000, n, n, n + 1)}, 1) for n in range(1000)}
-    member_log, last = MemberLog(copy, 0, "gain"), 20_000
+    member_log, last = ClientScoreLog(copy, 0, "gain"), 20_000
     with (copy / "rounds.jsonl").open("w") as log:
         for number in range(1, last + 1):
             print(json.dumps(line | {"round": number}), file=log)

@@ -16,7 +16,7 @@ from fedbeam.tasks.beams import BAND_MARK, POINT_MARK
 _GROWTH = 1.1
 
 
-class MemberLog:
+class ClientScoreLog:
     """Goes on after `num_rounds`, and drops whatever else an interrupted run has left."""
 
     def __init__(self, folder: Path, num_rounds: int, metric: str) -> None:
