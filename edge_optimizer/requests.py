@@ -17,7 +17,7 @@ _MAX_RUN_ID_LENGTH = 64
 _Error = pb.OptimizerError
 
 
-class Responder:
+class RequestHandler:
     """Decodes a request, hands it to the runs, and encodes the reply."""
 
     def __init__(self, runs: Runs, registry: CollectorRegistry) -> None:

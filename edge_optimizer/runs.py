@@ -1,14 +1,14 @@
-"""The runs that an optimizer serves. There is no socket here, and no clock but `now`."""
+"""The tuners, metrics and analytics of an optimizer's runs. The caller passes the time as `now`."""
 
 import logging
+from collections import deque
 from dataclasses import dataclass
 
-from edge_optimizer.analytics import RecentRounds
 from fedbeam.errors import InputError
-from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, Exporter
-from fedbeam.metrics.runs import RunMetrics
+from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, Exporter, RunMetrics
+from fedbeam.tuning.analytics import EdgeAnalytics, Spread
 from fedbeam.tuning.config import TunerConfig
-from fedbeam.tuning.hyperparameters import MAX_NAME_LENGTH, run_label
+from fedbeam.tuning.hyperparameters import MAX_NAME_LENGTH, RoundReport, run_label
 from fedbeam.tuning.tuners import Event, OverSelection, advance, make_tuner
 from fedbeam.wire import tuning_messages as messages
 from fedbeam.wire.v1 import tuning_pb2 as pb
@@ -20,6 +20,7 @@ RunKey = tuple[str, str]
 
 _MAX_EVENTS = 1 << 62
 _EDGES_PER_REPLY = 64
+_NUM_REPORTS = 50
 
 
 class RefusalError(Exception):
@@ -28,6 +29,37 @@ class RefusalError(Exception):
     def __init__(self, code: "pb.OptimizerError.Code", message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class RecentRounds:
+    """The latest reports that have UEs' timings. A cloud over edges has none."""
+
+    def __init__(self) -> None:
+        self._reports: deque[RoundReport] = deque(maxlen=_NUM_REPORTS)
+
+    def __len__(self) -> int:
+        return len(self._reports)
+
+    def add(self, report: RoundReport) -> None:
+        if report.ue_times and report.num_rounds:
+            self._reports.append(report)
+
+    def analytics(self, name: str, is_open: bool, age_s: float) -> EdgeAnalytics:
+        times = [report.ue_times for report in self._reports if report.ue_times]
+        lost = sum(report.num_lost for report in self._reports)
+        arrived = sum(
+            report.hyperparameters.participants * report.num_rounds for report in self._reports
+        )
+        return EdgeAnalytics(
+            name=name,
+            is_open=is_open,
+            age_s=age_s,
+            num_rounds=min(sum(report.num_rounds for report in self._reports), 2**63),
+            num_ues=self._reports[-1].num_connected,
+            lost_share=lost / (lost + arrived),
+            uplink_bps=Spread.over([each.uplink_bps for each in times]),
+            compute_s=Spread.over([each.compute_s for each in times]),
+        )
 
 
 @dataclass(kw_only=True)

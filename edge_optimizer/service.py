@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import zmq
 
 from edge_optimizer.listener import is_from_owner, listening
-from edge_optimizer.requests import Responder
+from edge_optimizer.requests import RequestHandler
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import Exporter
 from fedbeam.settings.network import Address, OptimizerSettings
@@ -36,7 +36,7 @@ def serve(settings: OptimizerSettings, on_ready: Callable[[dict[str, str]], None
         contextlib.closing(Exporter()) as exporter,
     ):
         runs = Runs(exporter, settings.max_runs, settings.idle_expiry_s)
-        responder = Responder(runs, exporter.registry)
+        handler = RequestHandler(runs, exporter.registry)
         addresses = {"listen": socket.getsockopt_string(zmq.LAST_ENDPOINT)}
         if settings.metrics:
             addresses["metrics"] = str(exporter.serve(Address.parse(settings.metrics)))
@@ -45,10 +45,10 @@ def serve(settings: OptimizerSettings, on_ready: Callable[[dict[str, str]], None
             runs.expire(time.monotonic())
             tick_end = time.monotonic() + _TICK_MS / 1000
             while time.monotonic() < tick_end and socket.poll(_TICK_MS):
-                _answer_one(socket, responder, has_keys=settings.certs is not None)
+                _answer_one(socket, handler, has_keys=settings.certs is not None)
 
 
-def _answer_one(socket: zmq.Socket[bytes], responder: Responder, has_keys: bool) -> None:
+def _answer_one(socket: zmq.Socket[bytes], handler: RequestHandler, has_keys: bool) -> None:
     sender, *frames = socket.recv_multipart(copy=False)
     # REQ sockets put an empty frame first, and expect it back.
     delimiter = [frames.pop(0)] if len(frames) > 1 and not len(frames[0]) else []
@@ -57,7 +57,7 @@ def _answer_one(socket: zmq.Socket[bytes], responder: Responder, has_keys: bool)
     if not (has_keys or is_from_owner(frames[-1])):
         socket.send_multipart([sender, *delimiter, _NOT_YOURS])
         return
-    reply = responder.answer([frame.buffer for frame in frames], client_key, time.monotonic())
+    reply = handler.answer([frame.buffer for frame in frames], client_key, time.monotonic())
     # A ROUTER never blocks: it drops replies to a peer that is gone or does not read.
     socket.send_multipart([sender, *delimiter, reply])
 

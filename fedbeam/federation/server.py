@@ -40,7 +40,7 @@ from fedbeam.wire.limits import REJOIN_S
 from fedbeam.wire.transport import Transport
 
 if TYPE_CHECKING:
-    from fedbeam.metrics.runs import RunMetrics
+    from fedbeam.metrics.exporter import RunMetrics
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,8 @@ from typing import Literal, Protocol
 
 from pydantic import Field
 
-from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.config import State, TunerConfig
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
-from fedbeam.tuning.state import State
 from fedbeam.tuning.tuners import Event, advance, make_tuner
 
 

@@ -1,8 +1,10 @@
-"""All that a tuner is told about a run. Nothing here is about beams."""
+"""What every tuner is given: the description of its run, and its saved state."""
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import get_args
+from typing import Self, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fedbeam.errors import InputError
 from fedbeam.settings.tuning import (
@@ -140,3 +142,28 @@ def tuner_config(
         threshold=settings.fedtune_threshold,
         penalty=settings.fedtune_penalty,
     )
+
+
+class State(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        # The stored format, like the protobuf messages, calls hyperparameters "knobs".
+        alias_generator=lambda name: name.replace("hyperparameters", "knobs"),
+        populate_by_name=True,
+    )
+
+    def dump(self) -> bytes:
+        return self.model_dump_json(by_alias=True).encode()
+
+    @classmethod
+    def load(cls, saved: bytes) -> Self:
+        try:
+            return cls.model_validate_json(saved)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"]
+            raise InputError(
+                f"The tuner's saved state is damaged, or is another tuner's: {reason}."
+            ) from None

@@ -12,10 +12,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.config import State, TunerConfig
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
-from fedbeam.tuning.state import State
 
 Row = Annotated[tuple[float, ...], Field(min_length=4, max_length=4)]
 """One number for each of the four costs."""

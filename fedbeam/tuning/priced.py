@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fedbeam.settings.tuning import MAX_HYPERPARAMETER
-from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.config import State, TunerConfig
 from fedbeam.tuning.convergence import MAX_DIFFICULTY
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.pricing import geometric_grid
-from fedbeam.tuning.state import State
 
 Floats = NDArray[np.float64]
 

@@ -5,11 +5,10 @@ from typing import Protocol
 
 from pydantic import Field
 
-from fedbeam.tuning.config import TunerConfig
+from fedbeam.tuning.config import State, TunerConfig
 from fedbeam.tuning.fedtune import FedTune
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.priced import Priced
-from fedbeam.tuning.state import State
 
 # The weight of a round halves in about seven.
 _MEMORY = 0.9

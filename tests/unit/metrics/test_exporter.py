@@ -3,7 +3,7 @@ import re
 from prometheus_client import generate_latest
 from support import ROOT
 
-from edge_optimizer.requests import Responder
+from edge_optimizer.requests import RequestHandler
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, OTHER_RUNS, Exporter
 from fedbeam.tuning.costs import Costs
@@ -57,7 +57,7 @@ def test_any_name_becomes_a_short_label_of_its_own():
 
 def test_the_manual_lists_exactly_the_metrics_that_are_served(reports):
     exporter = Exporter(certificate_expiries=lambda: {"own": 1.0})
-    Responder(Runs(exporter, 1, 1), exporter.registry)
+    RequestHandler(Runs(exporter, 1, 1), exporter.registry)
     (run := exporter.add_run("a")).record(reports[0])
     run.set_expected(40)
     served = {sample.name for metric in exporter.registry.collect() for sample in metric.samples}

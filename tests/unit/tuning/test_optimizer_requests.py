@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_optimizer.requests import Responder
+from edge_optimizer.requests import RequestHandler
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import Exporter
 from fedbeam.wire.v1 import tuning_pb2 as pb
@@ -19,10 +19,10 @@ class Service:
     def __init__(self, max_runs=10):
         self.exporter = Exporter()
         self.runs = Runs(self.exporter, max_runs, idle_expiry_s=60)
-        self.responder = Responder(self.runs, self.exporter.registry)
+        self.handler = RequestHandler(self.runs, self.exporter.registry)
 
     def send(self, frame, client="", now=0):
-        return pb.OptimizerReply.FromString(self.responder.answer([frame], client, now))
+        return pb.OptimizerReply.FromString(self.handler.answer([frame], client, now))
 
     def ask(self, request, run_id="a", **options):
         return self.send(
