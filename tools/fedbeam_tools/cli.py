@@ -10,29 +10,29 @@ from typing import Any
 
 import click
 
-# Each name is a module in `commands`, which defines the command under the same name.
-COMMANDS = (
-    "train",
-    "server",
-    "agent",
-    "optimizer",
-    "analytics",
-    "job",
-    "certs",
-    "health",
-    "data",
-    "predict",
-    "evaluate",
-    "report",
-    "sweep",
-    "reproduce",
-    "export",
-    "compile",
-)
+# The module in `commands` that defines each command, in the order of `--help`.
+_MODULES = {
+    "train": "training",
+    "server": "training",
+    "agent": "agent",
+    "optimizer": "services",
+    "analytics": "services",
+    "job": "job",
+    "certs": "certs",
+    "health": "services",
+    "data": "data",
+    "predict": "models",
+    "evaluate": "models",
+    "report": "models",
+    "sweep": "studies",
+    "reproduce": "studies",
+    "export": "models",
+    "compile": "models",
+}
 
 
 class _MainGroup(click.Group):
-    """The group of all commands. It imports only the one that is called."""
+    """The group of all commands. It imports only the module of the one that is called."""
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         # A terminal or a pipe that lacks a character, as cp1252 lacks π, gets an escape for it.
@@ -41,14 +41,14 @@ class _MainGroup(click.Group):
         return super().main(*arguments, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in _MODULES:
             from fedbeam.errors import suggest
 
-            ctx.fail(f"No such command '{cmd_name}'.{suggest(cmd_name, COMMANDS)}")
-        module = importlib.import_module(f"fedbeam_tools.commands.{cmd_name}")
+            ctx.fail(f"No such command '{cmd_name}'.{suggest(cmd_name, _MODULES)}")
+        module = importlib.import_module(f"fedbeam_tools.commands.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

@@ -1,12 +1,24 @@
-"""Shows the rounds on stderr: a bar on a terminal, a line now and then elsewhere."""
+"""Shows on stderr how far a run, or a list of runs, has come."""
 
+import json
+import os
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import click
+
+if TYPE_CHECKING:
+    from fedbeam.run.sweep.runs import Outcome
 
 _LINE_EVERY_S = 2.0
+_QUIET_S = 20.0
+_LOG_TAIL_BYTES = 1 << 14
 
 
 @contextmanager
@@ -51,3 +63,72 @@ def _bar() -> Iterator[Callable[[int, int, str], None]]:
         yield lambda number, num_rounds, status: bar.update(
             task, completed=number, total=num_rounds, description=status
         )
+
+
+class Work(NamedTuple):
+    """A run's expected time, in any unit, and its rounds at most."""
+
+    effort: float
+    num_rounds: int
+
+
+class RunProgress:
+    """One line for each run that ends. The time left goes by the pace since the start.
+
+    Given the `work` of each run folder, it counts unfinished runs by their logs; and as a context
+    manager it then also speaks while none ends.
+    """
+
+    def __init__(self, work: Mapping[Path, Work] | None = None) -> None:
+        self._work = work or {}
+        self._ended = {path for path in self._work if (path / "summary.json").exists()}
+        self._num_ended, self._num_runs = len(self._ended), len(self._work)
+        self._is_over = threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._speak_when_quiet, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_over.set()
+
+    def __call__(self, num_ended: int, num_runs: int, latest: "Outcome | None") -> None:
+        self._num_ended, self._num_runs = num_ended, num_runs
+        if latest is None:
+            self._started, self._share_at_start = time.monotonic(), self._share_done()
+            click.echo(f"Runs already finished: {num_ended} of {num_runs}.", err=True)
+            return
+        self._ended.add(latest.folder)
+        ending = f"{latest.status}: {latest.error}" if latest.error else latest.status
+        self._say(self._share_done(), f"{latest.folder.name} {ending}")
+
+    def _speak_when_quiet(self) -> None:
+        num_ended = self._num_ended
+        while not self._is_over.wait(_QUIET_S):
+            if num_ended == self._num_ended:
+                self._say(share := self._share_done(), f"{share:.1%} of the work is done")
+            num_ended = self._num_ended
+
+    def _say(self, share: float, news: str) -> None:
+        left: timedelta | str = "some time"
+        if (gained := share - self._share_at_start) > 0:
+            left = timedelta(
+                seconds=round((time.monotonic() - self._started) * (1 - share) / gained)
+            )
+        click.echo(f"{self._num_ended}/{self._num_runs}, {left} left: {news}", err=True)
+
+    def _share_done(self) -> float:
+        if not self._work:
+            return self._num_ended / self._num_runs
+        done = sum(
+            effort * (1 if path in self._ended else _last_round(path) / num_rounds)
+            for path, (effort, num_rounds) in self._work.items()
+        )
+        return done / sum(work.effort for work in self._work.values())
+
+
+def _last_round(folder: Path) -> int:
+    with suppress(OSError, IndexError, ValueError), (folder / "rounds.jsonl").open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        return int(json.loads(log.read().split(b"\n")[-2])["round"])
+    return 0

@@ -15,7 +15,7 @@ from fedbeam.errors import DivergedError
 from fedbeam.radio import precoding
 from fedbeam.radio.codebooks import angle_index
 from fedbeam.run.sweep.runs import Outcome
-from fedbeam_tools.commands.reproduce import _show_flhb
+from fedbeam_tools.commands.studies import _show_flhb
 from fedbeam_tools.reproduce.flhb import plan
 from fedbeam_tools.reproduce.flhb.experiment import reproduce
 from fedbeam_tools.reproduce.flhb.plan import Case, Size, all_cases, channels_of, run_of

@@ -1,1 +1,1 @@
-"""One module per command. Each imports its work when called, so that `--help` is quick."""
+"""The commands. Each imports its work when it is called, so that `--help` is quick."""

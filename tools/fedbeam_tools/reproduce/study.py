@@ -13,7 +13,7 @@ from fedbeam.run.sweep.folder import as_stored, claim, place_runs, with_stored
 from fedbeam.run.sweep.runs import Outcome, run_placed
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.sweep import StudySettings
-from fedbeam_tools.run_progress import RunProgress, Work
+from fedbeam_tools.progress import RunProgress, Work
 
 S = TypeVar("S", bound=StudySettings)
 K = TypeVar("K", bound=Hashable)

@@ -1,22 +1,34 @@
-"""`fedbeam server`."""
+"""The commands that run a server: `fedbeam train` and `fedbeam server`."""
+
+import logging
 
 import click
 
-from fedbeam.settings.commands import ServerSettings
+from fedbeam.settings.commands import ServerSettings, TrainSettings
 from fedbeam.settings.network import Address
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.progress import round_progress
 from fedbeam_tools.tables import show_summary
 
 
-def _show(result: Result) -> None:
+@command(TrainSettings, show_summary)
+def train(settings: TrainSettings) -> Result:
+    """Train with a server and its agents on this machine; evaluate and export."""
+    from fedbeam.run.train import train as run
+
+    logging.getLogger("fedbeam.wire").setLevel(logging.WARNING)  # Our own UEs joining is no news.
+    with round_progress() as on_round:
+        return run(settings, on_round)
+
+
+def _show_server(result: Result) -> None:
     if "rounds" in result:
         show_summary(result)
     else:
         click.echo(f"The parent's run is finished; {result['name']} has handed its UEs the model.")
 
 
-@command(ServerSettings, _show, is_service=True)
+@command(ServerSettings, _show_server, is_service=True)
 def server(settings: ServerSettings) -> Result:
     """Run a base station, an edge (--parent) or the cloud, for one run or for --jobs."""
     from bs_server.serve import serve_edge, serve_root
