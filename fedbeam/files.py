@@ -12,6 +12,13 @@ from typing import BinaryIO
 
 from fedbeam.errors import TransientError
 
+# The files of a run folder that are read from outside `fedbeam.run` too.
+SETTINGS_FILE = "run.toml"
+BUNDLE_FILE = "model.bundle"
+ROUNDS_FILE = "rounds.jsonl"
+MODEL_FILE = "model.onnx"
+SUMMARY_FILE = "summary.json"
+
 
 def make_private_folder(path: Path) -> None:
     """Make a folder that only its owner can enter. One that exists keeps its mode."""

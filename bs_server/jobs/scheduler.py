@@ -14,10 +14,10 @@ from typing import Any, Protocol
 
 from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.store import Job, JobStore
-from fedbeam.data.fit import describe
+from fedbeam.data.fit import describe, fits
 from fedbeam.errors import FedbeamError, QuorumLostError, TransientError, is_transient
 from fedbeam.federation.round import first_hyperparameters
-from fedbeam.jobs.calls import Call, Fleet, JobOver, fits
+from fedbeam.jobs.calls import Call, Fleet, JobOver
 from fedbeam.plurals import counted
 from fedbeam.settings.commands import RunSettings
 from fedbeam.wire.limits import LONGEST_WAIT_S

@@ -28,6 +28,7 @@ from fedbeam.data.dataset import Column, Dataset, beam_labels
 from fedbeam.data.fit import with_beams
 from fedbeam.data.values import Unit, to_decibels
 from fedbeam.errors import InputError, require_path
+from fedbeam.files import MODEL_FILE
 from fedbeam.ndarrays import Array, BoolArray, ComplexArray, FloatArray, IntArray
 from fedbeam.radio.codebooks import CODEBOOK_FAMILIES, beam_gain
 from fedbeam.radio.probes import to_db
@@ -55,7 +56,7 @@ class BeamPredictor:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path)
-        self.path = require_path(path / "model.onnx" if path.is_dir() else path)
+        self.path = require_path(path / MODEL_FILE if path.is_dir() else path)
         try:
             self._graph = Graph(self.path.read_bytes(), {})
         except Exception as error:  # onnxruntime's errors share no narrower base.

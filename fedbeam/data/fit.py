@@ -64,6 +64,14 @@ def check_columns(dataset: Dataset, needed: Iterable[str]) -> None:
             )
 
 
+def fits(shape: DataShape, wanted: DataShape) -> bool:
+    try:
+        check_fit(shape, wanted, "", "")
+    except InputError:
+        return False
+    return True
+
+
 def fitted(dataset: Dataset, wanted: DataShape, user: str) -> Dataset:
     """Return the rows in the wanted conventions. Those that the rows leave open count as equal."""
     if dataset.beam_names and wanted.beam_names:

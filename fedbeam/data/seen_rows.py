@@ -12,7 +12,7 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Keys, Part, hash_rows
 from fedbeam.errors import InputError
-from fedbeam.files import replacing
+from fedbeam.files import SETTINGS_FILE, replacing
 from fedbeam.ndarrays import IntArray
 from fedbeam.settings.config import read_toml
 
@@ -94,7 +94,7 @@ def lineage(run: Path) -> Iterator[Path]:
         visited.add(run.resolve())
         stored: dict[str, Any] = {}
         with suppress(OSError, ValueError):
-            stored = read_toml(run / "run.toml")
+            stored = read_toml(run / SETTINGS_FILE)
         if "init" not in stored or (run / INHERITED_FILE).is_file():
             return
         run = run / str(stored["init"])

@@ -20,6 +20,7 @@ from fedbeam.evaluation.exported import exported_task, read_for
 from fedbeam.evaluation.pooled import with_comparisons
 from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
 from fedbeam.evaluation.sum_rate import MAX_USERS, sum_rates
+from fedbeam.files import BUNDLE_FILE, SETTINGS_FILE
 from fedbeam.ndarrays import IntArray
 from fedbeam.seeds import stream
 from fedbeam.settings.config import read_toml, stored_split_rule
@@ -128,8 +129,8 @@ def _central_training(
 ) -> PooledTraining:
     folder = run_folder(predictor, settings)
     try:
-        bundle = Bundle.from_bytes((folder / "model.bundle").read_bytes())
-        stored = read_toml(folder / "run.toml")
+        bundle = Bundle.from_bytes((folder / BUNDLE_FILE).read_bytes())
+        stored = read_toml(folder / SETTINGS_FILE)
     except (OSError, ValueError):
         raise InputError(
             f"--central needs the model.bundle and run.toml of the model's run, and {folder} has "

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from google.protobuf.message import DecodeError
 
 from fedbeam.data.dataset import DataShape
-from fedbeam.data.fit import check_fit
+from fedbeam.data.fit import check_fit, fits
 from fedbeam.errors import DivergedError, InputError
 from fedbeam.federation.messages import ClientStats, Counts, Reply, Request
 from fedbeam.federation.setup import Setup
@@ -139,7 +139,7 @@ class ClientManager:
             votes[client.shape] += edge_weight if client.is_edge else 1
         proposals = []
         for proposed in map(self._proposed_by, votes):
-            fitting = [shape for shape in votes if _fits(shape, proposed)]
+            fitting = [shape for shape in votes if fits(shape, proposed)]
             shape = replace(proposed, has_direction=any(each.has_direction for each in fitting))
             proposals.append((shape, sum(votes[each] for each in fitting)))
         return max(proposals, key=lambda proposal: proposal[1])
@@ -350,14 +350,6 @@ class ClientManager:
 def send_stop(transport: Transport, link: int, reason: str, is_refusal: bool) -> None:
     stop = pb.JoinResponse(stop=pb.Stop(reason=reason, is_refusal=is_refusal))
     transport.send([(link, stop.SerializeToString()), (link, None)])
-
-
-def _fits(shape: DataShape, wanted: DataShape) -> bool:
-    try:
-        check_fit(shape, wanted, "", "")
-    except InputError:
-        return False
-    return True
 
 
 def _name_is_taken(name: str) -> str:

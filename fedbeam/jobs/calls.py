@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
 from fedbeam.data.dataset import DataShape
-from fedbeam.data.fit import check_fit
+from fedbeam.data.fit import fits
 from fedbeam.errors import FedbeamError, InputError, is_transient
 from fedbeam.federation.client import stopped
 from fedbeam.settings.network import JOB_ID_PATTERN
@@ -75,14 +75,6 @@ class UeProfile:
 
 Fleet = Counter[UeProfile]
 """How many UEs have each profile."""
-
-
-def fits(shape: DataShape, wanted: DataShape) -> bool:
-    try:
-        check_fit(shape, wanted, "", "")
-    except InputError:
-        return False
-    return True
 
 
 def read_fleet(presence: pb.Presence) -> Fleet:

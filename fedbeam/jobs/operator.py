@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 
 from fedbeam.errors import FedbeamError, InputError, require_empty
-from fedbeam.files import replacing
+from fedbeam.files import SUMMARY_FILE, replacing
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.network import Address, OperatorSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback
@@ -111,7 +111,7 @@ def receive_files(pieces: Iterable[pb.FetchJobResponse], out: Path) -> None:
                 raise FedbeamError(f"The server sent a file with the invalid name {name!r:.80}.")
             with replacing(out / name) as file:
                 file.writelines(part.content for part in parts)
-        if not (out / "summary.json").exists():
+        if not (out / SUMMARY_FILE).exists():
             raise FedbeamError("The server sent a run with no summary.json.")
     except BaseException:
         for path in out.glob("*"):

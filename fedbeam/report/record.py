@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.errors import InputError, require_path
+from fedbeam.files import BUNDLE_FILE, ROUNDS_FILE, SETTINGS_FILE, SUMMARY_FILE
 from fedbeam.report.words import COSTS
 from fedbeam.run.folder import MEMBERS
 from fedbeam.settings.config import FORMAT_VERSION, read_toml
@@ -245,27 +246,25 @@ class Record:
 
 def read_record(path: Path) -> Record:
     _check_is_run(path)
-    settings = _read(path / "run.toml", _settings) or {}
-    curves = _read(path / "rounds.jsonl", read_curves)
+    settings = _read(path / SETTINGS_FILE, _settings) or {}
+    curves = _read(path / ROUNDS_FILE, read_curves)
     if not curves or not curves.points:
         raise InputError(f"{path} has no round in its rounds.jsonl, so there is nothing to show.")
     return Record(
         path,
         settings,
         curves,
-        _read(path / "summary.json", lambda file: Summary.model_validate_json(file.read_bytes())),
+        _read(path / SUMMARY_FILE, lambda file: Summary.model_validate_json(file.read_bytes())),
         _read(path / MEMBERS, lambda file: list(read_lines(file, MemberLine))) or [],
-        _read(
-            path / "model.bundle", lambda file: Bundle.from_bytes(file.read_bytes()).manifest.spec
-        ),
+        _read(path / BUNDLE_FILE, lambda file: Bundle.from_bytes(file.read_bytes()).manifest.spec),
     )
 
 
 def _check_is_run(path: Path) -> None:
-    if (require_path(path) / "run.toml").is_file():
+    if (require_path(path) / SETTINGS_FILE).is_file():
         return
     hint = "Give the --out of `fedbeam train` or `fedbeam server`."
-    if inner := next((file for n in (1, 2) for file in path.glob("*/" * n + "run.toml")), None):
+    if inner := next((file for n in (1, 2) for file in path.glob("*/" * n + SETTINGS_FILE)), None):
         hint = f"For the runs in it, give {inner.parent.parent}/*."
     raise InputError(f"{path} is not a run folder: it has no run.toml. {hint}")
 

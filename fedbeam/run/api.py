@@ -15,8 +15,9 @@ from fedbeam.bundle.export import stored_tensors
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.store import write_given
 from fedbeam.errors import InputError, require_extra, require_path
+from fedbeam.files import MODEL_FILE, SETTINGS_FILE, SUMMARY_FILE
 from fedbeam.run.bundles import read_bundle
-from fedbeam.run.folder import given_or_fresh, with_stored_settings
+from fedbeam.run.folder import given_or_fresh, read_rounds, with_stored_settings
 from fedbeam.run.planning import CompileModule
 from fedbeam.run.root import OnRound
 from fedbeam.settings.commands import TrainSettings
@@ -47,7 +48,7 @@ class TrainResult:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
-        summary = require_path(self.folder / "summary.json")
+        summary = require_path(self.folder / SUMMARY_FILE)
         self.summary: dict[str, Any] = json.loads(summary.read_bytes())
 
     def __repr__(self) -> str:
@@ -70,7 +71,7 @@ class TrainResult:
     @functools.cached_property
     def rounds(self) -> list[dict[str, Any]]:
         """The lines of `rounds.jsonl`."""
-        return list(map(json.loads, (self.folder / "rounds.jsonl").read_bytes().splitlines()))
+        return read_rounds(self.folder)
 
     @functools.cached_property
     def predictor(self) -> BeamPredictor:
@@ -81,7 +82,7 @@ class TrainResult:
         require_extra("server", "A state_dict")
         from fedbeam.models.user_modules.compiler import state_dict
 
-        return state_dict(read_bundle(self.folder), stored_tensors(self.folder / "model.onnx"))
+        return state_dict(read_bundle(self.folder), stored_tensors(self.folder / MODEL_FILE))
 
 
 def train(
@@ -224,7 +225,7 @@ def _as_files(
             paths[key] = write_given(key, value, folder, settings)
         yield paths
     finally:
-        stored = read_toml(folder / "run.toml") if (folder / "run.toml").is_file() else {}
+        stored = read_toml(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).is_file() else {}
         referred_to = {Path(str(value)).name for value in stored.values()}
         for path in paths.values():
             with suppress(OSError):

@@ -19,7 +19,7 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.verify import check_bundle
 from fedbeam.errors import FedbeamError, InputError, require_extra, require_path
-from fedbeam.files import make_private_folder, restrict_folder, write_whole
+from fedbeam.files import BUNDLE_FILE, make_private_folder, restrict_folder, write_whole
 from fedbeam.run.processes import Children, Tell, serve_parent
 from fedbeam.settings.task import CodeReference
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 def read_bundle(source: Path) -> Bundle:
     """Read and verify a bundle file, or the one in a run folder."""
-    path = require_path(source / "model.bundle" if source.is_dir() else source)
+    path = require_path(source / BUNDLE_FILE if source.is_dir() else source)
     try:
         bundle = Bundle.from_bytes(path.read_bytes())
         check_bundle(bundle.for_agents().to_bytes())

@@ -18,6 +18,7 @@ from fedbeam.data.split import Part, fingerprint, hash_rows, rows_of
 from fedbeam.data.synthetic import generate
 from fedbeam.data.warnings import warn_if_drowned, warn_if_planar
 from fedbeam.errors import InputError
+from fedbeam.files import SETTINGS_FILE
 from fedbeam.plurals import counted
 from fedbeam.radio.probes import spread_beams
 from fedbeam.run.bundles import read_bundle
@@ -95,7 +96,7 @@ def stored_federation(run: Path) -> tuple[TrainSettings, Federation]:
     """Read the data of a run of `train` again, and split it as that run did."""
     if not (run / SEEN_FILE).is_file():
         raise InputError(f"{run} holds no finished run of `fedbeam train`.")
-    settings = load_settings(TrainSettings, run / "run.toml", {})
+    settings = load_settings(TrainSettings, run / SETTINGS_FILE, {})
     return _gather(settings, read_seen_rows(run / INHERITED_FILE), run)
 
 

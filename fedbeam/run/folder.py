@@ -18,7 +18,17 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.reading.names import GIVEN_FOLDER
 from fedbeam.data.seen_rows import INHERITED_FILE
 from fedbeam.errors import InputError, NotInstalledError
-from fedbeam.files import make_private_folder, replacing, restrict_folder, write_whole
+from fedbeam.files import (
+    BUNDLE_FILE,
+    MODEL_FILE,
+    ROUNDS_FILE,
+    SETTINGS_FILE,
+    SUMMARY_FILE,
+    make_private_folder,
+    replacing,
+    restrict_folder,
+    write_whole,
+)
 from fedbeam.ndarrays import Array
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings, ServerSettings, TrainSettings
@@ -66,15 +76,15 @@ class RunFolder:
 
     @property
     def bundle(self) -> Path:
-        return self.path / "model.bundle"
+        return self.path / BUNDLE_FILE
 
     @property
     def model(self) -> Path:
-        return self.path / "model.onnx"
+        return self.path / MODEL_FILE
 
     @property
     def log(self) -> Path:
-        return self.path / "rounds.jsonl"
+        return self.path / ROUNDS_FILE
 
     def snapshot(self, num_rounds: int) -> Path:
         return self.path / SNAPSHOTS / f"{num_rounds}.onnx"
@@ -90,7 +100,7 @@ class RunFolder:
 
     def write_settings(self, settings: RunSettings, only_given: bool = False) -> None:
         keys = settings.model_fields_set if only_given else set(type(settings).model_fields)
-        write_whole(self.path / "run.toml", dump_settings(settings, keys - NOT_STORED).encode())
+        write_whole(self.path / SETTINGS_FILE, dump_settings(settings, keys - NOT_STORED).encode())
 
     def write_arrays(self, arrays: Mapping[str, Array]) -> None:
         for stem, array in arrays.items():
@@ -100,7 +110,7 @@ class RunFolder:
     def write_summary(self, summary: Summary) -> None:
         text = json.dumps(summary, indent=2, allow_nan=False) + "\n"
         (self.path / REPORT).unlink(missing_ok=True)  # It would call the run unfinished.
-        write_whole(self.path / "summary.json", text.encode())
+        write_whole(self.path / SUMMARY_FILE, text.encode())
 
     def finished_summary(self) -> Summary | None:
         """Return the summary, which is written last of all, if the run is over."""
@@ -111,9 +121,13 @@ class RunFolder:
 
 def read_summary(path: Path) -> Summary | None:
     with suppress(FileNotFoundError, ValueError):
-        summary: Summary = json.loads((path / "summary.json").read_bytes())
+        summary: Summary = json.loads((path / SUMMARY_FILE).read_bytes())
         return summary
     return None
+
+
+def read_rounds(path: Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, (path / ROUNDS_FILE).read_bytes().splitlines()))
 
 
 @contextmanager
@@ -132,7 +146,7 @@ def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
             if is_new and not folder.log.exists():  # Let the corrected command use the folder.
                 folder.bundle.unlink(missing_ok=True)
                 (path / INHERITED_FILE).unlink(missing_ok=True)
-                (path / "run.toml").unlink()
+                (path / SETTINGS_FILE).unlink()
             raise
 
 
@@ -171,7 +185,7 @@ def lock_folder(path: Path) -> int:
 
 def _check_usable(path: Path, resume: bool) -> bool:
     """Refuse a folder that holds anything but a run to resume. Return whether it is empty."""
-    if (path / "run.toml").exists():
+    if (path / SETTINGS_FILE).exists():
         if not resume:
             raise InputError(f"{path} already holds a run. Choose another --out, or add --resume.")
         return False
@@ -194,10 +208,10 @@ def fresh_path(parent: str = "runs") -> Path:
 
 def with_stored_settings(settings: S) -> S:
     """With `resume`, return the folder's own settings, refusing any that would change its run."""
-    if not (settings.resume and settings.out and (settings.out / "run.toml").is_file()):
+    if not (settings.resume and settings.out and (settings.out / SETTINGS_FILE).is_file()):
         return settings
     _check_command(settings, settings.out)
-    stored = load_settings(type(settings), settings.out / "run.toml", {})
+    stored = load_settings(type(settings), settings.out / SETTINGS_FILE, {})
     # `--axes` may have become necessary. It can do no harm: checkpoints hold a hash of the rows.
     free = FREE_ON_RESUME | ({"axes"} if isinstance(settings, TrainSettings) else set())
     for key, value in sorted(settings.given().items()):
@@ -212,7 +226,7 @@ def with_stored_settings(settings: S) -> S:
 
 
 def _check_command(settings: RunSettings, out: Path) -> None:
-    foreign = stored_keys(out / "run.toml") - type(settings).model_fields.keys()
+    foreign = stored_keys(out / SETTINGS_FILE) - type(settings).model_fields.keys()
     for command, kind in _COMMANDS.items():
         if foreign & kind.model_fields.keys():
             raise InputError(

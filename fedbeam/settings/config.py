@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 import tomli_w
 
 from fedbeam.errors import InputError, require_path
+from fedbeam.files import SETTINGS_FILE
 from fedbeam.settings.base import Settings, choices, quoted
 from fedbeam.settings.training import PLUGIN_KEYS
 
@@ -39,7 +40,7 @@ def stored_keys(config: Path) -> set[str]:
 
 def stored_split_rule(run: Path) -> int:
     """Return the rule by which the rows of the run in this folder were split."""
-    stored = read_toml(run / "run.toml") if (run / "run.toml").is_file() else {}
+    stored = read_toml(run / SETTINGS_FILE) if (run / SETTINGS_FILE).is_file() else {}
     return 1 if stored.get("split_rule") == 1 or predates_split_rule(stored) else 2
 
 

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import click
 
+from fedbeam.files import ROUNDS_FILE, SUMMARY_FILE
+
 if TYPE_CHECKING:
     from fedbeam.run.sweep.runs import Outcome
 
@@ -81,7 +83,7 @@ class RunProgress:
 
     def __init__(self, work: Mapping[Path, Work] | None = None) -> None:
         self._work = work or {}
-        self._ended = {path for path in self._work if (path / "summary.json").exists()}
+        self._ended = {path for path in self._work if (path / SUMMARY_FILE).exists()}
         self._num_ended, self._num_runs = len(self._ended), len(self._work)
         self._is_over = threading.Event()
 
@@ -128,7 +130,7 @@ class RunProgress:
 
 
 def _last_round(folder: Path) -> int:
-    with suppress(OSError, IndexError, ValueError), (folder / "rounds.jsonl").open("rb") as log:
+    with suppress(OSError, IndexError, ValueError), (folder / ROUNDS_FILE).open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         return int(json.loads(log.read().split(b"\n")[-2])["round"])
     return 0

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import DivergedError, FedbeamError
-from fedbeam.files import pack_files, unpack_files
+from fedbeam.files import SETTINGS_FILE, pack_files, unpack_files
 from fedbeam.report.writing import add_report
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import Summary, claim_folder
@@ -106,7 +106,7 @@ def _train_on_node(
             ending = error
         for of_resuming in (folder.checkpoints, folder.ue_states):
             shutil.rmtree(of_resuming, ignore_errors=True)
-        (folder.path / "run.toml").unlink()  # Its paths mean something only to the driver.
+        (folder.path / SETTINGS_FILE).unlink()  # Its paths mean something only to the driver.
         return ending, pack_files(folder.path.rglob("*"), folder.path)
 
 

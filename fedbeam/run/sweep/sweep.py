@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbeam.errors import InputError, suggest
+from fedbeam.files import ROUNDS_FILE
 from fedbeam.report.drawing import save_figure
 from fedbeam.report.spreadsheet import Row, write_csv
 from fedbeam.run.sweep.folder import claim, with_stored
@@ -33,7 +34,7 @@ def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
     out, stored = settings.out, settings.out / "sweep.toml"
     if settings.resume:
         settings = with_stored(settings, stored)
-    elif stored.exists() and any(out.glob("runs/*/rounds.jsonl")):
+    elif stored.exists() and any(out.glob(f"runs/*/{ROUNDS_FILE}")):
         raise InputError(f"{out} already holds a sweep. Choose another --out, or add --resume.")
     grid = make_grid(settings)
     with claim(settings, stored):

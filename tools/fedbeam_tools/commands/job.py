@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fedbeam.errors import FedbeamError
+from fedbeam.files import SETTINGS_FILE
 from fedbeam.jobs.operator import Operator
 from fedbeam.settings.commands import RunSettings, SubmitSettings
 from fedbeam.settings.config import read_toml
@@ -91,7 +92,7 @@ def fetch(settings: FetchSettings) -> Result:
     Operator(settings).fetch(settings.id, settings.run, out := settings.out)
     if not (summary := read_summary(out)):
         raise FedbeamError(f"The summary.json that the server sent to {out} cannot be read.")
-    wanted = {"report": read_toml(out / "run.toml").get("report", True)}
+    wanted = {"report": read_toml(out / SETTINGS_FILE).get("report", True)}
     add_report(RunFolder(out, lock_folder(out)), RunSettings.parse(wanted))
     return summary | {"out": str(out)}
 

@@ -3,7 +3,6 @@
 A mean leaves out the runs that missed their target, and its row says how many they are.
 """
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -11,6 +10,7 @@ from typing import Any, Self
 
 from fedbeam.report.spreadsheet import Row
 from fedbeam.report.words import COSTS
+from fedbeam.run.folder import read_rounds
 from fedbeam.run.sweep.runs import Outcome
 from fedbeam.run.sweep.table import Estimate
 from fedbeam_tools.reproduce.fedtune.paper import (
@@ -43,7 +43,7 @@ class Result:
 
     @classmethod
     def read(cls, case: Case, outcome: Outcome) -> Self:
-        log = [*map(json.loads, (outcome.folder / "rounds.jsonl").read_bytes().splitlines())]
+        log = read_rounds(outcome.folder)
         meeting = [line["round"] for line in log if line["validation"]["top1"] >= case.target]
         epochs = log[: meeting[0]] if meeting else log
         summary = outcome.summary if len(epochs) == len(log) else None
