@@ -1,5 +1,6 @@
 """The main job: train on one machine, evaluate, export."""
 
+from dataclasses import replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -7,7 +8,9 @@ from threadpoolctl import threadpool_limits
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.array_shape import check_array
 from fedbeam.data.fit import check_columns
+from fedbeam.data.reading.names import shown
 from fedbeam.data.seen_rows import INHERITED_FILE
+from fedbeam.data.split import Part, rows_of
 from fedbeam.errors import InputError, require_extra
 from fedbeam.report.writing import add_report, report_if_stopped
 from fedbeam.run.bundles import read_bundle
@@ -84,6 +87,9 @@ def carry_out(
         raise InputError("--device does not go with --search, --use or --ahead. Leave it out.")
     for rows in filter(None, (federation.rows, federation.validation)):
         check_columns(rows, bundle.manifest.columns)
+    if settings.test:
+        test = federation.rows.take(rows_of(federation.rows, Part.TEST))
+        check_columns(replace(test, source=shown(settings.test)), bundle.manifest.columns)
     if not folder.is_laid_out:
         if settings.init or federation.inherited:
             federation.inherited.save(folder.path / INHERITED_FILE)
