@@ -1,7 +1,10 @@
+import functools
 import gc
 import logging
 import os
+import re
 import signal
+import sys
 import warnings
 from unittest import mock
 
@@ -11,6 +14,7 @@ from certificates import Pki
 from hypothesis import settings
 from services import Hold, Service
 from support import ROOT, fedbeam
+from xdist.scheduler import LoadFileScheduling
 
 from fedbeam.run import bundles
 from fedbeam.tuning.costs import Costs
@@ -30,9 +34,36 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_xdist_make_scheduler(config, log):
+    return _ByFileOrFolder(config, log)
+
+
+class _ByFileOrFolder(LoadFileScheduling):
+    """Gives a worker a file at a time, or a whole folder if its files share their trained runs."""
+
+    def _split_scope(self, nodeid):
+        shared = re.match(r"tests/e2e/(probes|handsets|reports)/", nodeid)
+        return shared[0] if shared else super()._split_scope(nodeid)
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the tests that compile most models, and end with the short ones.
+
+    Commands in other processes then find their models cached, and both workers finish together.
+    """
+    first = "e2e/probes", "unit/models", "e2e/runs", "e2e/handsets", "e2e", "formats"
+    folders = [ROOT / "tests" / name for name in first]
+    items.sort(key=lambda item: [not item.path.is_relative_to(folder) for folder in folders])
+
+
 def pytest_collection_finish():
-    """Spare the collector from walking through torch's objects again and again."""
-    gc.freeze()
+    """Spare the compiler two chores that would each take a fifth of its time."""
+    gc.freeze()  # Or the collector walks through all of torch's objects again and again.
+    gc.set_threshold(50_000)
+    if "torch" in sys.modules:  # The exporter would build the same table of operators per graph.
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 @pytest.fixture(scope="session", autouse=True)

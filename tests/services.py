@@ -17,11 +17,11 @@ from benchmarks.measure import free_address as free_address
 PATIENCE_S = 120
 
 
-def until(condition, what="a condition"):
+def until(condition, what="a condition", every_s=0.02):
     give_up_at = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(every_s)
     return value
 
 

@@ -19,6 +19,9 @@ from fedbeam_tools.cli import main
 
 ROOT = Path(__file__).parent.parent
 FEDBEAM = [sys.executable, "-P", "-m", "fedbeam_tools"]
+# Drawing a report takes longer than most runs here, so only the tests of reports ask for one.
+TRAIN = "train", "--no-report"
+SERVER = "server", "--listen", "127.0.0.1:0", "--no-report"
 # A late answer, of a UE or of an optimizer, would rightly change the model.
 PATIENT = "--min-deadline-s", 60, "--optimizer-timeout-s", 60
 _LOGGERS = "fedbeam", "fedbeam.wire", "fedbeam_tools", "bs_server", "ue_agent", "edge_optimizer"

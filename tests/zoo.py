@@ -56,19 +56,24 @@ def dense(shape, num_classes):
 
 
 class Recurrent(nn.Module):
-    """Every recurrent layer: stacked, in both directions, and with the batch on either axis."""
+    """Every recurrent layer, with the batch on either axis. The one that is quickest to compile is
+    stacked, and runs in both directions.
+    """
 
     def __init__(self, shape, num_classes):
         super().__init__()
-        self.rnn = nn.RNN(shape[1], 5, 2, nonlinearity="relu", batch_first=True, dropout=0.25)
-        self.gru = nn.GRU(5, 3, bidirectional=True, bias=False)
-        self.lstm = nn.LSTM(6, 4, 2, bidirectional=True, proj_size=2)
-        self.head = nn.Linear(4 + 3 + 4, num_classes)
+        self.rnn = nn.RNN(
+            shape[1], 3, 2, nonlinearity="relu", batch_first=True, dropout=0.25, bidirectional=True
+        )
+        self.gru = nn.GRU(6, 3, bias=False)
+        self.lstm = nn.LSTM(3, 4, proj_size=2)
+        self.head = nn.Linear(2 + 3 + 3 + 4, num_classes)
 
     def forward(self, rows):
-        steps, gru_state = self.gru(self.rnn(rows)[0].transpose(0, 1))
+        steps, rnn_state = self.rnn(rows)
+        steps, gru_state = self.gru(steps.transpose(0, 1))
         steps, (_, cell_state) = self.lstm(steps)
-        return self.head(torch.cat([steps[0], gru_state[1], cell_state[2]], dim=1))
+        return self.head(torch.cat([steps[0], rnn_state[2], gru_state[0], cell_state[0]], dim=1))
 
 
 class Located(nn.Module):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from services import logged_rounds, until
-from support import FEDBEAM, fedbeam, program
+from support import FEDBEAM, PATIENT, fedbeam, program
 
 ANY_PORT = "--listen", "127.0.0.1:0"
 
@@ -24,6 +24,7 @@ def test_three_tiers_and_an_optimizer_finish_a_run(pki, start, agent, tmp_path):
     fedbeam("certs", "optimizer", "tuner", "--clients", "cloud", "--dir", pki.root)
     tuner = start("optimizer", *ANY_PORT, "--certs", pki / "tuner")
     run = "--ues", 2, "--rounds", 5, "--out", tmp_path / "run", "--optimizer", tuner.address
+    run += "--no-report", *PATIENT
     cloud = start("server", *ANY_PORT, "--certs", pki / "cloud", *run)
     edge = start("server", *ANY_PORT, "--certs", pki / "edge0", "--parent", cloud.address)
     agents = [agent("ue0", edge.address, data="ue3"), agent("ue1", edge.address)]

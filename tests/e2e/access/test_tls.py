@@ -95,7 +95,7 @@ def test_health_waits_for_a_server_that_is_still_starting(start, tmp_path):
             return super().connect(**options)
 
     with pytest.raises(FedbeamError, match="nothing listens there"):
-        check_health(Dialler(Address.parse(address)), 3)
+        check_health(Dialler(Address.parse(address)), 1)
     check_health(Early(Address.parse(address)), 120)
 
     assert len(attempts) >= 2

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from scripted import join
 from services import free_address, logged_rounds
-from support import fedbeam, fedbeam_json
+from support import PATIENT, SERVER, TRAIN, fedbeam, fedbeam_json
 
 from fedbeam import TunedRun, UeWork, ask_analytics
 from fedbeam.tuning.analytics import Spread
@@ -40,8 +40,8 @@ def test_more_edges_than_fit_in_a_reply_are_all_told(optimizer):
 
 
 def test_each_edge_of_a_real_run_is_told_apart(optimizer, small_cell, tmp_path):
-    flags = "--edges", 2, "--rounds", 5, "--optimizer", optimizer.address
-    fedbeam("train", "--data", small_cell, "--out", tmp_path / "cloud", *flags)
+    flags = "--edges", 2, "--rounds", 5, "--optimizer", optimizer.address, *PATIENT
+    fedbeam(*TRAIN, "--data", small_cell, "--out", tmp_path / "cloud", *flags)
 
     edges = by_name(optimizer)
 
@@ -56,10 +56,8 @@ def test_a_server_that_loses_updates_is_told_to_ask_more_ues(
     optimizer, start, small_cell, tmp_path
 ):
     flags = "--ues", 4, "--participants", 2, "--rounds", 30, "--optimizer", optimizer.address
-    steady = "--tuner", "fedtune", "--fedtune-threshold", 0.99, "--optimizer-timeout-s", 60
-    server = start(
-        "server", "--listen", "127.0.0.1:0", "--out", tmp_path / "lossy", *flags, *steady
-    )
+    steady = "--tuner", "fedtune", "--fedtune-threshold", 0.99, *PATIENT
+    server = start(*SERVER, "--out", tmp_path / "lossy", *flags, *steady)
     turns = itertools.count()
 
     def cut_every_third(update, codec):

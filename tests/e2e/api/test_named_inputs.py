@@ -5,7 +5,7 @@ import runpy
 import numpy as np
 import pytest
 import torch
-from support import ROOT, fedbeam_json
+from support import PATIENT, ROOT, fedbeam_json
 
 import fedbeam
 from fedbeam.bundle.runtime import Runtime, column_inputs
@@ -40,7 +40,7 @@ def run(data):
     """The model comes from a file and the loss from Python."""
     code = {"model": f"{ZOO_FILE}:Located", "loss": ZOO["huge_loss"]}
     out = data.with_name("run")
-    return fedbeam.train(data, probes=6, rounds=100, out=out, in_process=True, **code)
+    return fedbeam.train(data, probes=6, rounds=100, out=out, **QUICK | code)
 
 
 def test_it_learns_and_a_loss_of_any_scale_or_sign_is_no_divergence(run):
@@ -119,7 +119,7 @@ def test_a_batch_of_one_row_leaves_the_statistics_and_still_trains(run, data, tm
 def test_agents_train_the_same_model_and_the_commands_feed_it_positions(
     run, data, arrays, tmp_path
 ):
-    repeat = "--data", data, "--bundle", run.folder, "--rounds", 100, "--no-report"
+    repeat = "--data", data, "--bundle", run.folder, "--rounds", 100, "--no-report", *PATIENT
 
     deployed = fedbeam_json("train", *repeat, "--out", tmp_path)
     beams = fedbeam_json("predict", tmp_path, data)["beams"]

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, fedbeam, fedbeam_json
+from support import PATIENT, ROOT, SERVER, TRAIN, fedbeam, fedbeam_json
 
 from fedbeam import BeamPredictor
 from fedbeam.run.bundles import read_bundle
@@ -20,7 +20,16 @@ def run(small_cell, tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     shutil.copy(ROOT / "examples" / "own_model.py", folder)
     (folder / "job.toml").write_text('model = "own_model.py:build"\nprobes = 6\nrounds = 150\n')
-    fedbeam("train", "--config", folder / "job.toml", "--data", small_cell, "--out", folder / "run")
+    fedbeam(
+        *TRAIN,
+        "--config",
+        folder / "job.toml",
+        "--data",
+        small_cell,
+        "--in-process",
+        "--out",
+        folder / "run",
+    )
     (folder / "own_model.py").unlink()
     return folder / "run"
 
@@ -34,10 +43,8 @@ def test_the_example_learns_and_is_exported(run, small_cell):
 
     assert summary["model"] == predictor.spec.model == "custom"
     assert summary["test"]["gain"] > summary["baselines"]["strongest_probe"]["gain"] + 0.2
-    assert predictor.predict([[-np.inf] * 6, [np.nan, *range(5)], range(6)])[:2].tolist() == [
-        -1,
-        -1,
-    ]
+    beams = predictor.predict([[-np.inf] * 6, [np.nan, *range(-85, -80)], range(-86, -80)])
+    assert (beams == -1).tolist() == [True, False, False]
 
 
 def test_a_run_resumes_without_the_users_file(run, tmp_path):
@@ -45,7 +52,7 @@ def test_a_run_resumes_without_the_users_file(run, tmp_path):
     shutil.rmtree(copy / "checkpoints")
     (copy / "summary.json").unlink()
 
-    resumed = fedbeam_json("train", "--out", copy, "--resume", "--in-process")
+    resumed = fedbeam_json(*TRAIN, "--out", copy, "--resume", "--in-process")
 
     assert resumed["parameters_sha256"] == summary_of(run)["parameters_sha256"]
 
@@ -58,7 +65,7 @@ def test_a_server_with_no_torch_trains_the_same_model_from_the_bundle(
     bundle = tmp_path / "own.bundle"
     fedbeam("compile", "--bundle", run, "--out", bundle, env=env)
     flags = "--bundle", bundle, "--ues", 4, "--rounds", 150, "--out", tmp_path / "served"
-    server = start("server", "--listen", "127.0.0.1:0", *flags, env=env)
+    server = start(*SERVER, *PATIENT, *flags, env=env)
     for path in small_cell.parent.glob("ues/*.npz"):
         start("agent", "--server", server.address, "--data", path, env=env)
 
@@ -67,10 +74,10 @@ def test_a_server_with_no_torch_trains_the_same_model_from_the_bundle(
 
 def test_the_example_loss_trains_a_built_in_model(small_cell, tmp_path):
     loss = f"{ROOT}/examples/own_loss.py:loss"
-    flags = "--data", small_cell, "--in-process", "--no-report", "--out"
+    flags = "--data", small_cell, "--in-process", "--out"
 
-    own = fedbeam_json("train", "--loss", loss, *flags, tmp_path / "own")
-    usual = fedbeam_json("train", *flags, tmp_path / "usual")
+    own = fedbeam_json(*TRAIN, "--loss", loss, *flags, tmp_path / "own")
+    usual = fedbeam_json(*TRAIN, *flags, tmp_path / "usual")
 
     assert (own["model"], own["untrained"]) == ("beamspace", usual["untrained"])
     assert own["parameters_sha256"] != usual["parameters_sha256"]
@@ -79,7 +86,7 @@ def test_the_example_loss_trains_a_built_in_model(small_cell, tmp_path):
 
 
 def test_init_starts_where_the_run_ended(run, small_cell, tmp_path):
-    summary = fedbeam_json("train", "--data", small_cell, "--init", run, "--out", tmp_path, *QUICK)
+    summary = fedbeam_json(*TRAIN, "--data", small_cell, "--init", run, "--out", tmp_path, *QUICK)
 
     assert summary["untrained"] == summary_of(run)["validation"]
 
@@ -102,7 +109,7 @@ def test_init_starts_where_the_run_ended(run, small_cell, tmp_path):
 def test_a_model_that_does_not_fit_is_refused_by_name(flags, message, run, small_cell, tmp_path):
     flags = [{"RUN": run, "CELL": small_cell}.get(flag, flag) for flag in flags]
 
-    assert message in fedbeam("train", *flags, "--out", tmp_path, status=2).stderr
+    assert message in fedbeam(*TRAIN, *flags, "--out", tmp_path, status=2).stderr
     assert not any(tmp_path.iterdir())
 
 
@@ -113,7 +120,7 @@ def test_compile_shows_the_users_line_and_writes_nothing(tmp_path):
     )
     flags = "--model", f"{tmp_path}/mine.py:make", "--array", "4x8", "--out", tmp_path / "out"
 
-    said = fedbeam("compile", *flags, status=2).stderr
+    said = fedbeam("compile", *flags, status=2, env=os.environ).stderr
 
     assert "rows of (2, 4, 8) and 32 classes fails: IndexError" in said
     assert "helper.py, line 2: return shape[3]" in said

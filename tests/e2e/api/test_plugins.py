@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ROOT, fedbeam_json
+from support import PATIENT, ROOT, fedbeam_json
 
 import fedbeam
 from fedbeam import plugins
@@ -39,6 +39,7 @@ def test_the_example_codec_has_no_bias():
 def test_a_deployment_with_an_edge_gives_the_simulations_model(start, small_cell, tmp_path):
     flags = "--strategy", OWN["strategy"], "--codec", OWN["codec"], "--rounds", 8, "--edges", 1
     flags += "--participants", 3, "--transforms", "proximal", "--local-steps", 2, "--no-report"
+    flags += PATIENT
     cloud = start("server", "--listen", "127.0.0.1:0", "--ues", 4, "--out", tmp_path / "a", *flags)
     joining = "--listen", "127.0.0.1:0", "--parent", cloud.address, "--name", "edge0"
     edge = start("server", *joining, "--plugins", f"{STRATEGY},{CODEC}")

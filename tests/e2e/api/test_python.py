@@ -15,6 +15,8 @@ from torch import nn
 import fedbeam
 from fedbeam.bundle.export import stored_tensors
 
+QUICK = {"in_process": True, "report": False}
+
 
 @pytest.fixture(scope="module")
 def arrays(small_cell):
@@ -38,10 +40,11 @@ def test_in_a_notebook_arrays_give_the_commands_model(arrays, small_cell, tmp_pa
 
     async def cells():
         """A loop is running, and the second call is not on the main thread."""
-        here = fedbeam.train(arrays, out=tmp_path / "a", rounds=20, in_process=True)
+        here = fedbeam.train(arrays, out=tmp_path / "a", rounds=20, min_deadline_s=60, **QUICK)
         options = {
             "out": tmp_path / "b",
             "rounds": 20,
+            "min_deadline_s": 60,
             "on_round": lambda line, _: seen.append(line),
         }
         return here, await asyncio.to_thread(fedbeam.train, small_cell, **options)
@@ -69,7 +72,7 @@ def test_a_module_keeps_its_values_and_its_frozen_layer(arrays, tmp_path, capfd)
     torch.manual_seed(3)
     module = nn.Sequential(nn.Linear(8, 32).requires_grad_(False), nn.Tanh(), nn.Linear(32, 16))
     given = {f"own.{name}": value.numpy().copy() for name, value in module.state_dict().items()}
-    common = {"power_unit": "linear", "ues": 2, "in_process": True}
+    common = {"power_unit": "linear", "ues": 2} | QUICK
 
     powers = swept_powers(arrays)
     still = fedbeam.train(powers, model=module, out=tmp_path / "a", rounds=1, rate=1e-9, **common)
@@ -91,7 +94,7 @@ def test_a_module_keeps_its_values_and_its_frozen_layer(arrays, tmp_path, capfd)
 
 
 def test_mistakes_raise_and_leave_an_earlier_run_as_it_was(arrays, tmp_path):
-    options = {"out": tmp_path, "rounds": 1, "in_process": True}
+    options = {"out": tmp_path, "rounds": 1} | QUICK
     fedbeam.train(arrays, **options)
     before = sorted(tmp_path.rglob("*"))
 
@@ -123,7 +126,7 @@ def test_a_refused_call_leaves_no_folder(arrays, tmp_path, monkeypatch):
 
 
 def test_init_keeps_a_runs_own_codebook_and_refuses_another(arrays, tmp_path):
-    beams, options = np.fft.fft(np.eye(16)), {"rounds": 1, "in_process": True}
+    beams, options = np.fft.fft(np.eye(16))[:12], {"rounds": 1} | QUICK
     first = fedbeam.train(arrays, codebook=beams, out=tmp_path / "a", **options)
     other = fedbeam.train(arrays, codebook=beams[::-1], out=tmp_path / "b", **options)
 
@@ -143,7 +146,16 @@ def test_mypy_sees_the_types(tmp_path):
         "fedbeam.train('h.npz').predictor.predicts\n"
         "fedbeam.trian\n"
     )
-    command = [sys.executable, "-m", "mypy", tmp_path / "use.py"]
+    # Reading the types of torch and the other libraries would take half a minute.
+    alone = "--config-file=", "--no-site-packages", "--follow-imports=silent"
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        *alone,
+        f"--cache-dir={os.devnull}",
+        tmp_path / "use.py",
+    ]
     environment = os.environ | {"PYTHONPATH": ""}
 
     said = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True).stdout

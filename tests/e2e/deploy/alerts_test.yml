@@ -1,5 +1,5 @@
 # For `promtool test rules`: one healthy server, and one with each fault.
-rule_files: [../../deploy/prometheus/alerts.yml]
+rule_files: [../../../deploy/prometheus/alerts.yml]
 tests:
   - interval: 1m
     input_series:

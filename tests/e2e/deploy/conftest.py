@@ -41,8 +41,9 @@ class Network:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def start(self, host, *command, cwd="/"):
-        self._services.append(Service(command, self._enter(host, cwd), env=self.env))
+    def start(self, host, *command, cwd="/", hold=None):
+        env = hold.env(self.env) if hold else self.env
+        self._services.append(Service(command, self._enter(host, cwd), env=env))
         return self._services[-1]
 
     def close(self):

@@ -47,7 +47,7 @@ def test_the_manual_sets_up_a_federation(network, homes):
         assert (homes / phone / "trained/model.onnx").read_bytes() == model
 
 
-def test_the_units_resume_after_a_kill_and_stay_finished(network, homes):
+def test_the_units_resume_after_a_kill_and_stay_finished(network, homes, hold):
     def start(host, role, home=None, edits=()):
         home = home or homes / host
 
@@ -60,20 +60,25 @@ def test_the_units_resume_after_a_kill_and_stay_finished(network, homes):
         (home / f"{role}.toml").write_text(placed(config))
         unit = (SYSTEMD / f"fedbeam-{role}.service").read_text().replace("\\\n", "")
         line = re.search("ExecStart=/opt/fedbeam/bin/(.*)", unit)[1]
-        return network.start(host, *map(placed, line.split()), cwd=home)
+        return network.start(
+            host, *map(placed, line.split()), cwd=home, hold=hold if role == "server" else None
+        )
 
     keys = """fedbeam certs optimizer tuner --clients cloud
         scp -r certs/cloud/. cloud.example.net:certs
         mkdir ../tuner; scp -r certs/tuner tuner:certs"""
     network.run("admin", "bash", "-ec", keys, cwd=homes / "admin")
     optimizer = start(CLOUD, "optimizer", homes / "tuner")
-    edits = ("# optimizer", "optimizer"), ("rounds = 100", "rounds = 700")
+    edits = ("# optimizer", "optimizer"), ("rounds = 100", "rounds = 20\nreport = false")
+    hold.after_round(10)
     server = start(CLOUD, "server", edits=edits)
     members = start(EDGE, "edge"), start("phone-a", "agent")
     members += (start("phone-b", "agent", edits=[(CLOUD, EDGE)]),)
 
     until(lambda: list((homes / CLOUD / "run/checkpoints").glob("[!.]*")))
     server.process.kill()
+    server.process.wait()
+    hold.release()
 
     assert "Resuming after round" in finishes(start(CLOUD, "server", edits=edits))
     for member in members:

@@ -41,12 +41,13 @@ def dashboard_queries(grafana):
     ]
 
 
-def test_the_stack_trains_and_every_dashboard_query_has_data(network, tmp_path):
+def test_the_stack_trains_and_every_dashboard_query_has_data(network, hold, tmp_path):
     leftovers = shutil.ignore_patterns("state", ".env")
     deploy = shutil.copytree(ROOT / "deploy", tmp_path / "deploy", ignore=leftovers)
     services = prepared_services(network, deploy)
     network.add(*services)
     running = {}
+    hold.after_round(30)  # Or the cloud would train on while Prometheus takes its time.
     for name, service in services.items():
         assert all(
             v["type"] == "volume" or (deploy / v["source"]).exists() for v in service["volumes"]
@@ -54,13 +55,15 @@ def test_the_stack_trains_and_every_dashboard_query_has_data(network, tmp_path):
         if name != "grafana":
             executable = "fedbeam" if "build" in service else program(name)
             command = outside(service, service["command"], tmp_path)
-            running[name] = network.start(name, executable, *command)
+            running[name] = network.start(
+                name, executable, *command, hold=hold if name == "cloud" else None
+            )
     url, queries = dashboard_queries(deploy / "grafana")
     queries += ["count(up == 1) == 5", 'count({certificate="member"}) == 3']
     queries += ["sum(fedbeam_optimizer_runs) == 3", 'fedbeam_ues_connected{run="cloud"} == 4']
 
     def get(*urls):
-        return network.run("grafana", sys.executable, "-c", GET, *urls)
+        return network.run("grafana", sys.executable, "-S", "-c", GET, *urls)
 
     def all_have_data():
         replies = get(*(f"{url}/api/v1/query?{urlencode({'query': query})}" for query in queries))
@@ -70,7 +73,7 @@ def test_the_stack_trains_and_every_dashboard_query_has_data(network, tmp_path):
 
     running["prometheus"].says("ready to receive web requests")
     running["cloud"].says("Round 1/")
-    until(all_have_data, queries)
+    until(all_have_data, queries, every_s=1)
 
     checks = {name: s["healthcheck"]["test"] for name, s in services.items() if "healthcheck" in s}
     assert checks.keys() == {"cloud", "edge-0", "edge-1"}

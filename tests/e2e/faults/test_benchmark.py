@@ -1,20 +1,18 @@
-"""The fault benchmark at its quick size. Its timed part, the stragglers, is not a test."""
+"""The one fault benchmark whose result does not depend on the machine's speed."""
 
 import subprocess
 import sys
 
-import pytest
 from support import absent, program
 
 
-@pytest.mark.parametrize("name", ["kills", "bad_network", "leaks"])
-def test_the_quick_fault_benchmark_meets_its_targets(name):
+def test_every_kind_of_process_can_be_killed_and_started_again():
     program("ip")
     if subprocess.run([program("unshare"), "--net", "--map-root-user", "true"]).returncode:
         absent("network namespaces are not allowed here")
 
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks", name, "--quick"], capture_output=True, text=True
+        [sys.executable, "-m", "benchmarks", "kills", "--quick"], capture_output=True, text=True
     )
 
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,19 +1,16 @@
 """Checkpoints, and going on from them."""
 
-import random
 import resource
 import shutil
 import signal
-import time
 
 import numpy as np
 import pytest
-from services import free_address, logged_rounds, until
-from support import fedbeam, fedbeam_json
+from services import Hold, Service, free_address, logged_rounds, until
+from support import PATIENT, SERVER, TRAIN, fedbeam, fedbeam_json
 
-RUN = "--model", "mlp", "--rounds", 250, "--participants", 3, "--batch-size", 4
-# A late answer, of a UE or of an optimizer, would rightly change the model.
-PATIENT = "--min-deadline-s", 60, "--optimizer-timeout-s", 60
+# With a smaller quorum, a resumed server would not wait for agents that are slow to return.
+RUN = "--model", "mlp", "--rounds", 40, "--participants", 3, "--batch-size", 4, "--quorum", 1
 
 
 def rounds_done(folder):
@@ -23,79 +20,69 @@ def rounds_done(folder):
 @pytest.fixture(scope="module")
 def unbroken(small_cell, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    return fedbeam_json("train", "--data", small_cell, *RUN, "--in-process", "--out", folder)
+    return fedbeam_json(*TRAIN, "--data", small_cell, *RUN, "--in-process", "--out", folder)
+
+
+@pytest.fixture(scope="module")
+def stopped_once(small_cell, tmp_path_factory):
+    home = tmp_path_factory.mktemp("stopped")
+    (hold := Hold(home / "hold")).after_round(10)
+    flags = "--data", small_cell, *RUN, *PATIENT, "--out", home / "run"
+    launcher = Service([*TRAIN, *flags, "--json"], env=hold.env())
+    try:
+        until(lambda: rounds_done(home / "run") > 5)
+        launcher.process.terminate()
+        launcher.result(status=143)
+    finally:
+        launcher.end()
+    return home / "run"
 
 
 @pytest.fixture
-def stopped(start, small_cell, tmp_path):
+def stopped(stopped_once, tmp_path):
     """The folder of a run that SIGTERM has stopped part of the way."""
-    launcher = start("train", "--data", small_cell, *RUN, *PATIENT, "--out", tmp_path / "run")
-    until(lambda: rounds_done(tmp_path / "run") > 5)
-    launcher.process.terminate()
-    launcher.result(status=143)
-    return tmp_path / "run"
+    return shutil.copytree(stopped_once, tmp_path / "run")
 
 
-@pytest.mark.parametrize(
-    "tiers",
-    [
-        [],
-        [
-            "--keep",
-            0.1,
-            "--edges",
-            2,
-            "--edge-rounds",
-            2,
-            "--tuner",
-            "fedtune",
-            "--max-tuned-local-steps",
-            2,
-        ],
-    ],
-)
-def test_killed_at_any_moment_a_run_ends_with_the_unbroken_model(
-    start, small_cell, tmp_path, tiers
-):
-    flags, rng = ("train", "--data", small_cell, *RUN, *tiers, *PATIENT), random.Random(0)
+def test_killed_at_any_moment_a_run_ends_with_the_unbroken_model(start, hold, small_cell, tmp_path):
+    flags = *TRAIN, "--data", small_cell, *RUN, *PATIENT, "--keep", 0.1, "--edges", 2
+    flags += "--edge-rounds", 2, "--tuner", "fedtune", "--max-tuned-local-steps", 2
     whole = fedbeam_json(*flags, "--in-process", "--out", tmp_path / "whole")
-    for past in (1, 60, 120):
-        launcher = start(*flags, "--resume", "--out", tmp_path / "run")
+    for past in (1, 20):
+        hold.after_round(past + 15)
+        launcher = start(*flags, "--resume", "--out", tmp_path / "run", env=hold.env())
         until(lambda: rounds_done(tmp_path / "run") > past)  # noqa: B023
-        time.sleep(rng.uniform(0, 0.05))
         launcher.process.kill()
         launcher.process.wait()
 
-    resumed = fedbeam_json("train", "--resume", "--out", tmp_path / "run")
+    resumed = fedbeam_json(*TRAIN, "--resume", "--out", tmp_path / "run")
 
     assert resumed["parameters_sha256"] == whole["parameters_sha256"]
     assert resumed["costs"] == whole["costs"]
-    assert [line["round"] for line in logged_rounds(tmp_path / "run")] == list(range(1, 251))
+    assert [line["round"] for line in logged_rounds(tmp_path / "run")] == list(range(1, 41))
     assert len(list((tmp_path / "run" / "checkpoints").iterdir())) == 2
-    assert fedbeam_json("train", "--resume", "--out", tmp_path / "run") == resumed
+    assert fedbeam_json(*TRAIN, "--resume", "--out", tmp_path / "run") == resumed
 
 
-def test_agents_outlive_a_server_that_is_killed_and_resumed(start, small_cell, tmp_path, unbroken):
+def test_agents_outlive_a_server_that_is_killed_and_resumed(start, hold, ues, tmp_path, unbroken):
     address = free_address()
-    flags = "server", "--listen", address, "--ues", 4, *RUN, *PATIENT, "--resume", "--out", tmp_path
-    agents = [
-        start("agent", "--server", address, "--data", ue) for ue in small_cell.parent.glob("ues/*")
-    ]
-    for number, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 0)):
-        server = start(*flags)
-        server.says("Round ")
+    flags = *SERVER, "--listen", address, "--ues", 4, *RUN, *PATIENT, "--resume", "--out", tmp_path
+    agents = [start("agent", "--server", address, "--data", ue) for ue in ues]
+    for past, number, status in ((1, signal.SIGKILL, -9), (20, signal.SIGTERM, 0)):
+        hold.after_round(past + 15)
+        server = start(*flags, env=hold.env())
+        until(lambda: rounds_done(tmp_path) > past)  # noqa: B023
         server.process.send_signal(number)
         server.result(status)
 
-    assert start(*flags).result()["parameters_sha256"] == unbroken["parameters_sha256"]
-    assert {agent.result()["parameters_sha256"] for agent in agents} == {
-        unbroken["parameters_sha256"]
-    }
+    results = [each.result() for each in (start(*flags), *agents)]
+
+    assert {result["parameters_sha256"] for result in results} == {unbroken["parameters_sha256"]}
 
 
 def test_a_server_resumes_on_new_rows_but_not_on_other_data(start, small_cell, tmp_path):
     address, data, out = free_address(), tmp_path / "ue.npz", tmp_path / "run"
-    flags = "server", "--listen", address, "--ues", 1, "--rounds", 10**8, "--resume", "--out", out
+    flags = *SERVER, "--listen", address, "--ues", 1, "--rounds", 10**8, "--resume", "--out", out
     join, channels = ("agent", "--server", address, "--data", data), np.load(small_cell)["h"]
 
     def rows_validated_with(num_rows):
@@ -122,8 +109,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(stopped, unbroken):
     hopeless = shutil.copytree(stopped, stopped.with_name("hopeless"))
     (hopeless / "checkpoints" / older.name).write_bytes(b"")
 
-    refusal = fedbeam("train", "--resume", "--out", hopeless, "--in-process", status=1)
-    done = fedbeam("train", "--resume", "--out", stopped, "--in-process", "--json")
+    refusal = fedbeam(*TRAIN, "--resume", "--out", hopeless, "--in-process", status=1)
+    done = fedbeam(*TRAIN, "--resume", "--out", stopped, "--in-process", "--json")
 
     assert "Every checkpoint" in refusal.stderr
     assert rounds_done(hopeless) > 5
@@ -137,7 +124,7 @@ def test_a_disk_that_fills_keeps_the_last_good_state(stopped, unbroken):
     def no_large_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
 
-    flags = "train", "--resume", "--out", stopped, "--in-process"
+    flags = *TRAIN, "--resume", "--out", stopped, "--in-process"
     failed = fedbeam(*flags, status=1, preexec_fn=no_large_files)
 
     assert ".npz cannot be written" in failed.stderr
@@ -145,10 +132,13 @@ def test_a_disk_that_fills_keeps_the_last_good_state(stopped, unbroken):
     assert fedbeam_json(*flags)["parameters_sha256"] == unbroken["parameters_sha256"]
 
 
-def test_resuming_refuses_a_folder_in_use_and_changed_settings_or_data(start, small_cell, tmp_path):
+def test_resuming_refuses_a_folder_in_use_and_changed_settings_or_data(
+    start, small_cell, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fedbeam.run.folder._LOCK_WAIT_S", 0.1)
     data, folder = shutil.copy(small_cell, tmp_path), tmp_path / "run"
-    resume = "train", "--resume", "--out", folder
-    launcher = start("train", "--data", data, "--rounds", 10**8, "--out", folder)
+    resume = *TRAIN, "--resume", "--out", folder
+    launcher = start(*TRAIN, "--data", data, "--rounds", 10**8, "--out", folder)
     launcher.says("Round ")
 
     in_use = fedbeam(*resume, status=2).stderr

@@ -9,7 +9,7 @@ from fedbeam.settings.commands import TrainSettings
 _FLAGS = {
     "beamspace": {},
     "probe": {"probes": 4, "phase_bits": 2},
-    "measured": {"probes": 4, "power_unit": "db"},
+    "measured": {"probes": 8, "power_unit": "db"},
     "mlp": {"model": "mlp"},
     "flhb": {"model": "flhb", "rounds": 8},
 }
@@ -29,7 +29,13 @@ def run_of(small_cell, channels, tmp_path_factory):
     @functools.cache
     def trained(name):
         data = home / "powers.npy" if name == "measured" else small_cell
-        flags = {"data": data, "out": home / name, "in_process": True, "rounds": 60}
+        flags = {
+            "data": data,
+            "out": home / name,
+            "in_process": True,
+            "rounds": 60,
+            "report": False,
+        }
         train(TrainSettings.parse(flags | _FLAGS[name]))
         return home / name
 
@@ -54,3 +60,9 @@ def rows_for(channels):
         return power_db.astype(np.float32)
 
     return rows
+
+
+@pytest.fixture(scope="session")
+def for_python():
+    """Return those rows as Python takes them. It refuses +inf, and reads NaN as not heard."""
+    return lambda rows: rows[[0, 0, 0, *range(3, len(rows))]]

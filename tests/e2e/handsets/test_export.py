@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from support import fedbeam, fedbeam_json
+from support import TRAIN, fedbeam, fedbeam_json
 
 from fedbeam import BeamPredictor
 from fedbeam.bundle.predictor import as_pairs
@@ -44,20 +44,20 @@ def test_8_bits_give_a_smaller_portable_file_that_loses_little(run_of, tmp_path,
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_fixed_batch_changes_no_beam(run_of, rows_for, tmp_path, name):
+def test_a_fixed_batch_changes_no_beam(run_of, rows_for, for_python, tmp_path, name):
     exported(run_of(name), tmp_path / "m.onnx", batch_size=7)
     original, fixed = BeamPredictor(run_of(name)), BeamPredictor(tmp_path / "m.onnx")
     rows = rows_for(original)
     session = open_session((tmp_path / "m.onnx").read_bytes())
     (port,) = session.get_inputs()
 
-    beams = fixed.predict(rows)
+    beams = fixed.predict(for_python(rows))
     (own,) = session.run(
         ["beam"], {port.name: rows[:7] if fixed.spec.probes else as_pairs(rows[:7])}
     )
 
     assert [value.shape[0] for value in (port, *session.get_outputs())] == [7, 7, 7]
-    assert beams.tolist() == original.predict(rows).tolist()
+    assert beams.tolist() == original.predict(for_python(rows)).tolist()
     assert np.flatnonzero(beams < 0).tolist() == [0, 1, 2]
     assert own.tolist() == beams[:7].tolist()
     assert fixed.predict(rows[:0]).shape == (0,)
@@ -103,8 +103,8 @@ def test_a_form_that_loses_accuracy_shows_it(run_of, tmp_path, monkeypatch):
 
 
 def test_a_run_on_synthetic_channels_is_scored_on_its_own_test_rows(tmp_path):
-    flags = "--array", 16, "--ues", 2, "--rounds", 5, "--in-process"
-    summary = fedbeam_json("train", *flags, "--out", tmp_path / "run")
+    flags = "--ues", 2, "--rounds", 5, "--in-process"
+    summary = fedbeam_json(*TRAIN, *flags, "--out", tmp_path / "run")
 
     shown = fedbeam("export", tmp_path / "run").stdout
 

@@ -62,7 +62,7 @@ def as_input(rows):
 @pytest.mark.parametrize("form", [None, ("int8", 7)], ids=["trained", "int8-batch7"])
 @pytest.mark.parametrize("name", ["beamspace", "probe", "measured", "mlp", "flhb"])
 def test_the_module_gives_pythons_beams_scores_and_metadata(
-    browser, run_of, rows_for, tmp_path, name, form
+    browser, run_of, rows_for, for_python, tmp_path, name, form
 ):
     model = run_of(name) / "model.onnx"
     if form:
@@ -75,11 +75,11 @@ def test_the_module_gives_pythons_beams_scores_and_metadata(
 
     metadata, beams, scores = browser.execute_async_script(_RUN_MODULE, json.dumps(spelt))
 
-    assert beams == predictor.predict(rows).tolist()
+    assert beams == predictor.predict(for_python(rows)).tolist()
     assert beams[:3] == [-1] * 3
     assert len(set(beams[3:])) > 3
     # Scores reach some tens, and WebAssembly sums in another order.
-    np.testing.assert_allclose(scores, predictor.scores(rows), rtol=0, atol=1e-3)
+    np.testing.assert_allclose(scores, predictor.scores(for_python(rows)), rtol=0, atol=1e-3)
     assert metadata == predictor.metadata
 
 

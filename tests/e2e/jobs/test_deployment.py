@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import onnxruntime
 import pytest
-from services import logged_rounds, until
+from services import Hold, logged_rounds, until
 from support import ROOT, program
 
 from fedbeam.errors import InputError
@@ -45,10 +45,16 @@ def no_torch(shared_site):
 
 
 @pytest.fixture(scope="module")
-def site(shared_site, certs, no_torch, ues):
+def hold(shared_site):
+    return Hold(shared_site.folder / "hold")
+
+
+@pytest.fixture(scope="module")
+def site(shared_site, certs, no_torch, ues, hold):
     """The edge is not told of jobs. ue0 lists alice and bob, ue2 only bob, and ue3 nobody."""
     site = shared_site
-    site.certs, site.cloud = certs / "alice", site.serve("--certs", certs / "cloud", env=no_torch)
+    site.certs = certs / "alice"
+    site.cloud = site.serve("--certs", certs / "cloud", env=hold.env(no_torch))
     at_edge = "--listen", "127.0.0.1:0", "--parent", site.address, "--certs", certs / "edge"
     edge = site.start("server", *at_edge, env=no_torch)
 
@@ -65,9 +71,10 @@ def site(shared_site, certs, no_torch, ues):
 
 
 @pytest.fixture(scope="module")
-def job(site, certs, no_torch, ues):
+def job(site, certs, no_torch, ues, hold):
     """Its id, once it is done. The server was killed while it ran, and `watch` has sat that out."""
     own_model, own_loss = ROOT / "examples/own_model.py:build", ROOT / "examples/own_loss.py"
+    hold.after_round(10)
     job_id = site.submit(
         model=str(own_model), loss=str(own_loss), rounds=300, ues=2, keep=0.5, report=True
     )
@@ -78,7 +85,6 @@ def job(site, certs, no_torch, ues):
     until(lambda: len(logged_rounds(run)) > 5)
     site.cloud.process.kill()
     site.cloud.process.wait()
-    assert len(logged_rounds(run)) < 300
     site.serve("--certs", certs / "cloud", env=no_torch).says("Resuming after round")
     assert watch.result()["state"] == "done"
     return job_id

@@ -23,7 +23,7 @@ BINARY = (".npy", ".npz", ".onnx", ".bundle", ".pdf", ".png")
 def site(shared_site, ues):
     """Behind an edge: ue0, which sets limits, and other data. At the root: ue1, with no flags."""
     site, powers = shared_site, shared_site.folder / "powers.npz"
-    np.savez(powers, power=np.random.default_rng(0).random((200, 12)))
+    np.savez(powers, power=np.random.default_rng(0).random((200, 16)))
     site.metrics = site.serve("--metrics", "127.0.0.1:0").says(r"Metrics are at (\S+)\n")
     edge = site.start("server", "--jobs", "--listen", "127.0.0.1:0", "--parent", site.address)
     limits = "--max-order-s", 2, "--max-memory-mb", 500
@@ -83,7 +83,7 @@ def test_the_owner_gets_a_report_but_no_ues_name(site, first):
 
 
 def test_the_others_have_stayed_for_a_job_of_their_own(site, first):
-    with pytest.raises(InputError, match="channels of 16 antennas at 2, powers of 12 beams at 1"):
+    with pytest.raises(InputError, match="channels of 16 antennas at 2, powers of 16 beams at 1"):
         site.submit()
 
     summary = site.summary(
@@ -94,7 +94,7 @@ def test_the_others_have_stayed_for_a_job_of_their_own(site, first):
 
 
 def test_a_plain_run_of_a_jobs_settings_gives_the_same_model(site, start, built_in, ues, tmp_path):
-    job = submit(site, built_in, rounds=20, seed=5, bits=32)
+    job = submit(site, built_in, rounds=20, seed=5, bits=32, min_deadline_s=60)
     summary = site.summary(job.id)
     site.operator.fetch(job.id, None, tmp_path / "job")
     flags = "--config", tmp_path / "job/run.toml", "--out", tmp_path / "plain"

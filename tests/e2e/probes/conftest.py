@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import fedbeam_json
+from support import TRAIN, fedbeam_json
 
 from fedbeam.run.train import train
 from fedbeam.settings.commands import TrainSettings
@@ -10,7 +10,7 @@ from fedbeam.settings.commands import TrainSettings
 def learned(sample, tmp_path_factory):
     """The README's example, with default settings: its folder and its summary."""
     out = tmp_path_factory.mktemp("learned")
-    return out, fedbeam_json("train", "--data", sample, "--probes", 8, "--in-process", "--out", out)
+    return out, fedbeam_json(*TRAIN, "--data", sample, "--probes", 8, "--in-process", "--out", out)
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +27,14 @@ def quick_run(tmp_path_factory):
     def run(arrays, **flags):
         folder = tmp_path_factory.mktemp("quick")
         np.savez(folder / "data.npz", **arrays)
-        usual = {"in_process": True, "ues": 2, "rounds": 60, "out": folder / "run"}
+        usual = {
+            "in_process": True,
+            "ues": 2,
+            "rounds": 60,
+            "report": False,
+            "min_deadline_s": 60,
+            "out": folder / "run",
+        }
         summary = train(TrainSettings.parse(usual | {"data": folder / "data.npz"} | flags))
         return folder / "run", summary, folder / "data.npz"
 

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support import fedbeam_json, shared
+from support import SERVER, TRAIN, fedbeam_json, shared
 
 from fedbeam import BeamPredictor
 from fedbeam.bundle.bundle import Bundle
@@ -50,7 +50,7 @@ def test_gain_rises_with_snr(learned):
 def test_measured_powers_beat_both_baselines_on_held_back_drives(tmp_path):
     data = shared("data/deepsense6g/scenario1_unit1_pwr_60ghz_1-2422.npy")
 
-    summary = fedbeam_json("train", "--data", data, "--in-process", "--ues", 4, "--out", tmp_path)
+    summary = fedbeam_json(*TRAIN, "--data", data, "--in-process", "--ues", 4, "--out", tmp_path)
 
     lost = {name: scores["loss_db"] for name, scores in summary["baselines"].items()}
     # Five seeds lose 0.10 to 0.12 dB less than the neighbours.
@@ -94,7 +94,7 @@ def test_coarse_hardware_trains_alike_over_grpc_and_in_process(quick_run, channe
 def test_a_lone_server_reports_the_sweeps_under_a_noise_floor(start, channels, tmp_path):
     np.savez(tmp_path / "ue.npz", h=channels)
     flags = ["--ues", 1, "--probes", 8, "--noise-floor-db", -121, "--rounds", 5]
-    server = start("server", "--listen", "127.0.0.1:0", "--out", tmp_path / "run", *flags)
+    server = start(*SERVER, "--out", tmp_path / "run", *flags)
 
     fedbeam_json("agent", "--server", server.address, "--data", tmp_path / "ue.npz")
 

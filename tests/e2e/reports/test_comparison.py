@@ -20,7 +20,7 @@ def compare(*runs, out):
 def test_runs_are_overlaid_with_their_baselines_and_the_settings_that_differ(
     train, plain_run, tmp_path
 ):
-    train(other := tmp_path / "faster", "--rate", 0.002)
+    train(other := tmp_path / "faster", "--rate", 0.002, "--no-report")
 
     result = fedbeam_json("report", plain_run, other, cwd=tmp_path)
 

@@ -24,13 +24,13 @@ from fedbeam_tools.reproduce.flhb.scores import Findings, score_run
 from fedbeam_tools.reproduce.settings import FlhbSettings
 
 TINY = Size(
-    num_antennas=16,
+    num_antennas=21,
     num_beams=16,
     rows_per_ue=2,
     rounds=2,
     batch_size=8,
     bit_widths=(2,),
-    array_sizes=(16,),
+    array_sizes=(21,),
     num_scored=32,
 )
 

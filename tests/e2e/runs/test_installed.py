@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import sysconfig
+import venv
 import zipfile
 
 import pytest
-from support import ROOT
+from support import ROOT, SERVER
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("CI") != "true", reason="installs packages: set CI=true to run it"
@@ -23,8 +24,9 @@ def run(*command, cwd):
 
 
 def install(folder, source):
-    assert run(sys.executable, "-m", "venv", folder / "venv", cwd=folder).returncode == 0
-    done = run(folder / "venv/bin/pip", "install", "--quiet", source, cwd=folder)
+    venv.create(folder / "venv", symlinks=True)
+    pip = sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"
+    done = run(*pip, "install", "--quiet", "--no-compile", source, cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder / "venv/bin/fedbeam"
 
@@ -32,7 +34,7 @@ def install(folder, source):
 def test_an_agent_from_the_plain_install_by_git_url_trains_the_cnn(start, small_cell, tmp_path):
     plain = install(tmp_path, f"git+{ROOT.as_uri()}")
     flags = "--ues", 1, "--model", "flhb", "--rounds", 20, "--out", tmp_path / "run"
-    server = start("server", "--listen", "127.0.0.1:0", *flags)
+    server = start(*SERVER, *flags)
 
     agent = run(
         plain,

@@ -1,7 +1,7 @@
 """Snapshots of a run, and models of few bits."""
 
 import numpy as np
-from support import fedbeam_json
+from support import PATIENT, fedbeam_json
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.run import checkpoint
@@ -19,7 +19,7 @@ def test_a_snapshot_is_the_model_of_a_run_that_ends_there(small_cell, tmp_path):
 
 
 def test_ues_train_weights_of_few_bits_on_every_tier(small_cell, tmp_path):
-    job = "train", "--data", small_cell, "--no-report", "--edges", 2, "--edge-rounds", 2
+    job = "train", "--data", small_cell, "--no-report", "--edges", 2, "--edge-rounds", 2, *PATIENT
     rounded = "--model", "mlp", "--rounds", 20, "--downlink-weights", "--downlink-bits", 2
     real = fedbeam_json(*job, *rounded, "--out", tmp_path / "real")
     simulated = fedbeam_json(*job, *rounded, "--out", tmp_path / "simulated", "--in-process")

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support import fedbeam, fedbeam_json
+from support import TRAIN, fedbeam, fedbeam_json
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_mistake_is_named_and_leaves_the_folder_usable(small_cell, tmp_path, a
 
 @pytest.mark.parametrize("flag", ["--ronds", "--rounds"])
 def test_a_usage_error_is_json_too(flag):
-    assert flag in json.loads(fedbeam("train", "--json", flag, status=2).stdout)["error"]
+    assert flag in json.loads(fedbeam(*TRAIN, "--json", flag, status=2).stdout)["error"]
 
 
 def test_the_help_of_submit_lists_only_what_a_job_takes():
@@ -53,14 +53,14 @@ def test_the_help_of_submit_lists_only_what_a_job_takes():
 def test_one_of_anything_is_singular(small_cell, tmp_path):
     flags = "--data", small_cell.parent / "ues/ue0.npz", "--rounds", 1, "--in-process", "--ues", 1
 
-    done = fedbeam("train", *flags, "--no-report", "--out", tmp_path)
+    done = fedbeam(*TRAIN, *flags, "--out", tmp_path)
 
     assert "1 round in" in done.stdout
     assert not re.search(r"\b1 (rounds|UEs)", done.stdout + done.stderr)
 
 
 def test_no_run_overwrites_a_folder(small_cell, tmp_path):
-    quick = "train", "--data", small_cell, "--in-process", "--rounds", 2
+    quick = *TRAIN, "--data", small_cell, "--in-process", "--rounds", 2
     first, second = (fedbeam_json(*quick, cwd=tmp_path)["out"] for _ in range(2))
     before = (tmp_path / first / "summary.json").read_bytes()
 
@@ -72,29 +72,35 @@ def test_no_run_overwrites_a_folder(small_cell, tmp_path):
 
 @pytest.mark.parametrize(
     ("rate", "how"),
-    [(1e3, []), (1e3, ["--in-process"]), (1e30, []), (1e3, ["--edges", 2]), (1e38, ["--edges", 2])],
+    [
+        (1e3, []),
+        (1e38, ["--edges", 2]),
+        (1e30, ["--in-process"]),
+        (1e3, ["--edges", 2, "--in-process"]),
+    ],
 )
 def test_a_run_that_diverges_says_so_and_exports_nothing(small_cell, tmp_path, how, rate):
-    done = fedbeam("train", "--data", small_cell, "--rate", rate, "--out", tmp_path, *how, status=1)
+    done = fedbeam(*TRAIN, "--data", small_cell, "--rate", rate, "--out", tmp_path, *how, status=1)
 
     assert "Training diverged" in done.stderr
     assert not (tmp_path / "model.onnx").exists()
 
 
 @pytest.mark.parametrize(
-    ("rate", "how"), [(1e3, ["--in-process"]), (1e30, ["--in-process"]), (1e3, ["--edges", 2])]
+    ("rate", "how"),
+    [(1e3, ["--in-process"]), (1e30, ["--in-process"]), (1e3, ["--edges", 2, "--in-process"])],
 )
 def test_so_does_a_run_that_diverges_in_its_last_step(small_cell, tmp_path, how, rate):
     flags = "--data", small_cell, "--model", "mlp", "--rate", rate, "--rounds", 1, *how
 
-    assert "Training diverged" in fedbeam("train", *flags, "--out", tmp_path, status=1).stderr
+    assert "Training diverged" in fedbeam(*TRAIN, *flags, "--out", tmp_path, status=1).stderr
     assert not (tmp_path / "model.onnx").exists()
-    assert "Training diverged" in fedbeam("train", "--resume", "--out", tmp_path, status=1).stderr
+    assert "Training diverged" in fedbeam(*TRAIN, "--resume", "--out", tmp_path, status=1).stderr
 
 
 def test_a_refused_resume_names_the_command_or_the_flag(small_cell, tmp_path):
     resume = "--resume", "--out", tmp_path
-    fedbeam("train", "--data", small_cell, "--rounds", 1, "--in-process", "--no-report", *resume)
+    fedbeam(*TRAIN, "--data", small_cell, "--rounds", 1, "--in-process", *resume)
 
     def refusal(*words):
         return fedbeam(*words, *resume, status=2).stderr
@@ -106,8 +112,8 @@ def test_a_refused_resume_names_the_command_or_the_flag(small_cell, tmp_path):
 
 def test_the_validation_rows_of_a_summary_are_those_that_were_scored(small_cell, tmp_path):
     fedbeam("data", "generate", "--array", 16, "--seed", 5, "--out", held := tmp_path / "held.npz")
-    flags = "--data", small_cell, "--validation", held, "--rounds", 1, "--in-process", "--no-report"
+    flags = "--data", small_cell, "--validation", held, "--rounds", 1, "--in-process"
 
-    summary = fedbeam_json("train", *flags, "--out", tmp_path / "run")
+    summary = fedbeam_json(*TRAIN, *flags, "--out", tmp_path / "run")
 
     assert summary["validation_rows"] == summary["validation"]["rows"] > 1000

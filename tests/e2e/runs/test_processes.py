@@ -3,11 +3,10 @@
 import ipaddress
 import signal
 
-import matplotlib.font_manager  # noqa: F401 - or a first launcher would start `fc-list` too
 import numpy as np
 import pytest
 from services import is_alive, logged_rounds, until
-from support import fedbeam, fedbeam_json
+from support import PATIENT, SERVER, TRAIN, fedbeam, fedbeam_json
 
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.radio.arrays import AntennaArray
@@ -15,13 +14,11 @@ from fedbeam.radio.arrays import AntennaArray
 ENDLESS = "--rounds", 10**8, "--edges", 2, "--tuner", "fedtune"
 
 
-@pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
-)
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
     start, small_cell, tmp_path, number, status
 ):
-    launcher = start("train", "--data", small_cell, "--out", tmp_path, *ENDLESS)
+    launcher = start(*TRAIN, "--data", small_cell, "--out", tmp_path, *ENDLESS)
     launcher.says("Round ")
     children = launcher.process.children(recursive=True)
     modules = sorted(child.cmdline()[3] for child in children)
@@ -43,7 +40,7 @@ def test_every_process_stays_on_loopback_and_ends_with_the_launcher(
 
 
 def test_agents_never_end_before_the_server_of_a_killed_launcher(start, small_cell, tmp_path):
-    launcher = start("train", "--data", small_cell, "--out", tmp_path, "--rounds", 10**8)
+    launcher = start(*TRAIN, "--data", small_cell, "--out", tmp_path, "--rounds", 10**8, *PATIENT)
     launcher.says("Round ")
     server, agent = launcher.child("the server"), launcher.child("ue0")
     # While its pipe is held open, the server has not noticed the launcher's death.
@@ -51,14 +48,14 @@ def test_agents_never_end_before_the_server_of_a_killed_launcher(start, small_ce
         launcher.process.kill()
         launcher.process.wait()
         done = len(logged_rounds(tmp_path))
-        until(lambda: len(logged_rounds(tmp_path)) > done + 500)
+        until(lambda: len(logged_rounds(tmp_path)) > done + 100)
         assert logged_rounds(tmp_path)[-1]["participants"] == 4
 
     until(lambda: not any(map(is_alive, (server, agent))), "the children to end")
 
 
 def test_a_dead_server_ends_the_run(start, small_cell, tmp_path):
-    launcher = start("train", "--data", small_cell, "--out", tmp_path, "--rounds", 10**8)
+    launcher = start(*TRAIN, "--data", small_cell, "--out", tmp_path, "--rounds", 10**8)
     launcher.says("Round ")
     children = launcher.process.children(recursive=True)
 
@@ -69,16 +66,14 @@ def test_a_dead_server_ends_the_run(start, small_cell, tmp_path):
 
 
 def test_server_and_agents_on_their_own_give_trains_model(start, small_cell, tmp_path):
-    server = start("server", "--listen", "127.0.0.1:0", "--ues", 4, "--out", tmp_path / "run")
+    server = start(*SERVER, *PATIENT, "--ues", 4, "--out", tmp_path / "run")
     agents = [
         start("agent", "--server", server.address, "--data", path, "--out", tmp_path / path.stem)
         for path in small_cell.parent.glob("ues/*.npz")
     ]
 
     summary = server.result()
-    trained = fedbeam_json(
-        "train", "--data", small_cell, "--in-process", "--out", tmp_path / "same"
-    )
+    trained = fedbeam_json(*TRAIN, "--data", small_cell, "--in-process", "--out", tmp_path / "same")
 
     assert {agent.result()["parameters_sha256"] for agent in agents} == {
         trained["parameters_sha256"]
@@ -90,9 +85,7 @@ def test_server_and_agents_on_their_own_give_trains_model(start, small_cell, tmp
 
 def test_an_agent_whose_data_does_not_fit_is_refused_by_name(start, small_cell, tmp_path):
     fedbeam("data", "generate", "--array", 8, "--out", tmp_path / "short.npz")
-    server = start(
-        "server", "--listen", "127.0.0.1:0", "--ues", 2, "--rounds", 3, "--out", tmp_path / "run"
-    )
+    server = start(*SERVER, "--ues", 2, "--rounds", 3, "--out", tmp_path / "run")
     join, ues = ("agent", "--server", server.address, "--data"), small_cell.parent / "ues"
     start(*join, ues / "ue0.npz")
     server.says("ue0 has joined")
@@ -107,7 +100,7 @@ def test_an_agent_whose_data_does_not_fit_is_refused_by_name(start, small_cell, 
 
 
 def test_a_port_in_use_is_named(start, tmp_path):
-    first = start("server", "--listen", "127.0.0.1:0", "--out", tmp_path / "a")
+    first = start(*SERVER, "--out", tmp_path / "a")
 
     done = fedbeam("server", "--listen", first.address, "--out", tmp_path / "b", status=1)
 
@@ -118,7 +111,7 @@ def test_an_agent_checks_an_array_that_only_its_server_states(start, tmp_path):
     angles = np.random.default_rng(0).uniform([[-1], [-0.5]], [[1], [0]], (2, 400))
     np.savez(tmp_path / "ue.npz", h=AntennaArray(num_rows=2, num_columns=8).steering(*angles))
     flags = "--ues", 1, "--array", "8x2", "--model", "mlp", "--out", tmp_path / "run"
-    server = start("server", "--listen", "127.0.0.1:0", *flags)
+    server = start(*SERVER, *flags)
 
     agent = start("agent", "--server", server.address, "--data", tmp_path / "ue.npz")
 

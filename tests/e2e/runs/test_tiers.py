@@ -1,15 +1,14 @@
 """Edges, costs and tuning, on the real engine."""
 
-import json
-import subprocess
-import urllib.parse
+import re
 import urllib.request
 from contextlib import suppress
+from http.client import HTTPException
 
 import numpy as np
 import pytest
-from services import Service, free_address, logged_rounds, until
-from support import fedbeam_json, program
+from services import free_address, logged_rounds, until
+from support import PATIENT, TRAIN, fedbeam_json
 
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.learning.model import Model
@@ -23,7 +22,11 @@ SLOW = "--model", "mlp", "--server-optimizer", "sgd"
 
 
 def simulate(folder, data, **values):
-    return train(TrainSettings.parse({"out": folder, "data": data, "in_process": True} | values))
+    return train(
+        TrainSettings.parse(
+            {"out": folder, "data": data, "in_process": True, "report": False} | values
+        )
+    )
 
 
 def test_two_tiers_of_updates_are_averaged_models(small_cell, tmp_path):
@@ -62,21 +65,14 @@ def test_two_tiers_of_updates_are_averaged_models(small_cell, tmp_path):
     np.testing.assert_allclose(trained, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("mode", ["global", "hybrid", "local"])
+@pytest.mark.parametrize("mode", ["hybrid", "local"])
 def test_processes_and_simulation_agree_in_every_mode(small_cell, tmp_path, mode):
+    """The tests of resuming compare them in the global mode."""
     flags = "--data", small_cell, "--edges", 2, "--edge-rounds", 3, "--local-steps", 2, *SLOW
-    tuning = (
-        "--tuner",
-        "fedtune",
-        "--prefer",
-        "0,0,0,1",
-        "--tune-mode",
-        mode,
-        "--target",
-        "gain=0.9",
-    )
-    real = fedbeam_json("train", *flags, *tuning, "--out", tmp_path / "real")
-    simulated = fedbeam_json("train", *flags, *tuning, "--out", tmp_path / "sim", "--in-process")
+    tuning = "--tuner", "fedtune", "--prefer", "0,0,0,1", "--tune-mode", mode
+    tuning += "--target", "gain=0.9", *PATIENT
+    real = fedbeam_json(*TRAIN, *flags, *tuning, "--out", tmp_path / "real")
+    simulated = fedbeam_json(*TRAIN, *flags, *tuning, "--out", tmp_path / "sim", "--in-process")
 
     for key in ("parameters_sha256", "rounds", "costs", "uplink_bytes", "downlink_bytes"):
         assert real[key] == simulated[key]
@@ -122,7 +118,7 @@ def test_a_thousand_simulated_ues(tmp_path):
 
 def test_training_outlives_its_optimizer(start, small_cell, tmp_path):
     flags = "--tuner", "fedtune", "--rounds", 10**6, "--max-tuned-local-steps", 3
-    launcher = start("train", "--data", small_cell, "--out", tmp_path, *flags, *SLOW)
+    launcher = start(*TRAIN, "--data", small_cell, "--out", tmp_path, *flags, *SLOW)
     launcher.says("Round ")
 
     launcher.child("the optimizer of the server").kill()
@@ -131,58 +127,31 @@ def test_training_outlives_its_optimizer(start, small_cell, tmp_path):
     assert until(lambda: len(logged_rounds(tmp_path)) > killed_at + 50)
 
 
-def test_prometheus_scrapes_totals_equal_to_the_summary(start, small_cell, tmp_path):
-    cloud, web = free_address(), free_address()
+def test_a_last_scrape_of_server_and_optimizer_gives_the_summarys_totals(
+    start, hold, small_cell, tmp_path
+):
     optimizer = start("optimizer", "--listen", "tcp://127.0.0.1:0", "--metrics", "127.0.0.1:0")
-    exporter = optimizer.says(r"http://(\S+)/metrics")
-    config = {
-        "scrape_interval": "3s",  # Also the time after which Prometheus drops a scrape.
-        "job_name": "fedbeam",
-        "static_configs": [{"targets": [cloud, exporter]}],
+    cloud, pages = free_address(), []
+    flags = "--edges", 2, "--tuner", "fedtune", "--rounds", 20, "--optimizer", optimizer.address
+    flags += "--metrics", cloud, "--out", tmp_path / "site", *PATIENT, *SLOW
+
+    def scrape(address):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError, HTTPException), opener.open(f"http://{address}/metrics") as page:
+            pages.append(page.read().decode())
+            return pages[-1]
+
+    # A server waits for a last scrape only if it has had a first.
+    hold.after_round(1)
+    run = start(*TRAIN, "--data", small_cell, *flags, env=hold.env())
+    until(lambda: scrape(cloud), "a first scrape")
+    hold.release()
+    until(lambda: not scrape(cloud), "the server to end")
+    summary = run.result()
+
+    totals = summary["costs"] | {
+        k: summary[k] for k in ("rounds", "uplink_bytes", "downlink_bytes")
     }
-    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [config]}))
-    prometheus = Service(
-        [
-            f"--config.file={tmp_path}/prometheus.yml",
-            f"--storage.tsdb.path={tmp_path}/db",
-            f"--web.listen-address={web}",
-        ],
-        command=[program("prometheus")],
-    )
-
-    def query(expression):
-        url = f"http://{web}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
-        with suppress(OSError), urllib.request.urlopen(url) as reply:
-            return {
-                r["metric"]["instance"]: float(r["value"][1])
-                for r in json.load(reply)["data"]["result"]
-            }
-        return {}
-
-    try:
-        until(lambda: len(query("up")) == 2, "Prometheus to scrape")
-        flags = "--edges", 2, "--tuner", "fedtune", "--rounds", 60, "--optimizer", optimizer.address
-        flags += "--metrics", cloud, "--optimizer-timeout-s", 120, *SLOW
-        # A server waits for a last scrape only if it has had a first. Till then, hold the run up.
-        optimizer.process.suspend()
-        run = start("train", "--data", small_cell, "--out", tmp_path / "site", *flags)
-        until(lambda: query("up").get(cloud), "a first scrape")
-        optimizer.process.resume()
-        summary = run.result()
-        totals = summary["costs"] | {
-            key: summary[key] for key in ("rounds", "uplink_bytes", "downlink_bytes")
-        }
-        for name, total in totals.items():
-            expression = f'last_over_time(fedbeam_{name}_total{{run="site"}}[1h])'
-            expected = {
-                cloud: pytest.approx(total, rel=1e-12),
-                exporter: pytest.approx(total, rel=1e-12),
-            }
-            until(lambda: query(expression) == expected, f"{name} to be {total}")  # noqa: B023
-    finally:
-        prometheus.end()
-    with urllib.request.urlopen(f"http://{exporter}/metrics") as page:
-        check = subprocess.run(
-            [program("promtool"), "check", "metrics"], input=page.read(), capture_output=True
-        )
-    assert check.returncode == 0, check.stderr
+    for page in (pages[-1], scrape(optimizer.says(r"http://(\S+)/metrics"))):
+        scraped = dict(re.findall(r'fedbeam_(\w+)_total{run="site"} (\S+)', page))
+        assert {name: float(scraped[name]) for name in totals} == pytest.approx(totals, rel=1e-12)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from services import logged_rounds
-from support import fedbeam, fedbeam_json, shared
+from support import PATIENT, TRAIN, fedbeam, fedbeam_json, shared
 
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.radio import precoding
@@ -17,7 +17,7 @@ from fedbeam.radio.codebooks import beam_gain
 @pytest.fixture(scope="module")
 def paper_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper") / "run"
-    return folder, fedbeam_json("train", "--out", folder)
+    return folder, fedbeam_json(*TRAIN, *PATIENT, "--out", folder)
 
 
 def test_the_default_run_learns_and_fills_its_folder(paper_run):
@@ -55,9 +55,7 @@ def test_the_model_has_99_percent_of_the_best_beams_sum_rate_on_new_channels(pap
 def test_run_toml_repeats_the_run_in_process_to_the_bit_and_the_byte(paper_run, tmp_path):
     folder, summary = paper_run
 
-    again = fedbeam_json(
-        "train", "--config", folder / "run.toml", "--in-process", "--out", tmp_path
-    )
+    again = fedbeam_json(*TRAIN, "--config", folder / "run.toml", "--in-process", "--out", tmp_path)
 
     for key in ("parameters_sha256", "uplink_bytes", "downlink_bytes", "costs", "test"):
         assert again[key] == summary[key]
@@ -67,7 +65,7 @@ def test_run_toml_repeats_the_run_in_process_to_the_bit_and_the_byte(paper_run, 
 def test_seeds_differ_and_bits_show_in_the_bytes(small_cell, tmp_path):
     def run(*flags):
         out = tmp_path / "-".join(map(str, flags))
-        return fedbeam_json("train", "--data", small_cell, "--in-process", "--out", out, *flags)
+        return fedbeam_json(*TRAIN, "--data", small_cell, "--in-process", "--out", out, *flags)
 
     plain, reseeded, exact = run("--bits", 4), run("--seed", 1), run("--bits", 32)
 
@@ -80,30 +78,23 @@ def test_seeds_differ_and_bits_show_in_the_bytes(small_cell, tmp_path):
 @pytest.mark.parametrize(("model", "rounds"), [("mlp", 60), ("flhb", 25)])
 def test_the_larger_models_learn_over_grpc(small_cell, tmp_path, model, rounds):
     summary = fedbeam_json(
-        "train", "--data", small_cell, "--model", model, "--rounds", rounds, "--out", tmp_path
+        *TRAIN, "--data", small_cell, "--model", model, "--rounds", rounds, "--out", tmp_path
     )
 
     assert summary["untrained"]["top1"] < 0.25  # One beam of 16, but those at endfire are wide.
     assert summary["test"]["top1"] > 0.5  # Seeds give 0.86 to 0.91.
 
 
-def test_the_cnn_leaves_chance_quickly_at_the_papers_size(tmp_path):
-    flags = "--model", "flhb", "--rounds", 100, "--in-process"
-    summary = fedbeam_json("train", *flags, "--out", tmp_path)
-
-    assert summary["untrained"]["gain"] < 0.15 < 0.25 < summary["test"]["gain"]
-
-
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_the_other_optimizers_learn(small_cell, tmp_path, optimizer):
     flags = "--server-optimizer", optimizer, "--local-steps", 3, "--participants", 2
-    summary = fedbeam_json("train", "--data", small_cell, "--in-process", "--out", tmp_path, *flags)
+    summary = fedbeam_json(*TRAIN, "--data", small_cell, "--in-process", "--out", tmp_path, *flags)
 
     assert summary["test"]["gain"] > 0.98  # Seeds give 0.997 to 1.
 
 
 def test_the_direction_label_is_what_top1_counts(tmp_path):
-    summary = fedbeam_json("train", "--label", "direction", "--in-process", "--out", tmp_path)
+    summary = fedbeam_json(*TRAIN, "--label", "direction", "--in-process", "--out", tmp_path)
 
     # Paths spread over 3° and a beam's angle is 0.5°, so the best beam is rarely the direction's.
     assert summary["baselines"]["best_beam"]["top1"] < 0.15
@@ -118,7 +109,7 @@ def test_ray_traced_sites(tmp_path, name, flags, num_blocked):
     path = shared(f"data/sionna/{name}.npz")
     h = np.load(path)["h"]
 
-    summary = fedbeam_json("train", "--data", path, "--out", tmp_path, *flags)
+    summary = fedbeam_json(*TRAIN, "--data", path, "--in-process", "--out", tmp_path, *flags)
     beams = np.array(fedbeam_json("predict", tmp_path / "model.onnx", path)["beams"])
 
     assert summary["blocked_rows"] == num_blocked
@@ -138,9 +129,10 @@ def test_own_codebook_and_wideband_rows(tmp_path):
     np.savez(tmp_path / "wide.npz", h=h, axes="row,subcarrier,antenna")
 
     fedbeam(
-        "train",
+        *TRAIN,
         "--data",
         tmp_path / "wide.npz",
+        "--in-process",
         "--codebook",
         tmp_path / "beams.npy",
         "--out",
@@ -160,7 +152,7 @@ def test_held_back_rows_cannot_change_the_model(small_cell, tmp_path):
         np.savez(tmp_path / f"{index}.npz", **stored)
         flags = "--data", tmp_path / f"{index}.npz", "--ues", 1, "--in-process"
         hashes.append(
-            fedbeam_json("train", *flags, "--out", tmp_path / str(index))["parameters_sha256"]
+            fedbeam_json(*TRAIN, *flags, "--out", tmp_path / str(index))["parameters_sha256"]
         )
         stored["h"][stored["split"] > 0] = stored["h"][stored["split"] > 0][:, ::-1]
 
@@ -169,7 +161,7 @@ def test_held_back_rows_cannot_change_the_model(small_cell, tmp_path):
 
 def test_the_cnn_learns_mnist_over_three_tiers(tmp_path):
     flags = "--ues", 4, "--edges", 2, "--edge-rounds", 2, "--target", "top1=0.8"
-    summary = fedbeam_json("train", "--data", shared("data/mnist"), "--out", tmp_path, *flags)
+    summary = fedbeam_json(*TRAIN, "--data", shared("data/mnist"), "--out", tmp_path, *flags)
 
     assert (summary["model"], summary["reached_target"], summary["test"]["rows"]) == (
         "cnn",

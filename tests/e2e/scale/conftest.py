@@ -42,12 +42,12 @@ class Cluster:
         self._await_node()
 
     @contextmanager
-    def start(self, *arguments):
+    def start(self, *arguments, hold=None):
         """Start `fedbeam ARGUMENTS --ray ADDRESS --json` in the cluster's network."""
         service = Service(
             [*arguments, "--ray", self._address, "--json"],
             command=[*self._enter(), *FEDBEAM],
-            env=self._env,
+            env=hold.env(self._env) if hold else self._env,
         )
         try:
             yield service

@@ -19,7 +19,7 @@ EXACT = {"bits": 32, "server_optimizer": "sgd", "rounds": 3, "in_process": True}
 
 
 def run(out, **settings):
-    summary = train(TrainSettings.parse(settings | {"out": out}))
+    summary = train(TrainSettings.parse(settings | {"out": out, "report": False}))
     return summary, checkpoint.load_latest(out / "checkpoints").progress.version.parameters
 
 

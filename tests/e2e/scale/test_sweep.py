@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from services import is_alive, logged_rounds, until
-from support import fedbeam, fedbeam_json
+from support import TRAIN, fedbeam, fedbeam_json
 
 from fedbeam.errors import DivergedError, InputError
 from fedbeam.run.sweep.folder import place_runs
@@ -30,7 +30,7 @@ def test_a_grid_gives_the_means_of_single_runs_and_shows_what_diverged(small_cel
     done = fedbeam("sweep", *common, "--vary", "rate=0.001,1e30", "--seeds", 2, "--out", out)
 
     single = fedbeam_json(
-        "train", *common, "--in-process", "--rate", 0.001, "--seed", 1, "--out", tmp_path / "one"
+        *TRAIN, *common, "--in-process", "--rate", 0.001, "--seed", 1, "--out", tmp_path / "one"
     )
     runs, (good, bad) = read_csv(out / "runs.csv"), read_csv(out / "table.csv")
     assert [run["status"] for run in runs] == ["done", "done", "diverged", "diverged"]
@@ -47,7 +47,18 @@ def test_a_grid_gives_the_means_of_single_runs_and_shows_what_diverged(small_cel
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_sweep_leaves_no_process(start, small_cell, tmp_path, stop):
-    sweep = start("sweep", "--data", small_cell, "--rounds", 10**6, "--seeds", 1, "--out", tmp_path)
+    sweep = start(
+        "sweep",
+        "--data",
+        small_cell,
+        "--rounds",
+        10**6,
+        "--seeds",
+        1,
+        "--no-report",
+        "--out",
+        tmp_path,
+    )
     until(lambda: any(logged_rounds(run) for run in tmp_path.glob("runs/*")))
     workers = sweep.process.children(recursive=True)
 
@@ -58,10 +69,12 @@ def test_a_stopped_sweep_leaves_no_process(start, small_cell, tmp_path, stop):
     until(lambda: not any(map(is_alive, workers)))
 
 
-def test_a_killed_run_harms_no_other_and_resumes(start, small_cell, tmp_path):
+def test_a_killed_run_harms_no_other_and_resumes(start, hold, small_cell, tmp_path):
+    hold.after_round(5)
     sweep = start(
-        *("sweep", "--data", small_cell, "--vary", "rounds=400,2"),
-        *("--seeds", 1, "--workers", 1, "--out", tmp_path),
+        *("sweep", "--data", small_cell, "--vary", "rounds=20,2"),
+        *("--seeds", 1, "--workers", 1, "--no-report", "--out", tmp_path),
+        env=hold.env(),
     )
     until(lambda: any(logged_rounds(run) for run in tmp_path.glob("runs/*")))
     sweep.process.children()[0].kill()
@@ -71,13 +84,13 @@ def test_a_killed_run_harms_no_other_and_resumes(start, small_cell, tmp_path):
 
     assert [run["status"] for run in first] == ["failed", "done"]
     assert "killed by signal 9" in first[0]["error"]
-    assert [run["rounds"] for run in second] == [400, 2]
+    assert [run["rounds"] for run in second] == [20, 2]
     assert second[1] == first[1]  # To the microsecond of its train_seconds: it was not run again.
 
 
 def test_changed_data_is_not_taken_for_a_finished_run(small_cell, tmp_path):
     (data := tmp_path / "cell.npz").write_bytes(small_cell.read_bytes())
-    runs = [TrainSettings.parse({"data": data, "rounds": 1})]
+    runs = [TrainSettings.parse({"data": data, "rounds": 1, "report": False})]
     assert run_all(runs, tmp_path / "runs")[0].status == "done"
 
     data.write_bytes(b"no longer data")
@@ -119,7 +132,10 @@ def test_a_run_that_diverges_on_a_ray_node_brings_its_log_home(small_cell, tmp_p
 def test_a_reproduction_reads_each_input_file_once(small_cell, tmp_path, monkeypatch):
     hashed, file_digest = [], hashlib.file_digest
     monkeypatch.setattr(hashlib, "file_digest", lambda *a: hashed.append(1) or file_digest(*a))
-    runs = {n: TrainSettings.parse({"data": small_cell, "rounds": 1, "seed": n}) for n in (0, 1)}
+    runs = {
+        n: TrainSettings.parse({"data": small_cell, "rounds": 1, "seed": n, "report": False})
+        for n in (0, 1)
+    }
 
     outcomes = run_study(StudySettings.parse({"out": tmp_path}), runs)
 

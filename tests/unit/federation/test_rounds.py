@@ -153,6 +153,48 @@ def test_below_quorum_the_root_goes_on_when_ues_return():
     assert root.clock() == pytest.approx(1000, abs=2)
 
 
+@pytest.mark.parametrize(("num_left", "asynchronous"), [(1, False), (0, True)])
+def test_a_cloud_sees_an_edge_lose_its_ues_and_goes_on_when_they_return(
+    num_left, asynchronous, caplog
+):
+    ues = toy_ues(4)
+    root = toy_root(ues, [range(4)], edge_rounds=3, asynchronous=asynchronous)
+    next(rounds := toy_rounds(root))
+    for ue in ues[num_left:]:
+        root.edges[0].network.cut(ue)
+        root.edges[0].network.join(ue, after_s=1000)
+
+    *_, last = rounds
+
+    assert f"({num_left} connected)" in caplog.text
+    assert (last.report.num_connected, root.clients.counts.num_rejected) == (4, 0)
+    assert root.clock() > 1000
+
+
+def test_a_frozen_ue_behind_an_edge_costs_one_deadline_too():
+    ues = toy_ues(8)
+    next(rounds := toy_rounds(toy_root(ues, TWO_EDGES, rounds=100)))
+    ues[1].delay_s = None
+
+    frozen = [each.report for each in itertools.islice(rounds, 4)]
+
+    assert [report.num_late for report in frozen] == [1, 0, 0, 0]
+    assert {report.hyperparameters.participants for report in frozen} == {7}
+
+
+def test_a_ue_whose_copy_of_the_model_differs_fetches_the_whole_of_it(caplog):
+    rounds = toy_rounds(root := toy_root(toy_ues(1), downlink_bits=4))
+    next(rounds)
+    (session,) = root.network._sessions.values()
+    session._version = replace(session._version, parameters=session._version.parameters + 1)
+
+    *_, last = rounds
+
+    assert caplog.text.count("ue0's copy of the model differs") == 1
+    expected = trained(toy_ues(1), downlink_bits=4).progress.master_weights
+    assert (last.progress.master_weights == expected).all()
+
+
 def test_an_edge_without_ues_hands_its_share_to_the_other():
     ues = toy_ues(8)
     rounds = toy_rounds(root := toy_root(ues, TWO_EDGES, participants=4, quorum=1))

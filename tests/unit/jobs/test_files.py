@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from bs_server.jobs.admission import admit
 from bs_server.jobs.runs import owners_copy
 from bs_server.jobs.store import Job, JobStore
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.jobs.calls import Call
 from fedbeam.jobs.operator import receive_files
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
+from fedbeam.settings.training import PLUGIN_KEYS
 from fedbeam.wire.v1 import federation_pb2, jobs_pb2
 from ue_agent.confinement import keep_model
 
@@ -83,8 +85,17 @@ def test_no_setting_of_a_job_can_name_a_file_or_code_on_the_server():
         is_text = schema.get("type") == "string" and not {"enum", "const"} & schema.keys()
         return is_text or any(map(is_free_text, inner))
 
-    numbers_as_text = {"target", "ue_speed", "ue_distance_m", "ue_power_w"}
-    assert {key for key in JOB_KEYS if is_free_text(fields[key])} == numbers_as_text
+    numbers_as_text = {"target", "options", "ue_speed", "ue_distance_m", "ue_power_w"}
+    free = {key for key in JOB_KEYS if is_free_text(fields[key])}
+    assert free == {*numbers_as_text, *PLUGIN_KEYS}
+
+
+@pytest.mark.parametrize("key", PLUGIN_KEYS)
+def test_a_job_gives_a_plug_in_by_its_name_and_never_by_its_file(key, tmp_path):
+    (file := tmp_path / "mine.py").write_text("raise SystemExit('The server ran this file.')")
+
+    with pytest.raises(InputError, match=f"--{key}"):
+        admit("alice", b"", json.dumps({key: f"{file}:Mine"}))
 
 
 def test_an_agent_refuses_a_job_id_that_is_a_path():

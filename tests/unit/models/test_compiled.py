@@ -8,18 +8,20 @@ from fedbeam.bundle.export import export_model
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.runtime import Runtime, open_session
 from fedbeam.errors import InputError
+from fedbeam.models.compile.graphs import compile_network
+from fedbeam.models.images import ImageNetwork
 from fedbeam.models.network import build_network
 from fedbeam.radio.arrays import AntennaArray
 from fedbeam.run.bundles import obtain_bundle
 
 
-def channel_spec(model, rows, columns, grid, codebook, sign=-1):
+def channel_spec(model, rows, columns, grid, codebook):
     return ModelSpec(
         model=model,
         kind="channel",
         input_shape=(rows * columns, 2),
         output_grid=grid,
-        array=AntennaArray(num_rows=rows, num_columns=columns, sign=sign),
+        array=AntennaArray(num_rows=rows, num_columns=columns, sign=-1),
         codebook=codebook,
     )
 
@@ -28,18 +30,30 @@ def image_spec(model, shape):
     return ModelSpec(model=model, kind="image", input_shape=shape, output_grid=(10,))
 
 
+# Other tests need these shapes too, so the suite compiles each only once.
 BEAM_SPECS = {
     "beamspace": channel_spec("beamspace", 1, 100, (360,), "angle"),
-    "beamspace-2d": channel_spec("beamspace", 8, 8, (8, 8), "dft", sign=1),
-    "mlp": channel_spec("mlp", 1, 100, (360,), "angle"),
-    "flhb": channel_spec("flhb", 1, 100, (360,), "angle"),
-    "flhb-odd": channel_spec("flhb", 1, 21, (21,), "dft"),
+    "beamspace-dft": channel_spec("beamspace", 1, 100, (100,), "dft"),
+    "beamspace-2d": channel_spec("beamspace", 8, 8, (8, 8), "dft"),
+    "mlp": channel_spec("mlp", 1, 16, (16,), "dft"),
+    "flhb": channel_spec("flhb", 1, 16, (16,), "dft"),
+    "flhb-odd": channel_spec("flhb", 1, 21, (16,), "angle"),
 }
 SPECS = BEAM_SPECS | {
     "cnn": image_spec("cnn", (1, 28, 28)),
     "dense": image_spec("dense", (1, 28, 28)),
     "resnet18": image_spec("resnet18", (3, 32, 32)),
 }
+
+
+def compiled(spec):
+    """Return a bundle and its network. ResNet-18 is cut short: all of it takes nearly a minute."""
+    network = build_network(spec)
+    if spec.model != "resnet18":
+        return obtain_bundle(spec), network
+    stem, relu, _, _, halving_block, *_, pool, flatten, _ = network.layers
+    network = ImageNetwork(spec, stem, relu, halving_block, pool, flatten, torch.nn.Linear(128, 10))
+    return compile_network(network, spec), network
 
 
 def somewhat_trained(bundle, rng):
@@ -56,7 +70,7 @@ def random_inputs(ports, batch_size, rng):
 @pytest.mark.parametrize("name", SPECS)
 def test_gradients_and_scores_are_torchs(name):
     spec, rng = SPECS[name], np.random.default_rng(0)
-    bundle, network = obtain_bundle(spec), build_network(spec)
+    bundle, network = compiled(spec)
     parameters, session = somewhat_trained(bundle, rng), open_session(bundle.gradient_graph)
     torch.nn.utils.vector_to_parameters(torch.tensor(parameters), network.parameters())
     for batch_size in (1, 5):
@@ -84,12 +98,16 @@ def test_gradients_and_scores_are_torchs(name):
         )
 
 
-def test_the_models_have_their_published_sizes():
-    sizes = {
-        name: obtain_bundle(SPECS[name]).manifest.num_parameters for name in ("beamspace", "flhb")
-    }
-
-    assert sizes == {"beamspace": 514, "flhb": 1_963_112}
+@pytest.mark.parametrize(
+    ("spec", "size"),
+    [
+        (SPECS["beamspace"], 514),
+        (channel_spec("flhb", 1, 100, (360,), "angle"), 1_963_112),
+        (SPECS["resnet18"], 11_173_962),
+    ],
+)
+def test_the_models_have_their_published_sizes(spec, size):
+    assert sum(values.numel() for values in build_network(spec).parameters()) == size
 
 
 @pytest.mark.parametrize("name", BEAM_SPECS)

@@ -1,4 +1,6 @@
-"""Which modules compile. Compiling itself compares every gradient with torch's."""
+"""Which modules compile. Compiling itself compares every gradient with torch's, and checks that
+agents would accept every operator.
+"""
 
 import runpy
 
