@@ -46,7 +46,7 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
 
     An edge keeps nothing on disk.
     """
-    warn_of_ignored(settings, {*PARENTS_KEYS} - {"ues"}, "The parent")
+    warn_of_ignored(settings, {*PARENTS_KEYS} - {"ues", "epsilon"}, "The parent")
     tls = open_tls(settings)
     with GrpcTransport(Address.parse(settings.listen), tls) as transport:
         dialler = Dialler(

@@ -76,9 +76,11 @@ class _ConfinedClient(UeClient):
         super().__init__(name, rows, settings.out and settings.out / "jobs" / call.job, keep, rules)
         self._limits = settings
 
-    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
+    def set_up(
+        self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
+    ) -> Model:
         with _limited(self._limits):
-            return super().set_up(bundle, settings_json, split_rule)
+            return super().set_up(bundle, settings_json, split_rule, num_updates)
 
     def train(self, version: ModelVersion, request: TrainRequest) -> Update:
         with _limited(self._limits):

@@ -1,6 +1,7 @@
 """Trains one run of a job, in an ordinary run folder, and chooses what its owner gets of it."""
 
 import json
+import logging
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -26,7 +27,10 @@ from fedbeam.run.planning import with_masks
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
+from fedbeam.settings.training import strictest
 from fedbeam.tasks.choose import data_for
+
+logger = logging.getLogger(__name__)
 
 # The other files hold the names or the scores of single UEs and edges.
 _OWNERS_FILES = ("run.toml", "rounds.jsonl", "model.bundle", "model.onnx", "model.json", "*.npy")
@@ -44,6 +48,7 @@ class JobRunner:
         # A job that does not say is of version 1, and goes on as it was made.
         is_plain = own.plain_updates or job.settings.get("plain_updates", True)
         servers = {"optimizer_timeout_s": own.optimizer_timeout_s, "plain_updates": is_plain}
+        servers["epsilon"] = strictest(own.epsilon, job.settings.get("epsilon"))
         settings = RunSettings.parse(job.settings | servers)
         # With one seed, a run that was rejected would be repeated exactly until new data came.
         settings = RunSettings.of(settings, seed=(settings.seed + job.runs) % 2**63)
@@ -116,6 +121,9 @@ class _Comparison:
     def better_model(self, server: Server, trained: ModelVersion) -> ModelVersion:
         """Score both now, with the same noise, on the clients that answer for both."""
         if self.standing is None:
+            return trained
+        if not server.can_validate:
+            logger.warning("Under --epsilon no UE compares the models, so the new one is accepted.")
             return trained
         standing = ModelVersion.whole(self.standing)
         answers = []

@@ -37,7 +37,7 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
     from bs_server.jobs.service import JobService
 
     warn_of_ignored(
-        settings, {*JOB_KEYS, *TaskSettings.model_fields} - {"plain_updates"}, "Each job"
+        settings, {*JOB_KEYS, *TaskSettings.model_fields} - {"plain_updates", "epsilon"}, "Each job"
     )
     tls, out = open_tls(settings), settings.out or _DEFAULT_OUT
     if (out / "run.toml").exists():

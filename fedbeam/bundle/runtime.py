@@ -45,6 +45,7 @@ class Runtime:
         self._statistics, self._local_rate = bundle.manifest.statistics, local_rate
         self._gradient = Graph(bundle.gradient_graph, tables)
         self._inference = Graph(bundle.inference_graph, tables)
+        self.output_names = self._inference.output_names
 
     def row_shapes(self) -> dict[str, list[int]]:
         """Return the shape of one row of each input that an app feeds."""

@@ -1,6 +1,7 @@
 """A client's side of the protocol, with no socket: a session turns messages into replies."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -36,10 +37,11 @@ from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
 from fedbeam.learning.transforms import Turn
 from fedbeam.ndarrays import FloatArray
+from fedbeam.privacy.ledger import Ledger
 from fedbeam.privacy.masks import Card
 from fedbeam.privacy.rules import Rules
 from fedbeam.settings.config import read_json_settings
-from fedbeam.settings.training import UeSettings
+from fedbeam.settings.training import UeSettings, strictest
 from fedbeam.tasks.choose import data_for
 from fedbeam.wire import serialization
 from fedbeam.wire.serialization import Received, hello_message
@@ -57,8 +59,10 @@ class Client(Protocol):
     is_edge: bool
     shape: DataShape
 
-    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
-        """Get ready for a run. This comes before any request."""
+    def set_up(
+        self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
+    ) -> Model:
+        """Get ready for a run that plans so many updates of each UE, before any request."""
 
     def train(self, version: ModelVersion, request: TrainRequest) -> Update | Done: ...
 
@@ -98,7 +102,8 @@ class UeClient:
         on_finish: Callable[[Model, FloatArray], None] | None = None,
         rules: Rules | None = None,
     ) -> None:
-        self._rules = rules or Rules()
+        ledger = Ledger(state / f"{name}.ledger.json", is_of_one_run=True) if state else None
+        self._rules = rules or Rules(ledger=ledger)
         self.member: TeamMember | None = None
         self._share: Share | None = None
         self.name, self.shape = name, rows.shape
@@ -107,23 +112,55 @@ class UeClient:
             rows_under_rule(rows, 1)
         self._stats = ClientStats()
 
-    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
+    def set_up(
+        self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
+    ) -> Model:
         settings = UeSettings.parse(read_json_settings(settings_json))
-        model, rows = Model.shared(bundle, settings), rows_under_rule(self._rows, split_rule)
-        # Here only the server has stated the array. A stored run keeps the one that it began with.
-        if rows.conventions.array is None and split_rule > 1:
-            check_array(rows, data_for(model.bundle.manifest.spec))
+        model = Model.shared(bundle, settings)
         try:
             model.load()
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise FedbeamError(f"This device cannot load the model bundle: {error}") from None
-        num_rows = len(rows_of(rows, Part.TRAIN))
-        self._rules.check_run(settings, num_rows)
-        self._run = run_key(bundle, settings) if model.ues_have_state or settings.team_size else ""
-        self.trainer = LocalTrainer(self.name, rows, model, self._state, self._run)
+        epsilon = strictest(self._rules.epsilon, settings.epsilon)
+        needs_key = model.ues_have_state or settings.team_size or epsilon
+        self._run = run_key(bundle, settings) if needs_key else ""
+        if epsilon:
+            self.trainer = self._private_trainer(model, epsilon, num_updates)
+        else:
+            self.trainer = self._plain_trainer(model, split_rule)
         self.trainer.batch_size = max(self.trainer.batch_size, self._rules.min_batch_size)
-        self._stats = ClientStats(1, num_rows, num_rows * rows.values[0].nbytes)
+        num_rows, row_bytes = self.trainer.num_rows, self._rows.values[0].nbytes
+        self._stats = ClientStats(
+            1, num_rows, num_rows * row_bytes, int(bool(epsilon)), epsilon or 0.0
+        )
         return model
+
+    def _plain_trainer(self, model: Model, split_rule: int) -> LocalTrainer:
+        rows = rows_under_rule(self._rows, split_rule)
+        # Here only the server has stated the array. A stored run keeps the one that it began with.
+        if rows.conventions.array is None and split_rule > 1:
+            check_array(rows, data_for(model.bundle.manifest.spec))
+        self._rules.check_run(model.settings, len(rows_of(rows, Part.TRAIN)))
+        return LocalTrainer(self.name, rows, model, self._state, self._run)
+
+    def _private_trainer(self, model: Model, epsilon: float, num_updates: int) -> LocalTrainer:
+        """No check here looks at the rows, since its verdict would tell of them.
+
+        The UE keeps its own split. Under the server's rule 1, one row could move all the others.
+        """
+        from fedbeam.learning.private_training import PrivateTrainer  # It imports onnx: 12 MB.
+
+        self._rules.check_run(model.settings, math.inf)
+        if (ledger := self._rules.ledger) is None:
+            raise InputError("The run has an --epsilon, so this agent needs --out for a ledger.")
+        if not num_updates:
+            raise InputError("--epsilon needs a server that says how long its run is. Upgrade it.")
+        return PrivateTrainer(
+            *(self.name, self._rows, model, self._state, self._run),
+            epsilon=epsilon,
+            num_updates=num_updates,
+            ledger=ledger,
+        )
 
     def ready(self) -> Card | None:
         """Begin a stream. Under masks, make a new key and return its card."""
@@ -161,7 +198,7 @@ class UeClient:
             num_rows=self._stats.num_rows,
             num_samples=self.trainer.batch_size * turn.local_steps,
             loss=loss * (self._share.weight if self._share else 1),
-            compute_s=time.perf_counter() - started_at,
+            compute_s=0.0 if self._stats.num_private else time.perf_counter() - started_at,
         )
 
     def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
@@ -171,6 +208,7 @@ class UeClient:
         self.trainer.save()
 
     def finish(self, version: ModelVersion) -> None:
+        self.trainer.finish()
         if self._on_finish:
             self._on_finish(self.trainer.model, version.parameters)
 
@@ -260,23 +298,27 @@ class ClientSession:
 
     def _set_up(self, setup: pb.Setup) -> bytes:
         held = self._setup
-        keys = "bundle_sha256", "settings_json", "split_rule"
+        keys = "bundle_sha256", "settings_json", "split_rule", "num_updates"
         if any(getattr(setup, key) != getattr(held, key) for key in keys):
             bundle = setup.bundle or held.bundle
             if hashlib.sha256(bundle).digest() != setup.bundle_sha256:
                 raise FedbeamError("The model bundle does not match its hash.")
             check_bundle(bundle)
             with plugins.errors_explained():
-                self._model = self.client.set_up(bundle, setup.settings_json, setup.split_rule or 1)
+                self._model = self.client.set_up(
+                    bundle, setup.settings_json, setup.split_rule or 1, setup.num_updates
+                )
             held.CopyFrom(setup)
             held.bundle = bundle
         self._is_ready, self._version = True, None
         # The server may be a new one, which has yet to hear the names of an edge's UEs.
         self._told = EdgeStatus(counts=self._told.counts)
+        stats = self.client.status().stats
         if isinstance(self.client, UeClient) and (card := self.client.ready()):
-            ready = pb.Ready(card=serialization.card_message(card))
+            public = pb.Census(num_private=1, epsilon=stats.epsilon) if stats.num_private else None
+            ready = pb.Ready(card=serialization.card_message(card), census=public)
         else:
-            ready = pb.Ready(census=pb.Census(**asdict(self.client.status().stats)))
+            ready = pb.Ready(census=pb.Census(**asdict(stats)))
         return self._encode(pb.JoinRequest(ready=ready))
 
     def _encode(self, message: pb.JoinRequest) -> bytes:

@@ -130,6 +130,8 @@ class ClientManager:
             sum(each.num_ues for each in ready),
             sum(each.num_rows for each in ready),
             sum(each.data_bytes for each in ready),
+            sum(each.num_private for each in ready),
+            max((each.epsilon for each in ready), default=0.0),
         )
 
     def commonest_shape(self, edge_weight: float) -> tuple[DataShape, float]:
@@ -278,6 +280,8 @@ class ClientManager:
         message = pb.Setup(
             bundle_sha256=setup.bundle_sha256, settings_json=settings, split_rule=setup.split_rule
         )
+        if "epsilon" in client.hello.capabilities:
+            message.num_updates = setup.num_updates
         if client.hello.bundle_sha256 != setup.bundle_sha256:
             message.bundle = setup.bundle
         self._send([(client, pb.JoinResponse(setup=message).SerializeToString())])
@@ -321,7 +325,8 @@ class ClientManager:
         client.is_ready = self._has_changed = True
         client.card = serialization.read_card(ready.card)._replace(name=client.name)
         stats = serialization.read_stats(ready.census)
-        client.stats = stats if client.is_edge else replace(stats, num_ues=1)
+        as_one_ue = replace(stats, num_ues=1, num_private=min(1, stats.num_private))
+        client.stats = stats if client.is_edge else as_one_ue
         if not client.is_edge:
             self.ue_names.add(client.name)
         logger.info("%s has joined.", client.name)

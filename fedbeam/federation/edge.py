@@ -18,6 +18,7 @@ from fedbeam.learning.state import pack_state, unpack_state
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import PARENTS_KEYS, SharedSettings
 from fedbeam.settings.config import read_json_settings
+from fedbeam.settings.training import strictest
 from fedbeam.tuning.client import TunerClient
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters
@@ -37,13 +38,18 @@ class EdgeClient:
         self.name, self._server, self._own_settings = server.name, server, server.settings
         self.shape = server.wait_for_data(num_ues)
 
-    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
+    def set_up(
+        self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
+    ) -> Model:
         """Take the parent's settings. This edge's own flags for its rounds go before them."""
         parents = SharedSettings.parse(read_json_settings(settings_json)).given()
         own = {key: v for key, v in self._own_settings.given().items() if key not in PARENTS_KEYS}
         plain = {"team_size": None} if self._own_settings.plain_updates else {}
+        own["epsilon"] = strictest(parents.get("epsilon"), self._own_settings.epsilon)
         settings = self._own_settings.parse(parents | own | plain | {"split_rule": split_rule})
-        self._server.start(Bundle.from_bytes(bundle), settings, is_edge=True)
+        self._server.start(
+            Bundle.from_bytes(bundle), settings, is_edge=True, num_updates=num_updates
+        )
         self._tunes = settings.tune_mode == "local"
         self._tuner: TunerClient | None = None
         self._tuned_from: Hyperparameters | None = None

@@ -114,11 +114,18 @@ Reply = Update | Metrics | Masked | Done
 
 @dataclass(frozen=True)
 class ClientStats:
-    """The UEs behind one link, their training rows, and the bytes that those rows take."""
+    """The UEs behind one link, their training rows, and the bytes that those rows take.
+
+    Attributes:
+        num_private: the UEs under differential privacy, whose counts are noised.
+        epsilon: the largest ε among those.
+    """
 
     num_ues: int = 0
     num_rows: int = 0
     data_bytes: int = 0
+    num_private: int = 0
+    epsilon: float = 0.0
 
 
 @dataclass

@@ -81,9 +81,11 @@ class Progress:
 
 @dataclass(frozen=True)
 class FinishedRound:
+    """`loss` is None if any UE is under differential privacy, and so withholds its own."""
+
     progress: Progress
     report: RoundReport
-    loss: float
+    loss: float | None
     validation: Metrics | None
 
 
@@ -135,7 +137,8 @@ def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
         )
         _check_loss(server, loss, _EXPLODED_LOSS, history)
         progress = Progress(version, weights, copy.deepcopy(server.state()), history)
-        yield FinishedRound(progress, report, loss, validation)
+        is_withheld = server.clients.stats().num_private > 0
+        yield FinishedRound(progress, report, None if is_withheld else loss, validation)
 
 
 def train_round(

@@ -143,11 +143,15 @@ class Server:
             timeout.check()
             self.clients.poll(POLL_S)
 
-    def start(self, bundle: Bundle, settings: RunSettings, is_edge: bool = False) -> None:
+    def start(
+        self, bundle: Bundle, settings: RunSettings, is_edge: bool = False, num_updates: int = 0
+    ) -> None:
         """Take up a model with the run's full settings, and send both to the clients."""
         self._close_tuner()
         self.settings, self.is_edge = settings, is_edge
         self.model = Model(bundle, UeSettings.of(settings))
+        if settings.epsilon:
+            self.model.check_protectable()
         if size := settings.team_size:
             self.teams = TeamManager(self.clients, self.model, size, self.has_keys)
         else:
@@ -164,7 +168,7 @@ class Server:
         if self._exported:
             self._exported.measured_costs = settings.costs == "measured"
         packed = bundle.for_agents().to_bytes()
-        self.clients.set_up(Setup(packed, settings, self._strategy_class), shape)
+        self.clients.set_up(Setup(packed, settings, self._strategy_class, num_updates), shape)
 
     def wait_for_clients(
         self, num_ues: int, num_edges: int, or_at_least: int | None = None
@@ -216,7 +220,13 @@ class Server:
         """Score a model on this server's own validation rows, or else on its clients'."""
         if self._validator:
             return self._validator.evaluate(version.parameters, Part.VALIDATION)
-        return self.validate_on_clients(version)
+        return self.validate_on_clients(version) if self.can_validate else Metrics({}, 0)
+
+    @property
+    def can_validate(self) -> bool:
+        """UEs under differential privacy give no validation scores."""
+        stats = self.clients.stats()
+        return self._validator is not None or not 0 < stats.num_ues <= stats.num_private
 
     def validate_on_clients(self, version: ModelVersion) -> Metrics:
         """Add up the validation scores of all the clients, selected for training or not.

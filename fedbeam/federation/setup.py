@@ -5,6 +5,7 @@ capabilities when it joins. So a feature that a run does not use never stops an 
 """
 
 import hashlib
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -40,9 +41,16 @@ def capabilities(is_edge: bool) -> list[str]:
 
 
 class Setup:
-    """The bundle and the settings of a run, as its clients get them."""
+    """The bundle and the settings of a run, as its clients get them.
 
-    def __init__(self, bundle: bytes, settings: RunSettings, strategy: type[Strategy]) -> None:
+    Args:
+        num_updates: what an edge's parent has planned for each UE.
+    """
+
+    def __init__(
+        self, bundle: bytes, settings: RunSettings, strategy: type[Strategy], num_updates: int = 0
+    ) -> None:
+        self.num_updates = num_updates or planned_updates(settings)
         self.bundle, self.bundle_sha256 = bundle, hashlib.sha256(bundle).digest()
         self.split_rule = settings.split_rule
         for_ues = UeSettings.of(settings)
@@ -75,6 +83,21 @@ class Setup:
         if is_edge:
             return self._for_edges
         return self._for_ues if _KNOWS_DEFAULTS in capabilities else self._spelled_out
+
+
+def planned_updates(settings: RunSettings) -> int:
+    """Return how many updates a UE will be asked for at most, unless rounds are repeated.
+
+    Where only some UEs take part in a round, it is three standard deviations above the mean.
+    """
+    num_rounds, team = settings.rounds, settings.team_size or 1
+    is_fixed = not (settings.active_tuner or settings.optimizer or settings.asynchronous)
+    if settings.participants and is_fixed and settings.schedule != "speed":
+        asked = team * (math.ceil(settings.participants / team) + math.ceil(settings.spares / team))
+        mean = num_rounds * (asked + team * settings.edges) / settings.ues
+        num_rounds = min(num_rounds, math.ceil(mean + 3 * math.sqrt(mean)))
+    to_target = settings.edges_run_to_target
+    return num_rounds * (settings.max_edge_rounds if to_target else settings.edge_rounds)
 
 
 def run_key(bundle: bytes, settings: UeSettings) -> str:

@@ -270,9 +270,8 @@ class TeamManager:
         team.stats = ClientStats(size, num_rows, data_bytes)
         for index, name in enumerate(team.members):
             if client := self._clients.connected.get(name):
-                client.stats = ClientStats(
-                    1, (num_rows + index) // size, (data_bytes + index) // size
-                )
+                rows, num_bytes = (num_rows + index) // size, (data_bytes + index) // size
+                client.stats = replace(client.stats, num_rows=rows, data_bytes=num_bytes)
 
     def _update(
         self, open_sum: _OpenSum, request: TrainRequest, numbers: FloatArray, codes: Array

@@ -55,7 +55,9 @@ class ReplyValidator:
     def _fault(self, sent: SentRequest) -> str | None:
         match sent.request, sent.reply:
             case EvaluateRequest(), Metrics(sums):
-                return None if all(map(_is_possible, sums.values())) else "has impossible scores"
+                is_noised = self._clients.stats().num_private > 0
+                are_possible = all(_is_possible(each, is_noised) for each in sums.values())
+                return None if are_possible else "has impossible scores"
             case TrainRequest(), Update(edge=edge) as update if edge and sent.client.is_edge:
                 return _fault_in(update, self._model.edge_codec, sys.float_info.max)
             case TrainRequest(_, asked), Update(edge=None) as update if not sent.client.is_edge:
@@ -81,7 +83,9 @@ def _fault_in(update: Update, codec: Codec, max_step_length: float) -> str | Non
     return None
 
 
-def _is_possible(sums: MetricSums) -> bool:
+def _is_possible(sums: MetricSums, is_noised: bool) -> bool:
+    if is_noised:
+        return sums.num_rows > 0 and all(map(math.isfinite, sums.totals()))
     most = sums.num_rows * _ROUNDING
     return sums.num_rows > 0 and all(
         -1e-3 <= total <= most * bound

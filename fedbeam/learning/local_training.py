@@ -38,7 +38,8 @@ class LocalTrainer:
         check_columns(rows, model.bundle.manifest.columns)
         self._name, self._rows, self.model = name, rows, model
         self._training = rows_of(rows, Part.TRAIN)
-        self.batch_size = min(model.settings.batch_size, len(self._training))
+        self.num_rows = len(self._training)
+        self.batch_size = min(model.settings.batch_size, self.num_rows)
         self._transforms = [transform() for transform in model.transforms]
         self._history = (
             TransformHistory(self._transforms, name, folder, run) if self._transforms else None
@@ -103,6 +104,9 @@ class LocalTrainer:
         if self._history:
             self._history.save()
 
+    def finish(self) -> None:
+        """Take note that the run is over."""
+
     def evaluate(self, parameters: FloatArray, part: Part) -> Metrics:
         """Score the model on one part of the rows. The noise is the same at every call."""
         model, indices, is_test = self.model, rows_of(self._rows, part), part == Part.TEST
@@ -117,11 +121,13 @@ class LocalTrainer:
         return Metrics(sums, int(len(indices) > 0), loss)
 
     def _gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
-        batch = self.batch(parameters, turn.rng)
-        loss, gradient = self.model.runtime.gradient(parameters, batch, turn.rng)
+        loss, gradient = self._batch_gradient(parameters, turn)
         for transform in self._transforms:
             gradient = self._checked(transform.correct(gradient, parameters, turn), gradient)
         return loss, gradient
+
+    def _batch_gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
+        return self.model.runtime.gradient(parameters, self.batch(parameters, turn.rng), turn.rng)
 
     def _checked(self, changed: FloatArray, original: FloatArray) -> FloatArray:
         """Running statistics are no gradients, so no transform may change them."""

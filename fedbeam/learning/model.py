@@ -97,6 +97,16 @@ class Model:
     def has_beams(self) -> bool:
         return self.bundle.manifest.spec.kind != "image"
 
+    def check_protectable(self) -> None:
+        """Refuse a model for which `--epsilon` could not bound what one row contributes."""
+        if self.statistics is not None:
+            raise InputError(
+                "--epsilon cannot protect the running statistics of batch normalisation, which mix "
+                "rows. Use group or layer normalisation."
+            )
+        if self.bundle.manifest.spec.search:
+            raise InputError("--epsilon does not go with --search, --use or --ahead.")
+
     def predict_with(self, parameters: FloatArray) -> Predict:
         """Return the model with these parameters. Its graphs are loaded only once it is called."""
         return lambda inputs: self.runtime.outputs(parameters, inputs)

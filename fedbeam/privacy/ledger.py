@@ -50,10 +50,12 @@ class Ledger:
 
     Attributes:
         limit: what all runs together may spend, if there is a limit.
+        is_of_one_run: whether it lies in a run's folder. That run can resume even once it is over.
     """
 
     path: Path
     limit: Budget | None = None
+    is_of_one_run: bool = False
 
     def open_run(
         self, run: str, budget: Budget, num_updates: int, count: Callable[[float], tuple[int, Cost]]
@@ -85,8 +87,9 @@ class Ledger:
 
     def close_run(self, run: str) -> None:
         """From now on, a run with the same key is a new one."""
-        with self._changing() as content:
-            content.runs.pop(run, None)
+        if not self.is_of_one_run:
+            with self._changing() as content:
+                content.runs.pop(run, None)
 
     def epsilon(self) -> float:
         return epsilon_of(np.array(self._read().cost))

@@ -27,7 +27,7 @@ def with_noise(values: NDArray[np.float64], deviation: float) -> NDArray[np.floa
     radii, angles = np.sqrt(-2 * np.log(radii)), 2 * np.pi * angles
     noise = np.concatenate([radii * np.cos(angles), radii * np.sin(angles)])[: len(values)]
     steps = np.rint((values / deviation + noise) * _STEPS_PER_DEVIATION) + 0.0  # No sign on a zero.
-    return steps * (deviation / _STEPS_PER_DEVIATION)
+    return np.asarray(steps * (deviation / _STEPS_PER_DEVIATION))
 
 
 def _uniform(count: int) -> NDArray[np.float64]:

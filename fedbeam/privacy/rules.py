@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Self
 
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.files import write_whole
+from fedbeam.privacy.accounting import Budget
+from fedbeam.privacy.ledger import Ledger
 from fedbeam.privacy.masks import Card, RefusedError
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.settings.training import MIN_TEAM, UeSettings
@@ -72,6 +74,8 @@ class Rules:
 
     Attributes:
         signer: signs and checks cards, if the UE has a certificate.
+        epsilon: the most that one run may reveal of a row, if the owner demands that.
+        ledger: where the UE records what it has revealed, if it has a folder.
     """
 
     allows_plain: bool = True
@@ -79,12 +83,15 @@ class Rules:
     min_batch_size: int = 1
     teams: TeamHistory = field(default_factory=TeamHistory)
     signer: "CardSigner | None" = None
+    epsilon: float | None = None
+    ledger: Ledger | None = None
 
     @classmethod
     def of(cls, settings: AgentSettings, signer: "CardSigner | None") -> Self:
         """Return an agent's rules. With a certificate, its server may be somebody else's."""
         folder = settings.out or settings.certs
         changes = settings.max_team_changes or (_TEAM_CHANGES if signer else math.inf)
+        limit = Budget(most) if (most := settings.max_epsilon or settings.epsilon) else None
         return cls(
             allows_plain=settings.plain_updates or not (signer or settings.min_team),
             min_team=settings.min_team or (MIN_TEAM if signer else 1),
@@ -93,9 +100,11 @@ class Rules:
                 0 if settings.fixed_team else changes, folder and folder / "teams.json"
             ),
             signer=signer,
+            epsilon=settings.epsilon,
+            ledger=Ledger(settings.out / "ledger.json", limit) if settings.out else None,
         )
 
-    def check_run(self, settings: UeSettings, num_rows: int) -> None:
+    def check_run(self, settings: UeSettings, num_rows: float) -> None:
         if settings.team_size is None and not self.allows_plain:
             raise InputError(
                 "The server asks for this UE's own updates, with no masks. To allow that, start "

@@ -91,6 +91,10 @@ class Summary(Tables):
     num_missing_ues: int = 0
     regrouping: str | None = None
     test_sha256: str | None = None
+    epsilon: float | None = None
+    private_ues: int = 0
+    score_error: float | None = None
+    noised_test: Scores | None = None
     job: str | None = None
     run: int = 1
 
@@ -112,7 +116,7 @@ class RoundLine(_Stored):
     """A line of `rounds.jsonl`."""
 
     round: int
-    loss: float
+    loss: float | None
     participants: int
     local_steps: int
     edge_rounds: int
@@ -191,7 +195,9 @@ def read_curves(path: Path) -> Curves:
             if line.validation:
                 validated = [(sums | {"round": line.round}, line.validation)]
         last = {key: getattr(line, key) for key in ("round", *HYPERPARAMETERS)}
-        curves.points.append(sums | last | {"loss": statistics.fmean(each.loss for each in block)})
+        curves.points.append(
+            sums | last | {"loss": statistics.fmean(each.loss or 0 for each in block)}
+        )
         curves.validated.extend(validated)
     return curves
 

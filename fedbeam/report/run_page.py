@@ -11,7 +11,7 @@ from fedbeam.report.figures import Bar, Bars, Block, Figure, Section, Series, Ta
 from fedbeam.report.page import FIGURES, write_page
 from fedbeam.report.record import HYPERPARAMETERS, Record, Scores, Summary
 from fedbeam.report.results import FORMATS, conditions, headline, result_blocks, score_cells
-from fedbeam.report.words import COSTS, SCORES, as_text, in_bytes, left_out, method_title
+from fedbeam.report.words import COSTS, SCORES, as_text, in_bytes, left_out, method_title, privacy
 from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.results import best_unlearned
 
@@ -45,7 +45,8 @@ def write_run_page(run: Record, path: Path) -> None:
         # An earlier page's maps may show single rows, and need not be overwritten by this one's.
         (path.parent / FIGURES / f"{stem}{suffix}").unlink(missing_ok=True)
     lead = " ".join([*caveats, headline(run)])
-    write_page(path, run.name, [lead, *scored, _describe(run)], sections)
+    protection = privacy(vars(run.summary)) if run.summary else []
+    write_page(path, run.name, [lead, *scored, *protection, _describe(run)], sections)
 
 
 def _describe(run: Record) -> str:
@@ -68,6 +69,8 @@ def learning_blocks(run: Record) -> Iterator[Block]:
     if run.curves.validated:
         yield _validation(run)
     curves = run.curves
+    if not any(curves.column("loss")):  # UEs under differential privacy withhold it.
+        return
     pooled = f" Each point is the mean of {curves.stride:,} rounds." if curves.stride > 1 else ""
     yield Figure(
         stem="training_loss",

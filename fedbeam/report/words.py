@@ -5,6 +5,7 @@ from typing import Any
 
 from fedbeam.plurals import counted
 from fedbeam.settings.results import CELL_UES
+from fedbeam.tasks.metrics import MAX_LOSS_DB
 
 SCORES = {
     "measurements": "measures",
@@ -89,6 +90,27 @@ def the_method(name: str) -> str:
 def measurements(scores: Mapping[str, Any]) -> str:
     count = scores.get("measurements") or 0
     return counted(count, "measurement") if count == int(count) else f"{count:.1f} measurements"
+
+
+def privacy(summary: Mapping[str, Any]) -> list[str]:
+    """Return what differential privacy covers in a run, and what it does to the scores."""
+    epsilon, num_private = summary.get("epsilon"), summary.get("private_ues")
+    if epsilon:
+        words = (
+            f"Differential privacy protects each row in the model, at ε = {epsilon:g}, δ = 1e-5."
+        )
+    elif num_private:
+        words = f"Differential privacy protects the rows of only {counted(num_private, 'UE')}."
+    else:
+        return []
+    if summary.get("test_sha256"):  # Only `train` has all the rows.
+        words += " The scores are computed on the rows themselves, and are not protected."
+    elif error := summary.get("score_error"):
+        words += (
+            f" Counts and test scores are noised: a gain or top-1 is off by about {error:.2g}, and "
+            f"dB lost by {MAX_LOSS_DB * error:.2g}."
+        )
+    return [words]
 
 
 def left_out(results: Mapping[str, Any]) -> list[str]:

@@ -106,6 +106,7 @@ def train(
     rounds: int | None = None,
     target: str | None = None,
     bits: int | None = None,
+    epsilon: float | None = None,
     seed: int | None = None,
     tuner: TunerName | None = None,
     prefer: Sequence[float] | None = None,

@@ -28,6 +28,7 @@ from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import MeasurementSettings
 from fedbeam.tasks.choose import open_task
 from fedbeam.tasks.probes import ProbeTask
+from fedbeam.tasks.results import score_tables
 
 
 def central_results(
@@ -84,12 +85,14 @@ def _score_each_ue(
 ) -> Summary:
     """Add what the root has not seen: single UEs behind teams or edges, and further details.
 
-    The UEs' own noise is drawn again, so these scores agree with the root's.
+    The UEs' own noise is drawn again, so these scores agree with the root's. Under `epsilon` the
+    root has only noised scores, which exact ones replace.
     """
-    task, wants_each = model.task, settings.report and (settings.edges or settings.team_size)
+    task, is_hidden = model.task, settings.edges or settings.team_size or settings.epsilon
+    wants_each = settings.report and is_hidden
     if lacks_details := isinstance(task, ProbeTask) and not task.is_detailed:
         task.is_detailed = True
-    if not (wants_each or lacks_details) or not (
+    if not (wants_each or lacks_details or settings.epsilon) or not (
         last := checkpoint.load_latest(folder.checkpoints)
     ):
         return summary
@@ -99,9 +102,12 @@ def _score_each_ue(
     }
     if wants_each:
         add_test_scores(folder.path, scores, are_edges=False)
+    total = total_metrics(scores.values())
+    if settings.epsilon:
+        exact = score_tables(task, total.sums, ues=total.num_ues)
+        return summary | exact | {"noised_test": summary["test"]}
     if not (lacks_details and summary["test"]):
         return summary
-    total = total_metrics(scores.values())
     baselines = {
         name: (total.means(name) or {}) | each for name, each in summary["baselines"].items()
     }

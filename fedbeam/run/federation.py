@@ -171,7 +171,8 @@ def _hold_back(
     if settings.validation is None:
         rows = split_rows(dataset, settings, seen)
         # Cloud and edges judge their image models on one common set.
-        return rows, rows.take(rows_of(rows, Part.VALIDATION)) if rows.kind == "image" else None
+        is_pooled = rows.kind == "image" and not settings.epsilon
+        return rows, rows.take(rows_of(rows, Part.VALIDATION)) if is_pooled else None
     validation = read_part(settings.validation, settings, dataset.shape, Part.VALIDATION)
     validation = without_seen(validation, seen)
     rows = split_rows(without_copies(dataset, validation), settings, seen)

@@ -24,6 +24,7 @@ from fedbeam.federation.server import NO_ROUND, Server, with_counts
 from fedbeam.files import write_whole
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
+from fedbeam.privacy.scores import standard_error, within_ranges
 from fedbeam.run import checkpoint
 from fedbeam.run.bundles import check_can_obtain, read_bundle
 from fedbeam.run.checkpoint import Checkpoint, RoundLog
@@ -33,6 +34,7 @@ from fedbeam.run.planning import prepare_bundle, resolve, with_masks
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.tasks.choose import data_for
+from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.results import score_tables
 
 logger = logging.getLogger(__name__)
@@ -63,15 +65,23 @@ def run_root(
     if not folder.is_laid_out:  # Only now, so that a restart forgets the data of a stray agent.
         folder.lay_out(settings, bundle)
     on_start()
+    if not server.can_validate and (settings.target or settings.active_tuner or settings.optimizer):
+        logger.warning(
+            "UEs under --epsilon give no validation scores, so with no --validation the run "
+            "cannot stop at a target, and a tuner has no scores to follow."
+        )
 
     progress = _train(server, folder, start, on_round)
 
     test, parameters = score_on_test_rows(server, progress), progress.version.parameters
     are_edges = any(client.is_edge for client in server.clients.ready())
-    add_test_scores(folder.path, server.client_metrics, are_edges)
+    if not server.clients.stats().num_private:  # The noise would drown a single member's scores.
+        add_test_scores(folder.path, server.client_metrics, are_edges)
     write_model(folder.model, server.model.export(parameters))
     folder.write_arrays(server.model.task.artifacts(bundle.layers(parameters)))
-    fleet = _fleet(server, progress.history, test)
+    fleet = _fleet(server, progress.history, test) | _privacy(server, test)
+    if fleet["score_error"]:
+        test = replace(test, sums={name: within_ranges(each) for name, each in test.sums.items()})
     server.finish(choose_for_ues(server, progress.version))
     counts = start.progress.history.counts + server.clients.counts
     progress = replace(progress, history=replace(progress.history, counts=counts))
@@ -149,6 +159,20 @@ def _fleet(server: Server, history: History, test: Metrics) -> Summary:
         "missing_ues": missing,
         "num_missing_ues": num_missing,
         "data_bytes": present.data_bytes,
+    }
+
+
+def _privacy(server: Server, test: Metrics) -> Summary:
+    """`epsilon` is one that holds for every UE. `score_error` is that of noise in the scores."""
+    present, scored = server.clients.stats(), test.sums.get(MODEL)
+    are_all_private = 0 < present.num_ues <= present.num_private
+    error = None
+    if scored and present.num_private:
+        error = standard_error(present.epsilon, present.num_private, scored.num_rows)
+    return {
+        "epsilon": present.epsilon if are_all_private else server.settings.epsilon,
+        "private_ues": present.num_private,
+        "score_error": error,
     }
 
 

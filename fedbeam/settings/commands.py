@@ -19,6 +19,7 @@ from fedbeam.settings.network import (
 from fedbeam.settings.results import ComparisonSettings
 from fedbeam.settings.task import TaskSettings
 from fedbeam.settings.training import (
+    Epsilon,
     FederationSettings,
     PluginSettings,
     RoundSettings,
@@ -66,6 +67,8 @@ class RunSettings(
     def _fit_together(self) -> Self:
         if self.resume and self.out is None:
             raise ValueError("--resume needs --out, the folder of the run.")
+        if self.edges_run_to_target and self.epsilon and not self.validation:
+            raise ValueError(f"Under --epsilon, --tune-mode {self.tune_mode} needs a --validation.")
         if self.edges_run_to_target and not self.target:
             raise ValueError(f"--tune-mode {self.tune_mode} needs a --target for the edges.")
         return self
@@ -84,6 +87,14 @@ class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSet
     device: Literal["cuda", "cpu"] | None = Field(
         None, description="Simulate, with torch computing many UEs' gradients at once here."
     )
+
+    @model_validator(mode="after")
+    def _clips_on_onnxruntime(self) -> Self:
+        if self.epsilon and self.device:
+            raise ValueError(
+                "--epsilon does not go with --device, which does not clip single rows."
+            )
+        return self
 
 
 PARENTS_KEYS = frozenset(
@@ -181,6 +192,20 @@ class FloorSettings(Settings):
         description="Join at most this many new teams in a day. Default: 12 with --certs.",
     )
     fixed_team: bool = Field(False, description="Join no other team than the first, in any run.")
+    epsilon: Epsilon | None = Field(
+        None,
+        description="Protect each row by differential privacy of this ε in every run. It needs "
+        "--out, for a ledger of what has been spent.",
+    )
+    max_epsilon: Epsilon | None = Field(
+        None, description="Refuse to spend more than this in all runs together. Default: --epsilon."
+    )
+
+    @model_validator(mode="after")
+    def _has_room_for_a_run(self) -> Self:
+        if self.max_epsilon and not (self.epsilon and self.epsilon <= self.max_epsilon):
+            raise ValueError("--max-epsilon needs an --epsilon for each run that is no larger.")
+        return self
 
 
 class AgentSettings(LinkSettings, FloorSettings, PluginSettings, ConsentSettings, SplitSettings):
@@ -193,3 +218,9 @@ class AgentSettings(LinkSettings, FloorSettings, PluginSettings, ConsentSettings
     out: Path | None = Field(
         None, description="Keep the trained model.onnx, and what resuming needs, here."
     )
+
+    @model_validator(mode="after")
+    def _has_a_ledger(self) -> Self:
+        if self.epsilon and not self.out:
+            raise ValueError("--epsilon needs --out, a lasting folder for the UE's ledger.")
+        return self

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Final
+from typing import Any, Final
 
 from fedbeam.settings.base import Settings
 
@@ -17,6 +17,8 @@ class Recipe:
     Attributes:
         rates: the learning rate for each server optimizer. Under Adam, UEs use that of SGD.
         compression: settings of the codec. All are dropped if the user gives `bits`, or `keep` 1.
+        clip_norm: the norm to which `--epsilon` shortens each row's gradient.
+        private: what changes under `--epsilon`, where each further round means more noise.
     """
 
     rounds: int
@@ -25,10 +27,14 @@ class Recipe:
     rates: Mapping[str, float]
     local_steps: int = 1
     compression: Mapping[str, object] = field(default_factory=dict)
+    clip_norm: float = 1.0
+    private: Mapping[str, Any] = field(default_factory=dict)
 
     def defaults(self, settings: Settings) -> dict[str, object]:
         """Return the default settings that go with those which the user gave."""
         given = settings.given()
+        if given.get("epsilon") and self.private:
+            return replace(self, **self.private, private={}).defaults(settings)
         optimizer = given.get("server_optimizer", self.optimizer)
         # Adam's normalisation undoes the discount on stale updates, so its own steps must shrink.
         caution = 3 if given.get("asynchronous") and optimizer == "adam" else 1
@@ -66,7 +72,7 @@ def _rates(momentum: float, sgd: float, adam: float) -> dict[str, float]:
 
 
 _BEAMSPACE = Recipe(
-    rounds=100, batch_size=16, optimizer="momentum", rates=_rates(0.001, 0.005, 0.02)
+    rounds=100, batch_size=16, optimizer="momentum", rates=_rates(0.001, 0.005, 0.02), clip_norm=5.0
 )
 _PROBES = Recipe(
     rounds=600,

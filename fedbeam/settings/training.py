@@ -116,6 +116,12 @@ def _bits(bits: int) -> int:
 
 Bits = Annotated[int, AfterValidator(_bits)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Epsilon = Annotated[float, Field(ge=0.05, le=100)]
+
+
+def strictest(*epsilons: float | None) -> float | None:
+    """Return the least of those values of `epsilon` that are given."""
+    return min(filter(None, epsilons), default=None)
 
 
 class UeSettings(ExampleSettings):
@@ -149,6 +155,17 @@ class UeSettings(ExampleSettings):
         ge=MIN_TEAM,
         le=50,
         description="Servers see only sums over teams of this many UEs. Default: 4.",
+    )
+    epsilon: Epsilon | None = Field(
+        None,
+        description="Have every UE protect each of its rows by differential privacy of this ε.",
+    )
+    clip_norm: float | None = Field(
+        None,
+        ge=1e-6,
+        le=1e6,
+        description="Under --epsilon, shorten each row's gradient to this norm. Default: 5 for "
+        "beamspace, else 1.",
     )
     codec: PluginName | None = Field(
         None,

@@ -111,8 +111,10 @@ class _BatchedUe(UeClient):
         super().__init__(name, rows, state)
         self._batcher = batcher
 
-    def set_up(self, bundle: bytes, settings_json: str, split_rule: int) -> Model:
-        model = super().set_up(bundle, settings_json, split_rule)
+    def set_up(
+        self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
+    ) -> Model:
+        model = super().set_up(bundle, settings_json, split_rule, num_updates)
         _engine(model, self._batcher.device)  # Now, so that it counts against no round.
         return model
 

@@ -156,7 +156,10 @@ def read_status(status: pb.EdgeStatus) -> EdgeStatus:
 
 
 def read_stats(census: pb.Census) -> ClientStats:
-    return ClientStats(census.num_ues, census.num_rows, census.data_bytes)
+    if census.num_private and not 0 < census.epsilon < 1e6:
+        raise ValueError("its epsilon is out of range")
+    counts = census.num_ues, census.num_rows, census.data_bytes
+    return ClientStats(*counts, census.num_private, census.epsilon if census.num_private else 0.0)
 
 
 def card_message(card: Card) -> pb.Card:

@@ -33,8 +33,9 @@ def round_progress() -> Iterator[Callable[[dict[str, Any], int], None]]:
             nonlocal score
             if scores := line["validation"]:
                 metric = "top1" if scores["gain"] is None else "gain"
-                score = f", validation {metric} {scores[metric]:.3f}"
-            show(line["round"], num_rounds, f"loss {line['loss']:.3f}{score}")
+                score = f"validation {metric} {scores[metric]:.3f}"
+            loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}"
+            show(line["round"], num_rounds, ", ".join(filter(None, (loss, score))))
 
         yield on_round
 
@@ -47,7 +48,7 @@ def _lines() -> Iterator[Callable[[int, int, str], None]]:
         nonlocal due
         if time.monotonic() >= due or number == num_rounds:
             due = time.monotonic() + _LINE_EVERY_S
-            print(f"Round {number}/{num_rounds}: {status}", file=sys.stderr, flush=True)
+            print(f"Round {number}/{num_rounds}: {status}".strip(": "), file=sys.stderr, flush=True)
 
     yield show
 

@@ -9,7 +9,7 @@ import click
 
 from fedbeam.plurals import counted
 from fedbeam.report import words
-from fedbeam.report.words import in_bytes, left_out, method_title, verdict
+from fedbeam.report.words import in_bytes, left_out, method_title, privacy, verdict
 from fedbeam_tools.command import Result
 
 
@@ -24,6 +24,8 @@ def show_summary(summary: Result) -> None:
         click.echo(
             f"Target {summary['target']}: {'' if summary['reached_target'] else 'not '}reached"
         )
+    for sentence in privacy(summary):
+        click.echo(sentence)
     show_results(summary)
     click.echo(
         f"\nAll UEs sent {in_bytes(summary['uplink_bytes'])} and received "

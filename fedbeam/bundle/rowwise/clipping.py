@@ -23,7 +23,7 @@ class ClippedGradients:
 
     def __init__(self, trace: Trace, num_parameters: int, num_lanes: int) -> None:
         gradient = trace.values.get("gradient", np.zeros(0))
-        if (gradient.shape, gradient.dtype) != ((num_parameters,), np.float32):
+        if gradient.shape != (num_parameters,) or gradient.dtype != np.float32:
             raise InputError("The model's graph gives no gradient that fits its layers.")
         self._parts, self._num_parameters = _factored_parts(trace), num_parameters
         self.graph = RowwiseGraph(trace, [x for part in self._parts for x in part], num_lanes)

@@ -1,6 +1,7 @@
 """Computes a graph's values for each row of a batch: vectorized if possible, else one by one."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,6 +15,14 @@ logger = logging.getLogger(__name__)
 
 # Bounds the memory that the results of rows take, when they are run one by one.
 _VALUES_PER_CHUNK = 1 << 18
+_LANE_MULTIPLE, _MAX_LANES = 16, 160
+
+
+def lanes_for(num_rows: int) -> int:
+    """Return a number of lanes of which few are idle, for random samples of this mean size."""
+    usual_most = num_rows + math.sqrt(num_rows)
+    in_one_run = usual_most / math.ceil(usual_most / _MAX_LANES)
+    return _LANE_MULTIPLE * math.ceil(in_one_run / _LANE_MULTIPLE)
 
 
 class RowwiseGraph:

@@ -118,26 +118,32 @@ class Shape(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ..., beam_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("bundle", "bundle_sha256", "settings_json", "split_rule")
+    __slots__ = ("bundle", "bundle_sha256", "settings_json", "split_rule", "num_updates")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_SHA256_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_JSON_FIELD_NUMBER: _ClassVar[int]
     SPLIT_RULE_FIELD_NUMBER: _ClassVar[int]
+    NUM_UPDATES_FIELD_NUMBER: _ClassVar[int]
     bundle: bytes
     bundle_sha256: bytes
     settings_json: str
     split_rule: int
-    def __init__(self, bundle: _Optional[bytes] = ..., bundle_sha256: _Optional[bytes] = ..., settings_json: _Optional[str] = ..., split_rule: _Optional[int] = ...) -> None: ...
+    num_updates: int
+    def __init__(self, bundle: _Optional[bytes] = ..., bundle_sha256: _Optional[bytes] = ..., settings_json: _Optional[str] = ..., split_rule: _Optional[int] = ..., num_updates: _Optional[int] = ...) -> None: ...
 
 class Census(_message.Message):
-    __slots__ = ("num_ues", "num_rows", "data_bytes")
+    __slots__ = ("num_ues", "num_rows", "data_bytes", "num_private", "epsilon")
     NUM_UES_FIELD_NUMBER: _ClassVar[int]
     NUM_ROWS_FIELD_NUMBER: _ClassVar[int]
     DATA_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NUM_PRIVATE_FIELD_NUMBER: _ClassVar[int]
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
     num_ues: int
     num_rows: int
     data_bytes: int
-    def __init__(self, num_ues: _Optional[int] = ..., num_rows: _Optional[int] = ..., data_bytes: _Optional[int] = ...) -> None: ...
+    num_private: int
+    epsilon: float
+    def __init__(self, num_ues: _Optional[int] = ..., num_rows: _Optional[int] = ..., data_bytes: _Optional[int] = ..., num_private: _Optional[int] = ..., epsilon: _Optional[float] = ...) -> None: ...
 
 class Ready(_message.Message):
     __slots__ = ("census", "card")
