@@ -31,5 +31,7 @@ def test_ues_train_weights_of_few_bits_on_every_tier(small_cell, tmp_path):
         return max(len(np.unique(layer)) for layer in bundle.layers(parameters).values())
 
     assert real["parameters_sha256"] == simulated["parameters_sha256"]
-    assert most_levels(progress.version.parameters) <= 4 < 1000 < most_levels(progress.goal)
+    assert (
+        most_levels(progress.version.parameters) <= 4 < 1000 < most_levels(progress.master_weights)
+    )
     assert real["test"]["gain"] > real["untrained"]["gain"] + 0.2

@@ -83,19 +83,20 @@ def test_server_and_agents_on_their_own_give_trains_model(start, small_cell, tmp
     assert held == (tmp_path / "run" / "model.onnx").read_bytes()
 
 
-def test_an_agent_whose_data_does_not_fit_is_refused_by_name(start, small_cell, tmp_path):
+def test_an_agent_whose_data_does_not_fit_is_refused_by_name(start, ues, tmp_path):
     fedbeam("data", "generate", "--array", 8, "--out", tmp_path / "short.npz")
-    server = start(*SERVER, "--ues", 2, "--rounds", 3, "--out", tmp_path / "run")
-    join, ues = ("agent", "--server", server.address, "--data"), small_cell.parent / "ues"
-    start(*join, ues / "ue0.npz")
+    server = start(*SERVER, "--ues", 3, "--rounds", 3, "--out", tmp_path / "run")
+    join = "agent", "--server", server.address, "--data"
+    for path in ues[:2]:  # The data of most UEs decides what the run needs.
+        start(*join, path)
     server.says("ue0 has joined")
 
     short = fedbeam(*join, tmp_path / "short.npz", status=2).stderr
-    mirrored = fedbeam(*join, ues / "ue1.npz", "--steering-sign", "+", status=2).stderr
-    start(*join, ues / "ue1.npz")
+    mirrored = fedbeam(*join, ues[2], "--steering-sign", "+", status=2).stderr
+    start(*join, ues[2])
 
     assert "short holds channels of 8 antennas, but this run needs channels of 16" in short
-    assert "ue1 has --steering-sign +, but this run has -" in mirrored
+    assert "ue2 has --steering-sign +, but this run has -" in mirrored
     assert server.result()["rejected"] == 2
 
 
@@ -109,10 +110,10 @@ def test_a_port_in_use_is_named(start, tmp_path):
 
 def test_an_agent_checks_an_array_that_only_its_server_states(start, tmp_path):
     angles = np.random.default_rng(0).uniform([[-1], [-0.5]], [[1], [0]], (2, 400))
-    np.savez(tmp_path / "ue.npz", h=AntennaArray(num_rows=2, num_columns=8).steering(*angles))
-    flags = "--ues", 1, "--array", "8x2", "--model", "mlp", "--out", tmp_path / "run"
-    server = start(*SERVER, *flags)
+    np.savez(tmp_path / "ue.npz", h=AntennaArray(num_rows=4, num_columns=16).steering(*angles))
+    sign = "--steering-sign", "-"
+    server = start(*SERVER, "--ues", 1, "--array", "8x8", *sign, "--out", tmp_path / "run")
 
-    agent = start("agent", "--server", server.address, "--data", tmp_path / "ue.npz")
+    agent = start("agent", "--server", server.address, "--data", tmp_path / "ue.npz", *sign)
 
-    assert "its channels are those of --array 2x8" in agent.result(status=2)["error"]
+    assert "its channels are those of --array 4x16" in agent.result(status=2)["error"]

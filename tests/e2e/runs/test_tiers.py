@@ -107,8 +107,9 @@ def test_measured_costs_are_samples_and_bytes(small_cell, tmp_path):
 
 
 def test_a_thousand_simulated_ues(tmp_path):
+    few_scores = {"eval_every": 10, "report_snr_db": ()}
     summary = simulate(
-        tmp_path, None, ues=1000, edges=4, participants=50, rows_per_ue=20, rounds=10
+        tmp_path, None, ues=1000, edges=4, participants=50, rows_per_ue=20, rounds=10, **few_scores
     )
 
     assert summary["ues"] == 1000
