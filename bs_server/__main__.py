@@ -26,7 +26,7 @@ def work(
     name: str = "",
     parent: str = "",
 ) -> Any:
-    """Be the root if given a `folder`, and otherwise the edge `name` of `parent`."""
+    """Run the root if given a `folder`, and otherwise the edge `name` under `parent`."""
     with (
         suppress(StoppedError),  # The root tells the launcher why.
         GrpcTransport(Address("127.0.0.1", 0)) as transport,

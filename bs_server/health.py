@@ -13,7 +13,7 @@ _RETRY_S = 0.25
 
 
 async def add_health_service(server: grpc.aio.Server) -> None:
-    """Report SERVING for as long as the server listens. The plain install goes without."""
+    """Report SERVING for as long as the server listens, if grpc_health is installed."""
     if importlib.util.find_spec("grpc_health") is None:
         return
     from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -32,7 +32,7 @@ def check_health(dialler: Dialler, timeout_s: float) -> None:
             return _ask(dialler, give_up_at - time.monotonic())
         except grpc.RpcError as error:
             fault = dialler.diagnose(error)
-            # The last attempt needs time enough to find the cause, and not only a deadline.
+            # An attempt with too little time left would report a timeout in place of the cause.
             if fault.was_reached or give_up_at - time.monotonic() < 2 * _RETRY_S:
                 raise FedbeamError(f"No answer from {dialler.address}: {fault.reason}.") from None
         time.sleep(_RETRY_S)

@@ -26,7 +26,7 @@ _REVIEW_EVERY_S = 1.0
 
 
 class Link:
-    """One member's open stream. Only `note_read` may be called from outside the event loop."""
+    """One client's open stream. Only `note_read` may be called from outside the event loop."""
 
     def __init__(self, number: int, identity: Identity | None, context: Context) -> None:
         self.outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -37,7 +37,7 @@ class Link:
         self._num_read = self._read_bytes = 0
 
     async def run(self, on_event: Callable[[Event], None]) -> Refusal | None:
-        """Move messages until the link ends. Return what it was ended with."""
+        """Move messages until the link ends. Return the refusal that ended it, if one did."""
         tasks = asyncio.create_task(self._read(on_event)), asyncio.create_task(self._write())
         try:
             return await self._ended
@@ -47,7 +47,7 @@ class Link:
             on_event(Event(self._number, None, time.monotonic()))
 
     def end(self, refusal: Refusal | None) -> None:
-        """End the link now, even if the member has stopped reading."""
+        """End the link now, even if the client has stopped reading."""
         if not self._ended.done():
             self._ended.set_result(refusal)
 
@@ -57,14 +57,14 @@ class Link:
 
     async def _write(self) -> None:
         try:
-            with suppress(grpc.aio.BaseError):  # The member has gone.
+            with suppress(grpc.aio.BaseError):  # The client has gone.
                 while (message := await self.outbox.get()) is not None:
                     await self._context.write(message)
         finally:
             self.end(None)
 
     async def _read(self, on_event: Callable[[Event], None]) -> None:
-        """gRPC hands over whole messages only, so an upload that is cut short never arrives."""
+        """Pass on the client's messages until it leaves, sends no hello in time, or floods."""
         with suppress(TimeoutError, grpc.aio.BaseError):
             message = await asyncio.wait_for(self._context.read(), limits.HELLO_TIMEOUT_S)
             while isinstance(message, bytes) and not self._is_flooding():

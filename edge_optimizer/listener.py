@@ -80,7 +80,7 @@ def _require_listed_keys(
     curve.set_own_keys(socket, certs)
     allowed = _AllowList(certs / curve.CLIENT_KEYS)
     socket.curve_server = True
-    # Without an authenticator CURVE admits any key; with these two it admits none.
+    # Should the authenticator not be running, these two make CURVE admit no key in place of any.
     socket.zap_domain, socket.zap_enforce_domain = b"fedbeam", 1
     authenticator = ThreadAuthenticator(socket.context)
     authenticator.configure_curve_callback("fedbeam", allowed)
@@ -93,14 +93,14 @@ def _bind(socket: zmq.Socket[bytes], endpoint: str) -> None:
         _refuse_used_path(Path(endpoint.removeprefix("ipc://")))
         socket.bind(endpoint)
         return
-    # ZeroMQ binds to no host names.
+    # ZeroMQ cannot bind to a host name, so it is resolved here.
     socket.ipv6 = is_ipv6 = ":" in address.host
     host = address.host if is_ipv6 else sockets.gethostbyname(address.host)
     socket.bind(f"tcp://{Address(host, address.port)}")
 
 
 def _refuse_used_path(path: Path) -> None:
-    """ZeroMQ would delete whatever is at the path, even another optimizer's socket."""
+    """Refuse a path that holds a file or a live socket, which ZeroMQ would silently delete."""
     if not path.exists():
         return
     if not path.is_socket():

@@ -1,4 +1,4 @@
-"""Answers every message, however wrong, with advice or an error."""
+"""Answers each request to an optimizer. A malformed one gets an error as its reply."""
 
 import logging
 from collections.abc import Sequence

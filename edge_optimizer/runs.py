@@ -32,7 +32,7 @@ class RefusalError(Exception):
 
 
 class RecentRounds:
-    """The latest reports that have UEs' timings. A cloud over edges has none."""
+    """Summarizes a run's latest reports of UEs' timings. A root over edges sends none."""
 
     def __init__(self) -> None:
         self._reports: deque[RoundReport] = deque(maxlen=_NUM_REPORTS)
@@ -70,7 +70,7 @@ class _Run:
     metrics: RunMetrics
     recent: RecentRounds
     num_events: int
-    # Stays up when a run is put back to a checkpoint, so that no round is counted twice.
+    # The highest `num_events` so far. Rounds that a resumed run repeats are not counted again.
     num_counted: int
     last_heard: float
     is_closed: bool = False
@@ -170,7 +170,7 @@ class Runs:
         return run
 
     def _admit(self, key: RunKey, name: str, config: TunerConfig) -> RunMetrics:
-        """Make room for a new run. Closed runs give up their names, places and labels to it."""
+        """Return a new run's metrics. Forget closed runs of its name or, if crowded, the oldest."""
         closed = [other for other, run in self._runs.items() if run.is_closed]
         namesakes = [old for old in closed if (old[0], self._runs[old].name) == (key[0], name)]
         is_crowded = len(self._runs) >= min(self._max_runs, MAX_LABELLED_RUNS)

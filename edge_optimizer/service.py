@@ -52,7 +52,7 @@ def _answer_one(socket: zmq.Socket[bytes], handler: RequestHandler, has_keys: bo
     sender, *frames = socket.recv_multipart(copy=False)
     # REQ sockets put an empty frame first, and expect it back.
     delimiter = [frames.pop(0)] if len(frames) > 1 and not len(frames[0]) else []
-    # Unlike the routing id, which a peer may choose, this is the key that it proved to have.
+    # A peer can choose any routing id, so it is identified by the key that it proved to have.
     client_key = str(frames[-1].get("User-Id")) if has_keys else ""
     if not (has_keys or is_from_owner(frames[-1])):
         socket.send_multipart([sender, *delimiter, _NOT_YOURS])

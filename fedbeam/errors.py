@@ -50,7 +50,7 @@ class StoppedError(FedbeamError):
 
 
 class DivergedError(FedbeamError):
-    """Training has blown up."""
+    """Training has diverged: the loss or the parameters have grown without bound."""
 
     @classmethod
     def because(cls, sign: str) -> "DivergedError":
@@ -62,7 +62,7 @@ class Terminated(BaseException):
 
 
 def is_transient(error: BaseException) -> bool:
-    """Return whether trying again may help. Of the system's errors, a missing file is final."""
+    """Return whether trying again may help, as it may after any OSError but a missing file."""
     return isinstance(error, TransientError | OSError) and not isinstance(error, FileNotFoundError)
 
 
@@ -94,7 +94,7 @@ def require_path(path: Path) -> Path:
 
 
 def require_empty(out: Path) -> Path:
-    """Return `out` if nothing is there yet, or an empty folder."""
+    """Return `out` if it does not exist or is an empty folder. Otherwise refuse it."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
     return out

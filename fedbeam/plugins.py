@@ -20,7 +20,7 @@ class Plugin:
     """The base of `Strategy`, `Codec` and `UpdateTransform`."""
 
     kind: ClassVar[str]
-    """What messages call it. Its entry points are in the group `fedbeam.<kind>`."""
+    """Its name in error messages. Its entry points are in the group `fedbeam.<kind>`."""
     built_in: ClassVar[dict[str, type]]
     """The classes of this kind that come with fedbeam, by name."""
     options: ClassVar[Mapping[str, float]] = {}

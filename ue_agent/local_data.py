@@ -37,7 +37,7 @@ class LocalDataset:
         self._read()
 
     def refresh(self) -> Dataset:
-        """Read again if any file has changed. If that fails, the earlier rows stand."""
+        """Read again if any file has changed. If that fails, keep the earlier rows."""
         if (stamps := _stamps(self._path)) != self._stamps:
             self._stamps = stamps
             try:
@@ -89,12 +89,12 @@ class LocalDataset:
 
     def _readable(self, records: list[Record]) -> list[Record]:
         """Return the records that can be read and hold the same kind of data as earlier ones."""
-        model = [each for each in self._read_before if each in records and self._shape(each)][:1]
-        expect = next(filter(None, map(self._shape, model or records)), None)
+        earlier = [each for each in self._read_before if each in records and self._shape(each)][:1]
+        expect = next(filter(None, map(self._shape, earlier or records)), None)
         readable = []
         for record in records if expect else ():
             try:
-                self._join([*model, record], expect)
+                self._join([*earlier, record], expect)
                 readable.append(record)
             except InputError as error:
                 logger.warning("Skipping %s for now: %s", record.path, error)
@@ -112,7 +112,7 @@ class LocalDataset:
 def _stamps(path: Path) -> Stamps:
     stamps = {}
     for file in (path, *path.glob("*")):
-        with suppress(OSError):  # Renamed just now.
+        with suppress(OSError):  # The file may have been renamed just now.
             if file.is_file():
                 stamps[file] = (status := file.stat()).st_size, status.st_mtime
     return stamps

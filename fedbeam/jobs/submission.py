@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fedbeam.data.dataset import DataShape
-from fedbeam.data.fit import describe
+from fedbeam.data.fit import describe, fits
 from fedbeam.data.reading import read_dataset
 from fedbeam.errors import InputError
-from fedbeam.jobs.calls import fits
 from fedbeam.jobs.operator import NoLinkError, Operator
 from fedbeam.run.bundles import read_bundle
 from fedbeam.run.planning import prepare_bundle, resolve

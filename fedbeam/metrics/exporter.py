@@ -43,7 +43,7 @@ GAUGES = {
 
 
 class RunMetrics:
-    """Safe to use from any thread. A scrape sees all of a round or none of it."""
+    """One run's counters and gauges. It is thread-safe, and a scrape never sees half a round."""
 
     def __init__(self, label: str, measured_costs: bool = False) -> None:
         self.label = label
@@ -95,7 +95,7 @@ def _latest(report: RoundReport) -> dict[str, float]:
 
 
 class Exporter:
-    """A registry of its own, whose only unbounded label, `run`, is given to few runs at once."""
+    """Serves the metrics of many runs. It limits how many have a `run` label of their own."""
 
     def __init__(self, certificate_expiries: Callable[[], dict[str, float]] = dict) -> None:
         self._certificate_expiries = certificate_expiries

@@ -17,7 +17,7 @@ from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.errors import InputError, require_path
 from fedbeam.files import BUNDLE_FILE, ROUNDS_FILE, SETTINGS_FILE, SUMMARY_FILE
 from fedbeam.report.words import COSTS
-from fedbeam.run.folder import MEMBERS
+from fedbeam.run.folder import CLIENT_SCORES
 from fedbeam.settings.config import FORMAT_VERSION, read_toml
 from fedbeam.settings.training import Target
 from fedbeam.tasks.metrics import MODEL, NUM_CHECKED
@@ -261,7 +261,7 @@ def read_record(path: Path) -> Record:
         settings,
         curves,
         _read(path / SUMMARY_FILE, lambda file: Summary.model_validate_json(file.read_bytes())),
-        _read(path / MEMBERS, lambda file: list(read_lines(file, MemberLine))) or [],
+        _read(path / CLIENT_SCORES, lambda file: list(read_lines(file, MemberLine))) or [],
         _read(path / BUNDLE_FILE, lambda file: Bundle.from_bytes(file.read_bytes()).manifest.spec),
     )
 

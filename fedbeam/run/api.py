@@ -168,7 +168,7 @@ def train(
 
         module = _compiler(settings, held) if held else None
         job.train(
-            TrainSettings.of(settings, out=folder, **files), on_round or job.unwatched, module
+            TrainSettings.of(settings, out=folder, **files), on_round or job.ignore_round, module
         )
     return TrainResult(folder)
 
@@ -193,7 +193,7 @@ def _registered_classes(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _compiler(settings: TrainSettings, held: Mapping[str, Any]) -> CompileModule:
-    """Code from a notebook cannot be sent to another process, so it is compiled in this one."""
+    """Return a function that compiles the caller's module or loss, which no child could import."""
     require_extra("server", "Compiling a model")
     from fedbeam.models.user_modules.compiler import compile_user_code
 
@@ -219,7 +219,10 @@ def _restoring_process(settings: TrainSettings) -> Iterator[None]:
 def _as_files(
     arrays: Mapping[str, object], folder: Path, settings: ReadSettings
 ) -> Iterator[dict[str, Path]]:
-    """Yield a file for each setting. Those that no run has come to refer to are removed after."""
+    """Write the caller's arrays into the run folder, so that the run can resume, and yield paths.
+
+    On leaving, delete the files that `run.toml` does not name, as after a refused setting.
+    """
     paths: dict[str, Path] = {}
     try:
         for key, value in arrays.items():

@@ -46,10 +46,10 @@ def obtain_bundle(spec: ModelSpec) -> Bundle:
     require_extra("server", f"With no --bundle, compiling the {spec.model} model")
     from filelock import FileLock
 
-    with ExitStack() as turn:
+    with ExitStack() as lock:
         with suppress(OSError):  # Of a sweep's runs, one compiles and the others wait for it.
             make_private_folder(cached.parent)
-            turn.enter_context(FileLock(cached.with_suffix(".lock")))
+            lock.enter_context(FileLock(cached.with_suffix(".lock")))
         if bundle := _read_cached(cached):
             return bundle
         logger.info("Compiling the %s model; later runs will find it cached.", spec.model)
@@ -66,7 +66,7 @@ def _read_cached(path: Path) -> Bundle | None:
 
 
 def check_can_obtain() -> None:
-    """Refuse at once if no built-in model could be had, whatever the data turns out to be."""
+    """Fail before any UE joins if the cache is empty and this install cannot compile a model."""
     if not any(_cache_folder().glob("*.bundle")):
         require_extra("server", "With no --bundle from `fedbeam compile`, a server")
 
@@ -92,7 +92,7 @@ def _compile(spec: ModelSpec, **user_code: object) -> bytes:
 
 
 def cache_path(spec: ModelSpec) -> Path:
-    """Name a bundle by its spec and by the source that compiles it."""
+    """Return a bundle's path in the cache. It depends on the spec and on the compiler's source."""
     digest = hashlib.sha256(spec.model_dump_json().encode())
     models = Path(fedbeam.models.__file__).parent
     for source in sorted([*models.glob("*.py"), *models.glob("compile/*.py")]):
@@ -109,7 +109,7 @@ def _cache_folder() -> Path:
 
 
 def _compile_in_child(tell: Tell, spec: ModelSpec, **user_code: Any) -> bytes:
-    # The exporter remarks on its own internals, which no user can act on.
+    # The ONNX exporter warns about its own internals, which no user can act on.
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     from fedbeam.models.compile.graphs import compile_network

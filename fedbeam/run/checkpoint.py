@@ -1,6 +1,6 @@
-"""What lets a run go on after any failure: its checkpoints, and `rounds.jsonl` in step with them.
+"""Saves and loads a run's checkpoints, and keeps `rounds.jsonl` in step with them.
 
-A checkpoint is a `round-N.npz` file that is written whole. The last two are kept.
+A checkpoint is a `round-N.npz` file that is written atomically. The last two are kept.
 """
 
 import json
@@ -49,7 +49,7 @@ class _Record(BaseModel):
 
 
 def save(folder: Path, checkpoint: Checkpoint, previous: Checkpoint) -> None:
-    """Write a checkpoint, and delete all others but `previous`, which is known to be whole."""
+    """Write a checkpoint, and delete all others but `previous`, which is known to be intact."""
     progress = checkpoint.progress
     record = _Record(
         history=progress.history, log_bytes=checkpoint.log_bytes, data_sha256=checkpoint.data_sha256
@@ -63,12 +63,12 @@ def save(folder: Path, checkpoint: Checkpoint, previous: Checkpoint) -> None:
             record=np.frombuffer(record.model_dump_json().encode(), dtype=np.uint8),
         )
     for other in set(folder.iterdir()) - {_path(folder, checkpoint), _path(folder, previous)}:
-        if "round-" in other.name:  # Also what a crash has left half written.
+        if "round-" in other.name:  # This includes files that a crash has left half written.
             other.unlink()
 
 
 def load_latest(folder: Path) -> Checkpoint | None:
-    """Return the newest checkpoint that is whole, or None if there never was one."""
+    """Return the newest checkpoint that is intact, or None if there never was one."""
     paths = stored(folder)
     for path in paths:
         try:
@@ -91,8 +91,8 @@ def _path(folder: Path, checkpoint: Checkpoint) -> Path:
 
 def _load(path: Path) -> Checkpoint:
     with zipfile.ZipFile(path) as archive:
-        if member := archive.testzip():
-            raise ValueError(f"{member} fails its checksum")
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} fails its checksum")
     with np.load(path) as arrays:
         record = _Record.model_validate_json(arrays["record"].tobytes())
         if record.format_version == 1:  # Its only state is that of the server's optimizer.
@@ -108,9 +108,9 @@ def _load(path: Path) -> Checkpoint:
 class RoundLog:
     """Appends each round to `rounds.jsonl`, and writes a checkpoint about once a second.
 
-    On the way out it saves the last whole round, whatever has ended the run. But if the UEs have a
-    state of their own, `save_clients` must have them save it before each checkpoint. In the middle
-    of a round it is too late for that, so then the last checkpoint stands.
+    Leaving the `with` block saves the last finished round, even after an error. UEs that keep state
+    are asked by `save_clients` to save it before each checkpoint. An error may have interrupted
+    them in the middle of a round, so such a run keeps its previous checkpoint instead.
     """
 
     def __init__(
@@ -136,7 +136,7 @@ class RoundLog:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # A second failure, most likely of the same full disk, must not hide the first.
         with self._log, suppress(*([FedbeamError, OSError] if kind else [])):
-            self._trim()  # A signal or a full disk may have cut into `add`.
+            self._trim()  # A signal or a full disk may have interrupted `add`.
             if not (kind and self._save_clients):
                 self._save()
 
@@ -152,7 +152,7 @@ class RoundLog:
                 f"{self._folder.log} cannot be written: {error.strerror}."
             ) from None
         self._latest = replace(self._latest, progress=finished.progress, log_bytes=self._log.tell())
-        # Save now if waiting for one more such round would be too late.
+        # Save now if another round of this length would end after the next save is due.
         if self._clock() + finished.report.round_s >= self._save_at:
             self._save()
         return line

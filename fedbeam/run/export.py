@@ -1,4 +1,4 @@
-"""Writes a model in the form that a handset wants, and measures what that costs."""
+"""`fedbeam export`: writes a variant of a model for handsets, and measures its loss of accuracy."""
 
 import logging
 import os
@@ -49,7 +49,7 @@ def export(settings: ExportSettings) -> Results:
 def _new_file(model: Path, settings: ExportSettings) -> Path:
     batch = f"-batch{settings.batch_size}" if settings.batch_size else ""
     out = settings.out or model.with_name(f"{model.stem}-{settings.weights}{batch}.onnx")
-    # Resolved first: `new/../model.onnx` exists as soon as writing has made the folder `new`.
+    # Without resolving, `new/../model.onnx` would seem free until the folder `new` is made.
     if os.path.lexists(out.resolve()):
         raise InputError(f"{out} already exists. Name a new file as --out.")
     return out

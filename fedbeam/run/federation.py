@@ -1,4 +1,4 @@
-"""Who holds which rows in a run that is trained on one machine."""
+"""Reads, splits and partitions the rows of a run that is trained on one machine."""
 
 import logging
 from contextlib import suppress
@@ -35,12 +35,12 @@ _PAPER_SNR_DB = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class Federation:
-    """The rows of a run, split into parts and shared out among its UEs.
+    """The rows of a run, split into parts and partitioned among its UEs.
 
     Attributes:
         edges: the names of each edge's UEs.
         validation: the rows that the servers validate on, if they hold any.
-        inherited: the rows that the run's first model has seen already.
+        inherited: the rows that the starting model has seen in earlier runs.
     """
 
     rows: Dataset
@@ -66,13 +66,13 @@ class Federation:
     def row_counts(self) -> dict[str, int]:
         counts = np.bincount(self.rows.columns["split"], minlength=len(Part))
         by_part = {f"{part.name.lower()}_rows": int(counts[part]) for part in Part}
-        if self.validation is not None:  # It stands in for the UEs' own.
+        if self.validation is not None:  # The servers' rows replace the UEs' validation rows.
             by_part["validation_rows"] = len(self.validation)
         return by_part | {"blocked_rows": self.num_blocked}
 
 
 def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
-    """Read or draw the rows and share them out. Also return the settings, with their defaults."""
+    """Read or generate the rows, and partition them. Fill in the defaults that depend on them."""
     settings = with_parents_split_rule(settings)
     model = resumed_bundle(settings) or settings.bundle or settings.init
     settings, federation = _gather(settings, _inherited_rows(settings), model)
@@ -86,7 +86,7 @@ def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federatio
         counted(len(federation.ues), "UE"),
         counted(counts["blocked_rows"], "blocked row"),
     )
-    if not (settings.bundle or settings.init):  # Those bring their own array.
+    if not (settings.bundle or settings.init):  # A stored model already knows its array.
         warn_if_planar(federation.rows)
     warn_if_drowned(federation.rows, settings.noise_floor_db)
     return settings, federation
@@ -125,7 +125,10 @@ def _gather(
 
 
 def _with_beams_to_learn(dataset: Dataset, settings: TrainSettings, model: Path | None) -> Dataset:
-    """Match named beams to a stored model's. For a new one, waste no probe on empty columns."""
+    """Return the dataset with the beams of the stored `model`, if there is one.
+
+    For a new model, drop the beams that are never heard, if a probe would fall on one of them.
+    """
     if not dataset.beam_names:
         return dataset
     if model:
@@ -143,7 +146,7 @@ def _with_beams_to_learn(dataset: Dataset, settings: TrainSettings, model: Path 
 
 
 def _inherited_rows(settings: TrainSettings) -> SeenRows:
-    """Return the rows that the run's first model has seen, in all the runs that it comes from."""
+    """Return the rows that the starting model has seen, in all the runs that it comes from."""
     if resumed := resumed_bundle(settings):
         return read_seen_rows(resumed.with_name(INHERITED_FILE))
     if not settings.init:  # The bundle of a run with --init holds what its parent has learned.
@@ -170,7 +173,7 @@ def _hold_back(
     """Return the UEs' rows, and those that the servers validate on. No row is in two parts."""
     if settings.validation is None:
         rows = split_rows(dataset, settings, seen)
-        # Cloud and edges judge their image models on one common set.
+        # With images, the root and the edges all validate on the pooled validation rows.
         is_pooled = rows.kind == "image" and not settings.epsilon
         return rows, rows.take(rows_of(rows, Part.VALIDATION)) if is_pooled else None
     validation = read_part(settings.validation, settings, dataset.shape, Part.VALIDATION)

@@ -41,15 +41,15 @@ S = TypeVar("S", bound=RunSettings)
 
 REPORT = "report.html"
 LOSS_MAP = "loss_map.npz"
-MEMBERS = "members.jsonl"
+CLIENT_SCORES = "members.jsonl"
 SNAPSHOTS = "snapshots"
 NOT_STORED = {"out", "resume", "ray"}
-# Where and how patiently a run is served. Nothing else may change when it resumes.
+# Only these may change when a run resumes. They say where it is served, and how long it waits.
 FREE_ON_RESUME = NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
     *("quorum", "min_deadline_s", "patience_s", "report", "plugins"),
 }
-# The processes of a launcher that was killed need a moment to let go.
+# After a launcher is killed, its children need a moment to exit and release the lock.
 _LOCK_WAIT_S = 2.0
 _COMMANDS: dict[str, type[RunSettings]] = {"train": TrainSettings, "server": ServerSettings}
 
@@ -71,7 +71,7 @@ class RunFolder:
 
     @property
     def ue_states(self) -> Path:
-        """Where the UEs that `train` starts keep their remainders."""
+        """Where the UEs that `train` starts keep their state, such as their error feedback."""
         return self.path / "ues"
 
     @property
@@ -94,7 +94,7 @@ class RunFolder:
         return self.bundle.exists()
 
     def lay_out(self, settings: RunSettings, bundle: Bundle) -> None:
-        """Store what a run starts from: settings with no default left open, and then the bundle."""
+        """Store all the settings, defaults included, and then the bundle that the run trains."""
         self.write_settings(settings)
         write_whole(self.bundle, bundle.to_bytes())
 
@@ -109,7 +109,7 @@ class RunFolder:
 
     def write_summary(self, summary: Summary) -> None:
         text = json.dumps(summary, indent=2, allow_nan=False) + "\n"
-        (self.path / REPORT).unlink(missing_ok=True)  # It would call the run unfinished.
+        (self.path / REPORT).unlink(missing_ok=True)  # An older report says "unfinished".
         write_whole(self.path / SUMMARY_FILE, text.encode())
 
     def finished_summary(self) -> Summary | None:
@@ -152,7 +152,7 @@ def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
 
 @contextmanager
 def given_or_fresh(out: Path | None) -> Iterator[Path]:
-    """Yield a run's path. A folder that is new, and stays empty, is removed again."""
+    """Yield `out`, or else a new folder under runs/. Remove a new folder if it stays empty."""
     is_new, path = not (out and os.path.lexists(out)), out or fresh_path()
     try:
         yield path
@@ -163,7 +163,7 @@ def given_or_fresh(out: Path | None) -> Iterator[Path]:
 
 
 def lock_folder(path: Path) -> int:
-    """Make the folder if need be, and return a descriptor that holds it until it is closed.
+    """Make the folder if need be, and return a descriptor that locks it until it is closed.
 
     This is a bare `flock`, since a child must inherit it: a server keeps the folder for as long as
     it writes there, even if its launcher is killed. Lock libraries unlock for both when one leaves.
@@ -207,7 +207,7 @@ def fresh_path(parent: str = "runs") -> Path:
 
 
 def with_stored_settings(settings: S) -> S:
-    """With `resume`, return the folder's own settings, refusing any that would change its run."""
+    """With `resume`, fill in the stored settings, and refuse a given one that would change them."""
     if not (settings.resume and settings.out and (settings.out / SETTINGS_FILE).is_file()):
         return settings
     _check_command(settings, settings.out)

@@ -21,7 +21,8 @@ _ROOT = "the server"
 def launch(
     settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
 ) -> Summary:
-    with ThreadPoolExecutor(1) as aside, Children() as children:
+    """Start the servers, optimizers and agents of a run, and return the root's summary."""
+    with ThreadPoolExecutor(1) as background, Children() as children:
         optimizers = {
             server: f"the optimizer of {server}" for server in _tuning(settings, federation)
         }
@@ -61,7 +62,7 @@ def launch(
                 files=settings.plugins,
             )
         if settings.report:
-            aside.submit(preload)  # An import here could swallow a signal, and delay progress.
+            background.submit(preload)  # On the main thread, an import could swallow a signal.
         return _follow(children, settings.rounds, on_round)
 
 
@@ -73,7 +74,7 @@ def _tuning(settings: TrainSettings, federation: Federation) -> Collection[str]:
 
 
 def _start(children: Children, arguments: dict[str, dict[str, Any]]) -> dict[str, str]:
-    """Instruct some services, and return where each one listens."""
+    """Send services their arguments, and return the address at which each one listens."""
     for name, own in arguments.items():
         children.instruct(name, **own)
     addresses: dict[str, str] = {}
@@ -86,7 +87,7 @@ def _start(children: Children, arguments: dict[str, dict[str, Any]]) -> dict[str
 
 
 def _follow(children: Children, num_rounds: int, on_round: OnRound) -> Summary:
-    """Once everyone has joined, only the root's death ends it."""
+    """Pass on the root's rounds until it is done. After the start, other children may fail."""
     is_under_way = False
     while (event := children.next_event()).child != _ROOT or event.kind != "done":
         if event.kind == "started":

@@ -66,9 +66,9 @@ class Children:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Ask every child to stop, so that a server can write a checkpoint; then insist.
+        """Ask every child to stop, so that a server can write a checkpoint, and then kill them.
 
-        The first goes before the rest, since it must not see them leave.
+        The first child is stopped before the rest, since it must not see them leave.
         """
         give_up_at = time.monotonic() + _GRACE_S
         processes = [*dict.fromkeys(self._processes.values())]
@@ -89,7 +89,7 @@ class Children:
         """Start a child, which loads its code and then waits for `instruct`."""
         self._first = self._first or name
         end = self._lifeline_writer if name == self._first else self._lifeline
-        # The name is for whoever runs `ps`.
+        # The child ignores its name, which is on the command line only to be shown by `ps`.
         process = _start([module, name], subprocess.PIPE, (*keep_fds, end))
         self._adopt(name, process, cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
 
@@ -107,13 +107,13 @@ class Children:
 
     def instruct(self, name: str, /, **arguments: Any) -> None:
         """Send a child the arguments of its work."""
-        with suppress(BrokenPipeError):  # Its death is among the events.
+        with suppress(BrokenPipeError):  # A child that has died is reported as an event.
             lifeline = None if name == self._first else self._lifeline
             pickle.dump((arguments, lifeline), self._inboxes[name], pickle.HIGHEST_PROTOCOL)
             self._inboxes[name].flush()
 
     def dismiss(self, name: str) -> int:
-        """Let go of a child, killing it if it has not ended. Return its exit status."""
+        """Forget a child, and kill it if it has not ended. Return its exit status."""
         process = self._processes.pop(name)
         process.kill()
         process.wait()
@@ -157,7 +157,7 @@ def _start(arguments: list[str], pipes: int, keep_fds: Sequence[int]) -> subproc
 
 
 def serve_parent(work: Callable[..., Any]) -> None:
-    """Be a child: call `work(tell, **arguments)`, and send the parent its result or its error."""
+    """Run as a child: call `work(tell, **arguments)`, and send back its result or its error."""
     if sys.argv[1:2] == [_FORK_POOL_FLAG]:
         _fork_workers(sys.argv[2:])
     pipe, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
@@ -181,7 +181,7 @@ def serve_parent(work: Callable[..., Any]) -> None:
             ending = "done", work(tell, **arguments)
         except (FedbeamError, OSError) as error:
             ending = "failed", error
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent sends it as soon as it hears.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent sends SIGTERM right after this.
         tell(*ending)
     os._exit(0)  # Everything is written; tearing the interpreter down would only take time.
 
@@ -200,14 +200,14 @@ def _fork_workers(arguments: Sequence[str]) -> None:
     """
     workers = [argument.split(":", 2) for argument in arguments]
     pipes = [int(pipe) for worker in workers for pipe in worker[:2]]
-    gc.freeze()  # Or the first collection would copy every shared page.
+    gc.freeze()  # Without this, the first garbage collection would copy every shared page.
     living = set()
     for stdin, stdout, name in workers:
         if (pid := os.fork()) == 0:
             os.dup2(int(stdin), 0)
             os.dup2(int(stdout), 1)
             _close(pipes)
-            with suppress(OSError):  # For whoever runs `ps`, on Linux.
+            with suppress(OSError):  # On Linux, this names the process in `ps`.
                 Path("/proc/self/comm").write_text(name)
             return
         living.add(pid)

@@ -62,7 +62,8 @@ def run_root(
     start = _starting_point(folder, bundle, settings.seed, data_sha256)
     server.start(bundle, settings)
     _wait_for_start(server, start.progress.history)
-    if not folder.is_laid_out:  # Only now, so that a restart forgets the data of a stray agent.
+    # This waits until all UEs have joined, so that a stray agent's data cannot decide the model.
+    if not folder.is_laid_out:
         folder.lay_out(settings, bundle)
     on_start()
     if not server.can_validate and (settings.target or settings.active_tuner or settings.optimizer):
@@ -75,21 +76,21 @@ def run_root(
 
     test, parameters = score_on_test_rows(server, progress), progress.version.parameters
     are_edges = any(client.is_edge for client in server.clients.ready())
-    if not server.clients.stats().num_private:  # The noise would drown a single member's scores.
+    if not server.clients.stats().num_private:  # The noise would drown a single client's scores.
         add_test_scores(folder.path, server.client_metrics, are_edges)
     write_model(folder.model, server.model.export(parameters))
     folder.write_arrays(server.model.task.artifacts(bundle.layers(parameters)))
-    fleet = _fleet(server, progress.history, test) | _privacy(server, test)
-    if fleet["score_error"]:
+    about_ues = _ue_counts(server, progress.history, test) | _privacy(server, test)
+    if about_ues["score_error"]:
         test = replace(test, sums={name: within_ranges(each) for name, each in test.sums.items()})
     server.finish(choose_for_ues(server, progress.version))
     counts = start.progress.history.counts + server.clients.counts
     progress = replace(progress, history=replace(progress.history, counts=counts))
-    return _summary(server, progress, test) | fleet | {"out": str(folder.path)}
+    return _summary(server, progress, test) | about_ues | {"out": str(folder.path)}
 
 
 def _plan_from_clients(server: Server) -> tuple[RunSettings, Bundle]:
-    """A server holds no data. A stored model says what the data is like, or else most UEs do."""
+    """Choose the settings and bundle for the data that a stored model needs, or most UEs hold."""
     given = with_masks(server.settings, server.has_keys)
     if source := given.bundle or given.init:
         stored = read_bundle(source)
@@ -113,7 +114,7 @@ def _starting_point(folder: RunFolder, bundle: Bundle, seed: int, data_sha256: s
 
 
 def _wait_for_start(server: Server, earlier: History) -> None:
-    """A run starts with every UE. It resumes with a quorum if the rest do not come back soon."""
+    """Wait for every UE. A resumed run settles for a quorum if the rest do not come back soon."""
     settings = server.settings
     if earlier.num_rounds == 0:
         server.wait_for_clients(settings.ues, settings.edges)
@@ -130,24 +131,24 @@ def _wait_for_start(server: Server, earlier: History) -> None:
 
 
 def _train(server: Server, folder: RunFolder, start: Checkpoint, on_round: OnRound) -> Progress:
-    """All else about a round is written before its log line, whose checkpoint commits it."""
+    """Run the remaining rounds. Each is logged last, so a checkpoint finds its files written."""
     settings = server.settings
-    members = ClientScoreLog(folder.path, start.progress.history.num_rounds, server.metric)
+    client_scores = ClientScoreLog(folder.path, start.progress.history.num_rounds, server.metric)
     save_clients = server.save_client_state if server.model.ues_have_state else None
     with RoundLog(folder, start, save_clients, server.clock) as log:
         for finished in run_rounds(server, start.progress):
             history, version = finished.progress.history, finished.progress.version
             number, is_last = history.num_rounds, is_finished(history, settings)
             if finished.validation:
-                members.add_validation(number, server.client_metrics, is_last)
+                client_scores.add_validation(number, server.client_metrics, is_last)
             if settings.snapshot_every and number % settings.snapshot_every == 0:
                 write_whole(folder.snapshot(number), server.model.export(version.parameters))
             on_round(log.add(finished), settings.rounds)
     return log.progress
 
 
-def _fleet(server: Server, history: History, test: Metrics) -> Summary:
-    """Return who is there at the end, and whom the test scores leave out."""
+def _ue_counts(server: Server, history: History, test: Metrics) -> Summary:
+    """Return how many UEs are connected at the end, and which the test scores leave out."""
     present = server.clients.stats()
     missing = sorted((history.ue_names | server.clients.ue_names) - set(test.ue_names))
     # UEs under different edges may share a name, so there can be more than are named.

@@ -18,16 +18,16 @@ from fedbeam.wire.transport import Transport, UesLostError
 
 logger = logging.getLogger(__name__)
 
-Reach = Callable[[Mapping[str, Dataset]], Transport]
-"""Brings the UEs of one server to life, and returns the way to them."""
+CreateUes = Callable[[Mapping[str, Dataset]], Transport]
+"""Creates the simulated UEs of one server from their rows, and returns a transport to them."""
 
 
 def simulate(
     settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
 ) -> Summary:
-    def run(reach: Reach) -> Summary:
+    def run(create_ues: CreateUes) -> Summary:
         with ExitStack() as servers:
-            root = _open_servers(servers, folder.name, settings, federation, reach)
+            root = _open_servers(servers, folder.name, settings, federation, create_ues)
             return run_root(root, folder, federation.fingerprint(), on_round)
 
     if settings.ray is None:
@@ -36,13 +36,15 @@ def simulate(
         return _on_ray(run, settings, folder)
 
 
-def _on_ray(run: Callable[[Reach], Summary], settings: TrainSettings, folder: RunFolder) -> Summary:
-    """When a node is lost, resume on the others: going on without its UEs would change the run."""
+def _on_ray(
+    run: Callable[[CreateUes], Summary], settings: TrainSettings, folder: RunFolder
+) -> Summary:
+    """Run with the UEs on Ray. After a lost node, resume with all UEs, to get the same result."""
     from fedbeam.simulation.ray_ues import Shards
 
     def attempt() -> Summary:
         with Shards(settings.ues, folder.ue_states, settings.device) as shards:
-            return run(shards.reach)
+            return run(shards.create_ues)
 
     for _ in range(MAX_RETRIES):
         try:
@@ -53,7 +55,11 @@ def _on_ray(run: Callable[[Reach], Summary], settings: TrainSettings, folder: Ru
 
 
 def _open_servers(
-    servers: ExitStack, name: str, settings: TrainSettings, federation: Federation, reach: Reach
+    servers: ExitStack,
+    name: str,
+    settings: TrainSettings,
+    federation: Federation,
+    create_ues: CreateUes,
 ) -> Server:
     """Open the edges, if there are any, and return the root."""
 
@@ -62,7 +68,9 @@ def _open_servers(
 
     at_edge, ues = TrainSettings.of(settings, metrics=None), federation.ues
     edges = [
-        EdgeClient(open_server(edge, at_edge, reach({ue: ues[ue] for ue in group})), len(group))
+        EdgeClient(
+            open_server(edge, at_edge, create_ues({ue: ues[ue] for ue in group})), len(group)
+        )
         for edge, group in federation.edges.items()
     ]
-    return open_server(name, settings, LocalTransport(edges) if edges else reach(ues))
+    return open_server(name, settings, LocalTransport(edges) if edges else create_ues(ues))

@@ -1,4 +1,4 @@
-"""The main job: train on one machine, evaluate, export."""
+"""`fedbeam train`: trains a model on one machine, evaluates it and exports it."""
 
 from dataclasses import replace
 from typing import Any
@@ -35,12 +35,12 @@ from fedbeam.tasks.choose import data_for
 _PATIENCE_S = 60.0
 
 
-def unwatched(line: dict[str, Any], num_rounds: int) -> None:
+def ignore_round(line: dict[str, Any], num_rounds: int) -> None:
     pass
 
 
 def train(
-    settings: TrainSettings, on_round: OnRound = unwatched, module: CompileModule | None = None
+    settings: TrainSettings, on_round: OnRound = ignore_round, module: CompileModule | None = None
 ) -> Summary:
     """Run the whole job, and return what it has written to `summary.json`."""
     is_compiled = settings.bundle or settings.init or settings.resume
@@ -58,7 +58,7 @@ def train(
 
 
 def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
-    """Read and deal the rows, and settle every default."""
+    """Read and partition the rows, and fill in every default."""
     if settings.device:
         require_extra("server", "--device")
     if settings.ray or settings.device:
@@ -78,7 +78,7 @@ def carry_out(
     federation: Federation,
     bundle: Bundle,
     folder: RunFolder,
-    on_round: OnRound = unwatched,
+    on_round: OnRound = ignore_round,
 ) -> Summary:
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
     if settings.device and CUSTOM in (settings.model_name, bundle.manifest.objective):

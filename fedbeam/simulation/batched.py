@@ -27,6 +27,8 @@ _MAX_ROWS = 1 << 14
 
 
 class BatchedTransport(LocalTransport):
+    """A transport to UEs in this process, which train together on one torch device."""
+
     def __init__(self, ues: Mapping[str, Dataset], state: Path, device: str) -> None:
         open_device(device)
         self._batcher = _Batcher(device)
@@ -41,16 +43,16 @@ class BatchedTransport(LocalTransport):
         }
         self._batcher.waiting, first = dict(training), len(self._events)
         super()._deliver_all(requests)
-        if training:  # The first UE of a batch has waited for all, and is no slower for that.
+        if training:  # The first UE of a batch has computed for all, so spread its time evenly.
             events = self._events[first:]
             mean_s = sum(event.took_s or 0 for event in events) / len(events)
             self._events[first:] = [replace(event, took_s=mean_s) for event in events]
 
 
 class _Batcher:
-    """When one UE is asked for its update, it also computes those of the UEs that are `waiting`.
+    """Computes the updates of the `waiting` UEs together, when the first of them is asked for.
 
-    The requests of one send are all about one version of the model.
+    This relies on all the requests of one `send` being about the same version of the model.
     """
 
     def __init__(self, device: str) -> None:
@@ -115,7 +117,7 @@ class _BatchedUe(UeClient):
         self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
     ) -> Model:
         model = super().set_up(bundle, settings_json, split_rule, num_updates)
-        _engine(model, self._batcher.device)  # Now, so that it counts against no round.
+        _engine(model, self._batcher.device)  # Build it now, so that no round's time includes it.
         return model
 
     def train(self, version: ModelVersion, request: TrainRequest) -> Update:

@@ -12,7 +12,7 @@ from fedbeam.wire.transport import Event
 
 
 class LocalTransport:
-    """Clients reply while they are being sent to, so none is ever late."""
+    """Calls its clients directly. They reply during `send`, so none is ever late."""
 
     def __init__(self, clients: Sequence[Client]) -> None:
         self._sessions = [ClientSession(client) for client in clients]
@@ -38,7 +38,7 @@ class LocalTransport:
 
     def _deliver(self, link: int, received: Received) -> None:
         if received.message.HasField("stop") and not received.message.stop.is_refusal:
-            return  # The failure is already on its way up this very stack.
+            return  # The server is already raising this failure in the same thread.
         started = time.monotonic()
         answer = self._sessions[link].respond(received)
         now = time.monotonic()

@@ -1,4 +1,4 @@
-"""Joins a running Ray cluster. It never starts one: by default, a head calls outside hosts."""
+"""Joins a running Ray cluster. It never starts one, since a new head contacts outside hosts."""
 
 import faulthandler
 import logging
@@ -16,13 +16,13 @@ from fedbeam.settings.network import Address
 
 # Should a part of Ray report its use in spite of the switch, the report stays on this machine.
 _SILENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
-# Despite its name, this keeps Ray on Linux from trading 127.0.0.1 for the outward address.
+# Despite its name, this keeps Ray on Linux from replacing 127.0.0.1 by the outward address.
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-# Or Ray would leave a handler of its own, in C, on the signals of a crash.
+# Without this, Ray installs handlers in C for the signals of a crash, and never removes them.
 _NO_HANDLERS = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
 _CONNECT_S = 10.0
 MAX_RETRIES = 5
-"""How often one run may lose its node or its process, and be taken up again."""
+"""How often one run is restarted after it has lost its node or its process."""
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def joined(head: str) -> Iterator[None]:
         if is_command:
             # While it waits, Ray swallows whatever a handler raises, except KeyboardInterrupt.
             _handle_sigterm(signal.default_int_handler)
-            # Ray prints news of lost nodes, and stdout is for results.
+            # Ray prints messages about lost nodes, and stdout is for results.
             stack.enter_context(redirect_stdout(sys.stderr))
         else:
             _handle_sigterm(on_sigterm)
@@ -82,12 +82,12 @@ def _restoring_process() -> Iterator[None]:
 
 
 def _handle_sigterm(handler: Any) -> None:
-    """Only the main thread can set a handler, so on any other Ray has set none."""
+    """Set SIGTERM's handler only if it differs, since setting one fails off the main thread."""
     if signal.getsignal(signal.SIGTERM) is not handler:
         signal.signal(signal.SIGTERM, handler)
 
 
-def places(device: str | None) -> tuple[int, dict[str, int]]:
+def worker_slots(device: str | None) -> tuple[int, dict[str, int]]:
     """Return how many workers the cluster holds, and what each should reserve."""
     import ray
 

@@ -17,7 +17,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.errors import FedbeamError
 from fedbeam.files import pack_files, unpack_files
 from fedbeam.simulation.local import LocalTransport, simulated_ues
-from fedbeam.simulation.ray_cluster import places
+from fedbeam.simulation.ray_cluster import worker_slots
 from fedbeam.wire.transport import Event, UesLostError
 
 Messages = Sequence[tuple[int, bytes | None]]
@@ -26,7 +26,7 @@ _START_S = 30.0
 
 
 class Shard:
-    """An actor: some UEs of each server. Their remainders pass through a folder on its node."""
+    """A Ray actor that holds some UEs of each server. They save their state on its node."""
 
     def __init__(self, device: str | None, own_plugins: Sequence[type[plugins.Plugin]]) -> None:
         threadpool_limits(1)
@@ -55,10 +55,10 @@ class Shard:
 
 
 class Shards:
-    """One actor for each core of the cluster, or each GPU. `state` is the driver's own folder."""
+    """Starts a `Shard` for each core or GPU, and keeps their UEs' state in the folder `state`."""
 
     def __init__(self, num_ues: int, state: Path, device: str | None) -> None:
-        count, resources = places(device)
+        count, resources = worker_slots(device)
         actor: Any = ray.remote(Shard)
         actor = actor.options(scheduling_strategy="SPREAD", **resources)
         self._actors = [
@@ -83,13 +83,16 @@ class Shards:
         for actor in self._actors:
             ray.kill(actor)
 
-    def reach(self, ues: Mapping[str, Dataset]) -> "RayTransport":
+    def create_ues(self, ues: Mapping[str, Dataset]) -> "RayTransport":
         self._num_servers += 1
         return RayTransport(self._actors[: len(ues)], self._num_servers, ues, self._state)
 
 
 class RayTransport(LocalTransport):
-    """Link i is link i // n of actor i % n. A send waits for every actor, so no UE is ever late."""
+    """A transport to the UEs of one server on n actors. Link i is link i // n of actor i % n.
+
+    A send waits for every actor, so no UE is ever late.
+    """
 
     def __init__(
         self, actors: Sequence[Any], server: int, ues: Mapping[str, Dataset], state: Path
@@ -112,7 +115,7 @@ class RayTransport(LocalTransport):
         self._queue(answers, [link for link, _ in messages])
 
     def _queue(self, by_actor: Mapping[int, list[Event]], links: Sequence[int]) -> None:
-        """Answers arrive in the order of asking, as they do within one process."""
+        """Queue the actors' replies in the order of the requests, as `LocalTransport` does."""
         now, rank = time.monotonic(), {link: place for place, link in enumerate(links)}
         events = [
             replace(event, link=event.link * len(self._actors) + at, arrived_at=now)

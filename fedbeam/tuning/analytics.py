@@ -1,4 +1,4 @@
-"""What an edge tells of its UEs each round, and what the optimizer makes of recent rounds."""
+"""The timings of UEs that a server reports each round, and the optimizer's summary of them."""
 
 import statistics
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from fedbeam.tuning.costs import MAX_COST, UeWork
 
 @dataclass(frozen=True)
 class Spread:
-    """One quantity over UEs. No single UE is named."""
+    """The range and median of one quantity over UEs. It names no single UE."""
 
     lowest: float = 0.0
     median: float = 0.0
@@ -37,11 +37,11 @@ class Spread:
 
 @dataclass(frozen=True)
 class UeTimes:
-    """Measured on the updates of one round.
+    """The uplink rates and compute times that were measured on the updates of one round.
 
     Attributes:
         uplink_bps: an update's bits over all the time that was not spent computing it.
-        compute_s: for one local step.
+        compute_s: the time of one local step.
     """
 
     uplink_bps: Spread | None = None
@@ -56,10 +56,10 @@ class UeTimes:
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeAnalytics:
-    """The latest `num_rounds` rounds of one server that UEs report to.
+    """A summary of the latest `num_rounds` rounds of one server that UEs report to.
 
     Attributes:
-        age_s: since its last report.
+        age_s: the time since its last report.
         lost_share: of the updates that it asked for, those that came late, never, or unusable.
     """
 

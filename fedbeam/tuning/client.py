@@ -1,6 +1,6 @@
-"""How a server takes advice, wherever its tuner runs."""
+"""The interface between a server and its tuner, and a tuner in the server's own process."""
 
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 from pydantic import Field
 
@@ -10,18 +10,20 @@ from fedbeam.tuning.tuners import Event, advance, make_tuner
 
 
 class TunerClient(Protocol):
+    """Gives a server its hyperparameters, from a tuner in this process or in an optimizer."""
+
     @property
     def hyperparameters(self) -> Hyperparameters:
-        """Those for the next round. Even the first may differ from the config's start."""
+        """The values for the next round. Even the first round's may differ from `config.start`."""
 
     def report(self, report: RoundReport) -> Hyperparameters:
-        """Tell of a finished round, and return the hyperparameters for the next."""
+        """Report a finished round, and return the hyperparameters for the next."""
 
     def restart(self) -> None:
         """Go on with a fresh tuner, under the same run."""
 
     def state(self) -> bytes:
-        """Return what any client's constructor needs to go on from here."""
+        """Return the state from which either kind of client can resume."""
 
     def close(self) -> None: ...
 
@@ -36,16 +38,16 @@ class TunerClientState(State):
     num_events: int = Field(default=0, ge=0)
     backlog: tuple[Event, ...] = ()
 
+    @classmethod
+    def resumed(cls, saved: bytes | None, config: TunerConfig) -> Self:
+        return cls.load(saved) if saved else cls(hyperparameters=config.start)
+
 
 class LocalTunerClient:
     """Runs the tuner in this process."""
 
     def __init__(self, config: TunerConfig, state: bytes | None = None) -> None:
-        saved = (
-            TunerClientState.load(state)
-            if state
-            else TunerClientState(hyperparameters=config.start)
-        )
+        saved = TunerClientState.resumed(state, config)
         self._config = config
         self._tuner = make_tuner(config, saved.tuner.encode())
         for event in saved.backlog:

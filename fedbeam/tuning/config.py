@@ -23,13 +23,13 @@ from fedbeam.tuning.pricing import Pricing, modelled_pricing
 
 @dataclass(frozen=True, kw_only=True)
 class TunerConfig:
-    """With no `tuner`, the hyperparameters stay at `start`.
+    """All that a tuner is told about a run. With no `tuner`, the hyperparameters stay at `start`.
 
     Attributes:
         preferences: The weights of the four costs.
         team_size: K moves in steps of this many UEs.
-        measured_costs: Only for the metrics to say which kind they show.
-        convergence: For `priced`, as is `pricing`. The last four settings are for `fedtune`.
+        measured_costs: Whether costs are measured or modelled. It only labels the metrics.
+        convergence: Only `priced` uses this and `pricing`. Only `fedtune` uses the last four.
     """
 
     start: Hyperparameters
@@ -62,9 +62,6 @@ class TunerConfig:
             raise InputError(f"threshold must be from 1e-9 to under 1, got {self.threshold}")
         if not 1 <= self.penalty < math.inf:
             raise InputError(f"penalty must be finite and at least 1, got {self.penalty}")
-        self._check_rows()
-
-    def _check_rows(self) -> None:
         for name, check in (("preferences", check_preferences), ("edge_signs", check_signs)):
             try:
                 check(getattr(self, name))
@@ -123,7 +120,7 @@ def tuner_config(
         start=start,
         tuner=tuner,
         preferences=settings.preferences,
-        # A bound never excludes the start.
+        # The bounds are widened, if need be, to include the start.
         lowest=Hyperparameters(
             min(max(settings.min_tuned_participants, team_size), start.participants), 1, 1
         ),
@@ -145,6 +142,8 @@ def tuner_config(
 
 
 class State(BaseModel):
+    """A tuner's state. It is saved as JSON, which keeps every float exactly."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",

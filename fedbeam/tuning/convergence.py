@@ -9,11 +9,11 @@ from fedbeam.errors import InputError
 from fedbeam.settings.training import OptimizerName, StepSettings
 
 MAX_DIFFICULTY = 1e6
-# Images are dealt at random, so UEs agree. Each UE's channels come from its own few directions.
+# Images are partitioned at random, so UEs agree. Each UE's channels come from a few directions.
 _IMAGE_DIFFICULTY, _BEAM_DIFFICULTY = 0.005, 0.33
 # A run with no target goes on to the plateau, where noise and drift set the model's quality.
 _PLATEAU_FACTOR = 16.0
-# A sparse update holds a sliver of a gradient, and the rest goes stale while its UE sits out.
+# A sparse update holds little of a gradient, and the rest goes stale until its UE's next round.
 _SPARSE_NOISE = 8.0
 # Momentum repeats each epoch's change some ten times. Adam's step does not grow with the change.
 _USEFUL_STEPS: dict[OptimizerName, float] = {"sgd": 600.0, "momentum": 60.0, "adam": 2.0}
@@ -68,7 +68,7 @@ class ConvergenceModel:
 def convergence_model(
     target: float | None, root: StepSettings | None, *, has_beams: bool, is_sparse: bool
 ) -> ConvergenceModel:
-    """An edge has no `root` settings: it always averages, and its parent counts the rounds."""
+    """Return the model for one server. At an edge, which always averages, `root` is None."""
     difficulty = _BEAM_DIFFICULTY if has_beams else _IMAGE_DIFFICULTY
     return ConvergenceModel(
         target=target,

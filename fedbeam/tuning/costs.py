@@ -25,6 +25,8 @@ MAX_COST = 1e200
 
 @dataclass(frozen=True)
 class Costs:
+    """The times and loads of computation and of transmission, as defined above."""
+
     comp_time: float = 0.0
     trans_time: float = 0.0
     comp_load: float = 0.0

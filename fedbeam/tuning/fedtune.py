@@ -26,6 +26,8 @@ _MAX_SLOPE = 1e200
 
 
 class FedTuneState(State):
+    """The costs of the open window, those of the last two, and the slopes of K, E_c and E_b."""
+
     hyperparameters: Hyperparameters
     open_costs: Costs = Costs()
     accuracy: float = Field(default=0.0, ge=0)
@@ -82,7 +84,7 @@ class FedTune:
         return _total([*terms, _ratio(w[3] * (x[1] - x[3]), x[3])]) > 0
 
     def _learn_slopes(self, x: Row, last_hyperparameters: Hyperparameters) -> tuple[Row, ...]:
-        """Measure the slopes of the costs that wanted a move; penalize the rest if it was bad."""
+        """Update the slopes of costs that favoured the last move. If it hurt, scale up the rest."""
         y, u = self.state.last_window, self.state.window_before
         factor = self._config.penalty if self._got_worse(x) else 1.0
 
@@ -116,7 +118,7 @@ def _ratio(numerator: float, denominator: float) -> float:
 
 
 def _total(terms: Iterable[float]) -> float:
-    """Add from left to right: the rounding of `sum` changed in Python 3.12."""
+    """Add from left to right. `sum` would round differently before and since Python 3.12."""
     total = 0.0
     for term in terms:
         total += term

@@ -1,4 +1,4 @@
-"""What passes between a server and its tuner."""
+"""The hyperparameters that a tuner chooses, and the report that it gets of each round."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.costs import MAX_COST, Costs
 
 _SUMMED = ("uplink_bytes", "downlink_bytes", "num_late", "num_rejected", "num_rounds", "num_lost")
-# A mean of float32 ratios can come out a hair over 1.
+# A mean of float32 ratios can come out slightly over 1.
 _MAX_ACCURACY = 1 + 1e-6
 MAX_NAME_LENGTH = 128
 
@@ -54,7 +54,7 @@ class RoundReport:
         num_rounds: More than 1 if reports were merged. With 0 the report only carries traffic
             from outside any round, and tuners pass over it.
         num_lost: Updates that were asked for, and came late, never, or unusable.
-        ue_times: Only from a server that UEs report to directly.
+        ue_times: The UEs' timings, if they report to this server directly.
     """
 
     accuracy: float | None

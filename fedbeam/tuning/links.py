@@ -16,24 +16,29 @@ _NUM_FADING_QUANTILES = 200
 
 
 class _PerUe:
-    """Numbers dealt over UEs by the last number in their names, or else by a hash of the name."""
+    """Looks up a UE's value of a setting that lists "NAME=VALUE" entries and plain numbers.
+
+    UEs that are not named take the plain numbers in turn, by the number in their name or its hash.
+    """
 
     def __init__(self, entries: Sequence[float | str]) -> None:
         pairs = [entry.rsplit("=", 1) for entry in entries if isinstance(entry, str)]
         self.named = {name: float(value) for name, value in pairs}
-        self._dealt = [entry for entry in entries if not isinstance(entry, str)]
+        self._numbers = [entry for entry in entries if not isinstance(entry, str)]
 
     def __call__(self, name: str) -> float:
         if name in self.named:
             return self.named[name]
-        if len(self._dealt) == 1:
-            return self._dealt[0]
-        numbers = re.findall(r"[0-9]{1,18}", name)
-        turn = int(numbers[-1]) if numbers else zlib.crc32(name.encode())
-        return self._dealt[turn % len(self._dealt)]
+        if len(self._numbers) == 1:
+            return self._numbers[0]
+        in_name = re.findall(r"[0-9]{1,18}", name)
+        turn = int(in_name[-1]) if in_name else zlib.crc32(name.encode())
+        return self._numbers[turn % len(self._numbers)]
 
 
 class UeLinks:
+    """Models how long each UE takes to compute and to upload."""
+
     def __init__(self, settings: CostSettings, seed: int) -> None:
         self._settings = settings
         self._seed = seed

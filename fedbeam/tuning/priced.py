@@ -20,7 +20,7 @@ Floats = NDArray[np.float64]
 
 # The grids' ends, where the config leaves a hyperparameter unbounded.
 _MAX_LOCAL_STEPS, _MAX_EDGE_ROUNDS = 128, 16
-# Edge rounds never take an epoch past this many steps: the cloud would lose sight of the run.
+# Edge rounds never take an epoch past this many steps, or the root would validate too seldom.
 MAX_EPOCH_STEPS = 512
 # A round is progress if it closes this share of the gap to the target.
 _PROGRESS_SHARE = 0.05
@@ -28,7 +28,7 @@ _PROGRESS_SHARE = 0.05
 _STALL_SCORES, _STALL_STEPS, _STALL_PRICE_SHARE = 2, 40, 0.15
 _DIFFICULTY_GROWTH = 2.0
 # After this share of the rounds allowed, a run must learn as fast as it would have untuned.
-_LEISURE_SHARE = 0.25
+_SLACK_SHARE = 0.25
 
 
 class PricedState(State):
@@ -83,7 +83,7 @@ class Priced:
         self.hyperparameters = self._cheapest()
 
     def _judge(self, state: PricedState, accuracy: float) -> PricedState:
-        """End the stretch without progress: by progress, or by calling it a stall."""
+        """Record progress if the accuracy shows any. After a long stall, raise the difficulty."""
         ended: dict[str, float] = {"stall_scores": 0, "stall_steps": 0, "stall_price": 0.0}
         gap = max((self._convergence.target or 1.0) - state.best_accuracy, 0)
         if accuracy > state.best_accuracy + _PROGRESS_SHARE * gap:
@@ -103,7 +103,10 @@ class Priced:
         return np.asarray((relative * self._config.preferences).sum(axis=1))
 
     def _cheapest(self) -> Hyperparameters:
-        """A run with a limit and no target takes all its rounds, so there only the price counts."""
+        """Return the candidate with the least price × epochs, of those that learn fast enough.
+
+        A run with a limit and no target takes all its rounds, so there only the price counts.
+        """
         hyperparameters, convergence = candidates(self._config), self._convergence
         log_epochs = convergence.log_epochs(
             hyperparameters, self.state.difficulty, self._config.pricing.num_edges
@@ -123,4 +126,4 @@ class Priced:
             return math.inf
         if self._convergence.target is None:
             return 1.0
-        return max(1.0, _LEISURE_SHARE * self._convergence.max_rounds / (self.state.num_rounds + 1))
+        return max(1.0, _SLACK_SHARE * self._convergence.max_rounds / (self.state.num_rounds + 1))

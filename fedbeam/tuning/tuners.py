@@ -1,4 +1,4 @@
-"""The tuners behind one interface."""
+"""Builds a run's tuner, and makes it ask for more participants when updates get lost."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -10,7 +10,7 @@ from fedbeam.tuning.fedtune import FedTune
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.priced import Priced
 
-# The weight of a round halves in about seven.
+# A round's weight in the share of lost updates halves after about seven rounds.
 _MEMORY = 0.9
 # Beyond this, asking for more would only add to whatever congestion there is.
 _MAX_LOST_SHARE = 0.75
@@ -27,7 +27,7 @@ class Tuner(Protocol):
 
 
 class OverSelectionState(State):
-    """`asked` and `missed` are fading sums of places in a round."""
+    """The inner tuner's state, and decaying sums of the updates asked for and of those missed."""
 
     tuner: str = ""
     asked: float = Field(default=0.0, ge=0, le=1e18)
@@ -35,7 +35,7 @@ class OverSelectionState(State):
 
 
 class OverSelection:
-    """Turns a tuner's K into K / (1 − p), where p is the recent share of places left empty."""
+    """Turns a tuner's K into K / (1 − p), where p is the recent share of missing updates."""
 
     def __init__(self, tuner: Tuner, config: TunerConfig, saved: OverSelectionState) -> None:
         self.tuner, self._most = tuner, config.highest.participants
@@ -56,7 +56,7 @@ class OverSelection:
         return OverSelectionState(tuner=tuner, asked=self._asked, missed=self._missed)
 
     def update(self, report: RoundReport) -> None:
-        """A loss counts only if it left a place empty: a spare UE may have filled it."""
+        """Pass a report on to the tuner, and count the lost updates that no spare UE replaced."""
         arrived = report.hyperparameters.participants
         empty = max(0, self.hyperparameters.participants - arrived)
         missed = min(report.num_lost / report.num_rounds, empty)
@@ -76,7 +76,7 @@ class _Fixed:
 
 @dataclass(frozen=True)
 class Event:
-    """A report, or the order to start a fresh tuner, or the one and then the other."""
+    """What a server tells its tuner: a round's report, a request to restart, or both in turn."""
 
     report: RoundReport | None = None
     restart: bool = False

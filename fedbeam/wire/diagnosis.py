@@ -21,7 +21,7 @@ class Fault:
 
     reason: str
     may_pass: bool = True
-    """Whether waiting can cure it, with nobody changing this device's command or folder."""
+    """Whether it may go away without any change to this device's command or certificates."""
     was_reached: bool = True
     """Whether anything accepted the connection."""
 
@@ -85,7 +85,7 @@ def _try_certs(plain: socket.socket, address: Address, certs: CertsFolder) -> Fa
     context.set_alpn_protocols(["h2"])
     try:
         with context.wrap_socket(plain, server_hostname=address.host) as secured:
-            secured.recv(1)  # In TLS 1.3 the verdict on our certificate comes after the handshake.
+            secured.recv(1)  # In TLS 1.3, a server refuses our certificate after the handshake.
     except ssl.SSLCertVerificationError as error:
         if error.verify_code == _EXPIRED:
             return Fault("the server's certificate has expired, and needs renewing")

@@ -1,4 +1,4 @@
-"""The client's side of a gRPC link: dialling a server, and keeping a member's stream open.
+"""The client's side of a gRPC link: dialling a server, and keeping a stream open to it.
 
 Beyond loopback a link takes mutual TLS. On loopback, one user's processes may go without.
 """
@@ -41,7 +41,7 @@ _ANOTHER_USERS = Fault(
 
 
 class NotDialledError(grpc.RpcError):
-    """A loopback port was left alone, since no server of this user's listens there."""
+    """A loopback port was not dialled, since no server of this user's listens there."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
@@ -54,7 +54,7 @@ class NotDialledError(grpc.RpcError):
 
 
 def require_loopback(address: Address, role: str, name: str, listen: Address | None = None) -> None:
-    """Refuse to go beyond loopback without TLS, naming the line that makes `role` a certificate."""
+    """Refuse to go beyond loopback without TLS, and say how to make a certificate for `role`."""
     if address.is_loopback:
         return
     name = re.sub(r"[^\w.@+-]|^\W", "_", name, flags=re.ASCII)
@@ -102,7 +102,10 @@ class Dialler:
             yield channel
 
     def connect(self, to_any_user: bool = False) -> grpc.Channel:
-        """Return a bare channel. Without TLS the server must be this user's, or `to_any_user`."""
+        """Return a channel with no heartbeats.
+
+        Without TLS the server must belong to this user, unless `to_any_user` is set.
+        """
         proxy = ("grpc.http_proxy", self._proxy) if self._proxy else ("grpc.enable_http_proxy", 0)
         options = [*limits.CLIENT_OPTIONS, proxy]
         if self._certs is None:
@@ -113,7 +116,7 @@ class Dialler:
         return grpc.secure_channel(str(self.address), credentials, options)
 
     def is_same_server(self) -> bool:
-        """Return whether the port has not changed hands since it was checked and dialled."""
+        """Return whether the socket whose owner was checked is still the one that listens."""
         return self._checked is None or loopback.listener(self._checked[0]) == self._checked[1]
 
     def is_renewed(self) -> bool:
@@ -138,7 +141,7 @@ class Dialler:
             return Fault(details)
         fault = failure.fault if isinstance(failure, NotDialledError) else None
         fault = fault or diagnose(self.address, self._certs, self._proxy)
-        # Once the set-up has worked, a stranger at the address (a captive portal) may go again.
+        # If the link has worked before, another host may be answering for now (a captive portal).
         if fault and not (fault.may_pass or self._has_got_through):
             raise InputError(f"Cannot reach the server at {self.address}: {fault.reason}.")
         return fault or Fault("the connection failed", was_reached=False)  # It may be up by now.
@@ -157,7 +160,7 @@ class Dialler:
 
 @contextmanager
 def _heartbeats(channel: grpc.Channel) -> Iterator[None]:
-    """Exchange heartbeats in the background. A server that knows none ends only their call."""
+    """Exchange heartbeats in the background. If the server lacks them, only their call fails."""
     is_over = threading.Event()
 
     def beats() -> Iterator[bytes]:
@@ -179,8 +182,8 @@ def _heartbeats(channel: grpc.Channel) -> Iterator[None]:
         is_over.set()
 
 
-class Speaker(Protocol):
-    """What a UE or an edge says on its stream."""
+class StreamSession(Protocol):
+    """Produces the messages that a UE or an edge sends on its stream."""
 
     is_finished: bool
 
@@ -192,18 +195,18 @@ class Speaker(Protocol):
     def respond(self, received: Received) -> bytes: ...
 
     def tend(self) -> bytes | None:
-        """Work between messages, and return any news for the server."""
+        """Do any work that is due between requests, and return a message to send, if any."""
 
     def idle(self) -> None:
-        """Work while there is no stream."""
+        """Do any work that is due while there is no stream."""
 
 
-def take_part(dialler: Dialler, session: Speaker) -> None:
-    """Answer the server's orders until its run is finished, reconnecting as often as it takes."""
+def take_part(dialler: Dialler, session: StreamSession) -> None:
+    """Answer the server's requests until its run is finished, reconnecting as often as needed."""
     wait_s, last_reason = _FIRST_WAIT_S, ""
     while True:
         stream = _Stream(dialler)
-        stream.converse(session)
+        stream.run(session)
         if session.is_finished:
             return
         if stream.was_answered:
@@ -219,7 +222,7 @@ def take_part(dialler: Dialler, session: Speaker) -> None:
 
 
 class _Stream:
-    """One attempt to join. A thread reads, so that pings are answered while the member computes."""
+    """One connection to the server. A thread reads it, to answer pings while the client trains."""
 
     def __init__(self, dialler: Dialler) -> None:
         self._dialler = dialler
@@ -228,15 +231,15 @@ class _Stream:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[Received | None] = queue.SimpleQueue()
 
-    def converse(self, session: Speaker) -> None:
-        """Return when the stream breaks, the run is finished or the certificate is renewed."""
+    def run(self, session: StreamSession) -> None:
+        """Answer requests until the stream breaks, the run ends or the certificate is renewed."""
         try:
             with self._dialler.open_channel() as channel:
-                self._answer_orders(channel, session)
+                self._answer_requests(channel, session)
         except NotDialledError as error:
             self.failure = error
 
-    def _answer_orders(self, channel: grpc.Channel, session: Speaker) -> None:
+    def _answer_requests(self, channel: grpc.Channel, session: StreamSession) -> None:
         join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(METHOD)
         replies = join(iter(self._outbox.get, None))
         reader = threading.Thread(target=self._read, args=(replies,), daemon=True)
@@ -252,21 +255,21 @@ class _Stream:
                     return
         except FedbeamError as error:
             field = "divergence" if isinstance(error, DivergedError) else "failure"
-            setattr(last_words := pb.JoinRequest(), field, str(error))
-            self._outbox.put(last_words.SerializeToString())
+            setattr(last_message := pb.JoinRequest(), field, str(error))
+            self._outbox.put(last_message.SerializeToString())
             raise
         finally:
             self._outbox.put(None)
             reader.join(_FLUSH_S)
 
     def _is_from_checked_server(self, first: Received) -> bool:
-        """Another user could have taken the port between our look at it and the connection.
+        """Return whether no other user took the port between checking its owner and connecting.
 
         A server that sends `Stop` may have closed its port since, and gets no answer anyway.
         """
         return first.message.HasField("stop") or self._dialler.is_same_server()
 
-    def _next(self, session: Speaker) -> Received | None:
+    def _next(self, session: StreamSession) -> Received | None:
         while True:
             with suppress(queue.Empty):
                 return self._inbox.get(timeout=_TEND_EVERY_S if session.needs_tending else None)

@@ -4,20 +4,20 @@ MAX_MESSAGE_BYTES = 256 << 20
 """Room for one model of 67 million parameters as float32."""
 MAX_STREAMS = 20_000
 MAX_STREAMS_PER_DEVICE = 8
-"""A device needs one, but those that it lost in a tunnel take a while to be noticed."""
+"""A device needs one, but the server is slow to notice those that a loss of signal has cut."""
 MAX_UNREAD_MESSAGES = 64
-"""A member answers orders one by one, so more than this waiting from one link is a flood."""
+"""A client answers requests one by one, so more than this waiting from one link is a flood."""
 MAX_UNREAD_BYTES = MAX_MESSAGE_BYTES
 HELLO_TIMEOUT_S = 30.0
 LONGEST_WAIT_S = 5.0
-"""A member with no link dials at least this often."""
+"""A client with no link dials at least this often."""
 REJOIN_S = 3 * LONGEST_WAIT_S
-"""How long a restarted server gives its members to dial again and load the model."""
+"""How long a restarted server gives its clients to dial again and load the model."""
 
 HEARTBEAT_METHOD = "/fedbeam.wire.v1.LinkService/Heartbeat"
 HEARTBEAT_S = 5.0
-"""Well below the silence after which gRPC sends a ping. On a slow link that ping would wait behind
-a large message until it timed out, so the receiver's heartbeats keep the sender from pinging."""
+"""Heartbeats come often enough that gRPC never sends a keep-alive ping on a working link. On a slow
+link that ping would wait behind a large message until it timed out."""
 
 # A slow link with a deep queue can stall for over 15 s after a loss, and no ping should follow.
 _PING_AFTER_MS = 25_000
@@ -36,7 +36,7 @@ _BOTH_ENDS = [
     ("grpc.http2.lookahead_bytes", 4 << 20),
     ("grpc.http2.max_frame_size", 1 << 20),
     ("grpc.enable_channelz", 0),
-    # Payloads are packed already, and what is never unpacked cannot be a bomb.
+    # Payloads are compact already, and with no compression there is no decompression bomb.
     ("grpc.compression_enabled_algorithms_bitset", 1),
 ]
 SERVER_OPTIONS = [
@@ -45,7 +45,7 @@ SERVER_OPTIONS = [
     ("grpc.max_concurrent_streams", MAX_STREAMS_PER_DEVICE),
     ("grpc.server_handshake_timeout_ms", 20_000),
     ("grpc.max_connection_idle_ms", 60_000),
-    ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
+    ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share the port.
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
 CLIENT_OPTIONS = [

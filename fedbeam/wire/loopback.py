@@ -1,8 +1,8 @@
 """Tells which user holds a socket on this machine.
 
 A link without keys is for one user alone, and both of its ends ask the kernel to make sure. That
-takes no secret and nothing on the wire, so any client or server that the user runs just works.
-Another system than Linux needs its own `_find`, and its own word for `SO_PEERCRED`.
+takes no secret and nothing on the wire, so it works with any client or server that the user runs.
+A system other than Linux would need its own `_find`, and its equivalent of `SO_PEERCRED`.
 """
 
 import functools
@@ -25,7 +25,7 @@ _TCP_LISTEN, _LOOPBACK_INTERFACE, _NO_COOKIE = 10, 1, b"\xff" * 8
 
 
 class TcpSocket(NamedTuple):
-    """`inode` tells a socket from a later one at its address. It is 0 once no process holds it."""
+    """A socket as the kernel reports it. `inode` identifies it, or is 0 if no process holds it."""
 
     uid: int
     inode: int
@@ -42,7 +42,7 @@ def listener(address: Address) -> TcpSocket | None:
 
 
 def other_end(own: Address, peer: Address) -> TcpSocket | None:
-    """Return the peer's end of a connection, unless it is closed and so may pass for root's."""
+    """Return the peer's end of a connection, or None once it is closed and so has no true owner."""
     found = _find(peer, own)
     return found if found and found.inode and not found.is_listening else None
 
@@ -72,7 +72,7 @@ def require_known_users() -> None:
 
 
 def _find(local: Address, remote: Address) -> TcpSocket | None:
-    """Ask sock_diag, in microseconds. Some sandboxes have only the tables, which take 10 ms."""
+    """Look a socket up by sock_diag or, in a sandbox that lacks it, in the slower /proc/net/tcp."""
     if not _has_sock_diag():
         return max(_table_rows(local, remote), key=lambda row: not row.is_ours, default=None)
     with suppress(FileNotFoundError):
@@ -91,7 +91,7 @@ def _has_sock_diag() -> bool:
 
 
 def _sock_diag(local: Address, remote: Address, flags: int) -> bytes:
-    """Send an `inet_diag_req_v2`, and return the `inet_diag_msg`. A dump asks for no state."""
+    """Send an `inet_diag_req_v2`, and return the `inet_diag_msg`. With `_DUMP`, nothing matches."""
     source, target = _ip(local.host), _ip(remote.host)
     family = socket.AF_INET if source.version == 4 else socket.AF_INET6
     request = struct.pack("=BB2xI", family, socket.IPPROTO_TCP, 0)
@@ -119,6 +119,6 @@ def _table_rows(local: Address, remote: Address) -> Iterator[TcpSocket]:
 
 
 def _ip(host: str | bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """gRPC takes IPv4 connections on IPv6 sockets, where an address is spelt ::ffff:a.b.c.d."""
+    """Parse an address. gRPC's IPv6 sockets spell an IPv4 address ::ffff:a.b.c.d, so undo that."""
     address = ipaddress.ip_address(host)
     return getattr(address, "ipv4_mapped", None) or address

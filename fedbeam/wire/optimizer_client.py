@@ -29,6 +29,8 @@ _MUST_OPEN = (pb.OptimizerError.CODE_UNKNOWN_RUN, pb.OptimizerError.CODE_OUT_OF_
 
 
 class _NoAdviceError(Exception):
+    """The optimizer gave no usable reply. With `must_open`, opening the run again may help."""
+
     def __init__(self, reason: str, must_open: bool = False) -> None:
         super().__init__(reason)
         self.must_open = must_open
@@ -58,11 +60,7 @@ class RemoteTunerClient:
         timeout_s: float = 2.0,
         startup_s: float = 5.0,
     ) -> None:
-        saved = (
-            TunerClientState.load(state)
-            if state
-            else TunerClientState(hyperparameters=config.start)
-        )
+        saved = TunerClientState.resumed(state, config)
         self.hyperparameters = saved.hyperparameters.clipped(config.lowest, config.highest)
         self._tuner_state, self._num_events = saved.tuner, saved.num_events
         self._backlog = list(saved.backlog)
@@ -106,7 +104,7 @@ class RemoteTunerClient:
         self._link.close()
 
     def _tell(self, event: Event) -> None:
-        # Only the backlog's head is ever sent, so no optimizer has counted a full one's last event.
+        # Merging is safe: only the oldest events are ever sent, so no optimizer has seen the last.
         if len(self._backlog) >= MAX_BACKLOG:
             event = self._backlog.pop().merged(event)
         self._backlog.append(event)
@@ -184,7 +182,10 @@ class _Settings(RemoteTunerSettings, TuningSettings, CostSettings):
 
 
 class TunedRun:
-    """Train each round with `knobs`, then `report` it. If the optimizer is away, they stay put.
+    """Lets an optimizer tune a training loop of any framework, and export its metrics.
+
+    Train each round with the hyperparameters in `knobs`, then `report` it. While the optimizer
+    cannot be reached, they stay as they are.
 
     Args:
         name: the run's label in metrics and analytics.
@@ -244,12 +245,12 @@ class TunedRun:
     def report(
         self, accuracy: float | None, updates: Sequence[UeWork], num_ues: int | None = None
     ) -> Hyperparameters:
-        """Tell of a round that was run with `knobs`, and return those for the next.
+        """Report a round that was run with `knobs`, and return the hyperparameters for the next.
 
         Args:
             accuracy: from 0 to 1, or None if the round was not scored.
             updates: those that arrived. The other participants count as lost.
-            num_ues: connected now, if that has changed.
+            num_ues: how many UEs are connected now, if that has changed.
         """
         if not updates:
             raise InputError(

@@ -62,7 +62,7 @@ class OptimizerLink:
         return None
 
     def is_worth_asking(self) -> bool:
-        """Return whether the optimizer is well, or has shown life since it was lost."""
+        """Return whether the last request succeeded, or the optimizer has since answered a ping."""
         now = time.monotonic()
         if not self.is_lost or now < self._next_probe:
             return not self.is_lost
@@ -76,7 +76,7 @@ class OptimizerLink:
         self._num_failures = 0
 
     def failed(self) -> None:
-        """Back off, since an optimizer that is too slow still answers pings."""
+        """Put off the next ping, since an optimizer that is too slow to use still answers those."""
         rest_s = self._timeout_s * (4 ** min(self._num_failures, 10) - 1)
         self._next_probe = time.monotonic() + min(rest_s, max(_MAX_REST_S, 10 * self._timeout_s))
         self._num_failures += 1

@@ -128,7 +128,7 @@ def reply_message(request_id: int, reply: Reply) -> pb.JoinRequest:
 
 
 def read_reply(message: pb.JoinRequest) -> Reply:
-    """Raises TypeError or ValueError for a message that is no reply, or a malformed one."""
+    """Decode a client's reply. Raise TypeError or ValueError if it is malformed, or no reply."""
     match message.WhichOneof("body"):
         case "update":
             return _update(message.update)

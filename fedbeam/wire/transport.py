@@ -1,4 +1,4 @@
-"""What a server needs of a way to reach its members: numbered links that carry bytes."""
+"""The interface by which a server reaches its clients: numbered links that carry bytes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from fedbeam.pki.credentials import Identity
 
 
 class UesLostError(FedbeamError):
-    """A machine has gone, and simulated UEs with it."""
+    """A machine that held simulated UEs has been lost."""
 
 
 @dataclass(frozen=True)
 class Event:
     """A whole message arrived on a link; or, with no `message`, the link has closed.
 
-    `took_s` is for simulations, where the wall clock would include every other member's work.
+    In a simulation, `took_s` is the client's own time, since the clock includes the others' work.
     """
 
     link: int

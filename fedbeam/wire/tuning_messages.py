@@ -1,4 +1,4 @@
-"""Tuning's types to and from protobuf. Reading raises InputError for a value out of bounds."""
+"""Converts tuning's types to and from protobuf. Reading a value out of bounds raises InputError."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

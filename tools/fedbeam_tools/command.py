@@ -79,7 +79,7 @@ def _fail(message: str, status: int, as_json: bool) -> NoReturn:
 
 
 class _StderrHandler(logging.Handler):
-    """Looks `sys.stderr` up for each record, so that a progress bar can stay below the log."""
+    """Logs to whatever `sys.stderr` is at the time, so that a progress bar stays below the log."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(self.format(record), file=sys.stderr, flush=True)
@@ -93,17 +93,22 @@ class SettingsCommand(click.Command):
     """Lists flags under the title of the settings group that they belong to."""
 
     kind: type[Settings]
+    allow_extra_args = True  # `parse_args` refuses them itself, with a hint.
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
         try:
-            return super().parse_args(ctx, args)
+            if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
+                takes_data = any("--data" in param.opts for param in self.params)
+                ctx.fail(
+                    f"Got unexpected extra argument{'s' * (len(extra) > 1)} ({' '.join(extra)})"
+                    + (". A data file goes after --data." if takes_data else "")
+                )
         except click.UsageError as error:
-            if "extra argument" in error.message and any("--data" in p.opts for p in self.params):
-                error = click.UsageError(f"{error.message}. A data file goes after --data.", ctx)
             if as_json:
                 _fail(f"Error: {error.format_message()}", error.exit_code, as_json)
-            raise error from None
+            raise
+        return extra
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

@@ -25,6 +25,7 @@ _LOG_TAIL_BYTES = 1 << 14
 
 @contextmanager
 def round_progress() -> Iterator[Callable[[dict[str, Any], int], None]]:
+    """Yield a function that shows each round: as a bar on a terminal, else a line now and then."""
     display = _bar if sys.stderr.isatty() else _lines
     score = ""
     with display() as show:
@@ -76,10 +77,10 @@ class Work(NamedTuple):
 
 
 class RunProgress:
-    """One line for each run that ends. The time left goes by the pace since the start.
+    """Prints a line for each run that ends, with the time left at the pace since the start.
 
-    Given the `work` of each run folder, it counts unfinished runs by their logs; and as a context
-    manager it then also speaks while none ends.
+    Given the `work` of each run folder, it also counts the rounds that unfinished runs have logged.
+    Inside a `with` block it then prints a line now and then, even if no run ends.
     """
 
     def __init__(self, work: Mapping[Path, Work] | None = None) -> None:
@@ -89,7 +90,7 @@ class RunProgress:
         self._is_over = threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._speak_when_quiet, daemon=True).start()
+        threading.Thread(target=self._print_while_none_ends, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -103,16 +104,16 @@ class RunProgress:
             return
         self._ended.add(latest.folder)
         ending = f"{latest.status}: {latest.error}" if latest.error else latest.status
-        self._say(self._share_done(), f"{latest.folder.name} {ending}")
+        self._print(self._share_done(), f"{latest.folder.name} {ending}")
 
-    def _speak_when_quiet(self) -> None:
+    def _print_while_none_ends(self) -> None:
         num_ended = self._num_ended
         while not self._is_over.wait(_QUIET_S):
             if num_ended == self._num_ended:
-                self._say(share := self._share_done(), f"{share:.1%} of the work is done")
+                self._print(share := self._share_done(), f"{share:.1%} of the work is done")
             num_ended = self._num_ended
 
-    def _say(self, share: float, news: str) -> None:
+    def _print(self, share: float, news: str) -> None:
         left: timedelta | str = "some time"
         if (gained := share - self._share_at_start) > 0:
             left = timedelta(

@@ -1,4 +1,4 @@
-"""What a user's module and loss must be like, and the comparison of a bundle with torch."""
+"""Checks that a user's module and loss can be compiled, and that the bundle agrees with torch."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ from fedbeam.models.user_modules.errors import user_errors
 from fedbeam.models.user_modules.network import PREFIX, UserNetwork, module_input_shape
 from fedbeam.ndarrays import FloatArray
 
-# Of a layer's gradient norm. In a deep net, float32 rounding flips the odd ReLU that sits at 0.
+# This is relative to a layer's norm. It is loose, since rounding flips some ReLUs in a deep net.
 _TOLERANCE = 0.02
 _NUM_ROWS = 5
 
@@ -26,7 +26,7 @@ _NUM_ROWS = 5
 def inspect_module(network: UserNetwork, spec: ModelSpec) -> None:
     """Run the module on a few rows, and refuse what cannot work.
 
-    The network is told what the runs show: its outputs, dropout masks and running statistics.
+    This also records the module's outputs, dropout masks and running statistics in `network`.
     """
     module, rows = network.own, torch.rand(_NUM_ROWS, *module_input_shape(spec))
     columns = _random_inputs(network.column_ports, _NUM_ROWS)

@@ -1,4 +1,4 @@
-"""From a user's module or loss to a checked bundle, and from a trained one back to torch."""
+"""Compiles a user's module or loss to a checked bundle, and returns trained values to torch."""
 
 import copy
 import importlib.util
@@ -139,7 +139,7 @@ def _look_up(code: CodeReference, defined: Mapping[str, object]) -> object:
 def _torch_for_compiling() -> Iterator[None]:
     """Set torch up for tracing, and afterwards leave it as it was.
 
-    The exporter remarks on its own internals, which no user can act on. Without oneDNN, torch
+    The exporter warns about its own internals, which no user can act on. Without oneDNN, torch
     unrolls an LSTM into plain operators, as it does the other recurrent layers.
     """
     levels = {

@@ -43,11 +43,10 @@ def _reason(error: BaseException) -> str:
 
 
 def _layer(error: BaseException, module: nn.Module | None) -> str:
-    layers = (
-        {id(layer): (name, layer) for name, layer in module.named_modules()}
-        if module is not None
-        else {}
-    )
+    """Name the innermost layer of `module` that was running when the error was raised."""
+    if module is None:
+        return ""
+    layers = {id(layer): (name, layer) for name, layer in module.named_modules()}
     owners = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__))
     entered = [layers[owner] for owner in owners if owner in layers]
     return f", in {describe_layer(*entered[-1])}" if entered else ""

@@ -1,4 +1,4 @@
-"""The layers of a user's module that cannot be traced as they are: refused, or rewritten."""
+"""Refuses or rewrites the layers of a user's module that cannot be traced as they are."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -83,7 +83,7 @@ def _batch_norm(
 ) -> Tensor:
     """Normalise in plain arithmetic, since torch's own operator is exported with wrong gradients.
 
-    Where a feature has only one value in the batch, the running statistics serve and stay.
+    If a feature has only one value in the batch, the running statistics are used and not updated.
     """
     by_feature = (-1, *[1] * (values.ndim - 2))
     # Stale updates in asynchronous rounds can take a small variance below 0.

@@ -46,7 +46,7 @@ class UserNetwork(Network):
     is_reference = False
 
     def adopt(self, module: nn.Module, spec: ModelSpec) -> None:
-        """Take the module in, with a graph input for each column that its `forward` names."""
+        """Attach the module, and add a graph input for each column that its `forward` names."""
         offered = () if spec.kind == "image" else COLUMN_PORTS
         columns = {name: port for port in offered for name in (port.name, f"has_{port.name}")}
         self.own, self._rows_name = module, "power" if spec.probes else spec.kind
@@ -89,13 +89,11 @@ def _match_arguments(module: nn.Module, offered: list[str]) -> dict[str, str]:
     """
     arguments = {}
     for index, (name, each) in enumerate(inspect.signature(module.forward).parameters.items()):
+        is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         is_first = index == 0 and each.kind <= each.VAR_POSITIONAL
         if name in offered or is_first:
             arguments["" if is_first else name] = name if name in offered else offered[0]
-        elif each.default is each.empty and each.kind not in (
-            each.VAR_POSITIONAL,
-            each.VAR_KEYWORD,
-        ):
+        elif each.default is each.empty and not is_variadic:
             raise InputError(
                 f"The model's forward takes '{name}', but this task offers only "
                 f"{', '.join(offered)}.{suggest(name, offered)}"

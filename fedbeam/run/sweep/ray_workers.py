@@ -22,15 +22,15 @@ from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.planning import prepare_bundle
 from fedbeam.run.train import carry_out, plan
 from fedbeam.settings.commands import TrainSettings
-from fedbeam.simulation.ray_cluster import MAX_RETRIES, places
+from fedbeam.simulation.ray_cluster import MAX_RETRIES, worker_slots
 
 Ending = Summary | DivergedError
 
 
 class RayWorkers:
-    """Runs on a Ray cluster. This process reads the data and compiles the model, and a node trains.
+    """Carries out runs on a Ray cluster. This process reads the data and compiles the model.
 
-    The node sends the finished files back. If it is lost, Ray starts the run again on another.
+    A node trains, and sends the files back. If it is lost, Ray starts the run again on another.
     """
 
     def __init__(self, device: str | None) -> None:
@@ -41,7 +41,7 @@ class RayWorkers:
     @property
     def capacity(self) -> int:
         """One run more than the cluster holds, so that no node idles while data is being read."""
-        return places(self._device)[0] + 1
+        return worker_slots(self._device)[0] + 1
 
     def start(self, name: str, settings: TrainSettings) -> None:
         try:
@@ -49,7 +49,7 @@ class RayWorkers:
                 with _only_warnings():
                     settings, federation = plan(settings)
                 bundle = prepare_bundle(settings, federation.rows.shape)
-            task = _train.options(**places(settings.device)[1])
+            task = _train.options(**worker_slots(settings.device)[1])
         except (FedbeamError, OSError) as error:
             self._refused.append((name, error))
         else:
@@ -104,8 +104,8 @@ def _train_on_node(
             ending: Ending = carry_out(settings, federation, bundle, folder)
         except DivergedError as error:
             ending = error
-        for of_resuming in (folder.checkpoints, folder.ue_states):
-            shutil.rmtree(of_resuming, ignore_errors=True)
+        for needed_only_to_resume in (folder.checkpoints, folder.ue_states):
+            shutil.rmtree(needed_only_to_resume, ignore_errors=True)
         (folder.path / SETTINGS_FILE).unlink()  # Its paths mean something only to the driver.
         return ending, pack_files(folder.path.rglob("*"), folder.path)
 

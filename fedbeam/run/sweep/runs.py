@@ -57,7 +57,7 @@ def run_all(
 def run_placed(
     runs: Sequence[PlacedRun], num_workers: int | None, ray: str | None, on_progress: OnProgress
 ) -> list[Outcome]:
-    """Do as `run_all` does, for runs that `place_runs` has given their folders."""
+    """Carry out the unfinished ones among runs that `place_runs` has given their folders."""
     folders = {run.folder.name: run.folder for run in runs}
     outcomes = {
         name: Outcome(folder, summary)

@@ -20,7 +20,7 @@ SCORES: tuple[str, ...] = get_args(Score)
 
 @dataclass(frozen=True)
 class Estimate:
-    """mean ± t·s/√n, with Student's t for 95% and n − 1 degrees of freedom; no ± if n is 1."""
+    """A mean of n values and its 95% interval, ± t·s/√n with Student's t. One value has none."""
 
     mean: float
     half_width: float | None

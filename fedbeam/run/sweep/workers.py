@@ -23,7 +23,7 @@ class Workers(Protocol):
 
 
 class LocalWorkers(Children):
-    """Runs in child processes. One that crashes harms no other, and none outlives this process."""
+    """Carries out each run in a child process, so that one that crashes harms no other."""
 
     @property
     def capacity(self) -> int:

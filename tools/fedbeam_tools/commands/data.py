@@ -122,10 +122,10 @@ class GenerateSettings(SyntheticSettings, ArraySettings):
     seed: int = Field(0, ge=0, description="Fixes the channels.")
 
 
-class DealSettings(SplitSettings):
+class PartitionSettings(SplitSettings):
     """The files"""
 
-    data: Path = Field(description="The rows to deal.")
+    data: Path = Field(description="The rows to partition.")
     out: Path = Field(description="The folder to write one .npz file for each UE into.")
     ues: int | None = Field(None, ge=1, description="Default: the UEs that the data names, or 8.")
 
@@ -155,9 +155,9 @@ def generate(settings: GenerateSettings) -> Result:
     return {"out": str(out), "rows": len(rows), "antennas": rows.values.shape[-1]}
 
 
-@command(DealSettings, _show_split, positional=("data",))
-def split(settings: DealSettings) -> Result:
-    """Deal a file's rows to UEs as `train` does, one file for each agent."""
+@command(PartitionSettings, _show_split, positional=("data",))
+def split(settings: PartitionSettings) -> Result:
+    """Partition a file's rows among UEs as `train` does, one file for each agent."""
     from fedbeam.data import array_shape, partition, prepare, reading, store
     from fedbeam.data.split import Part
 

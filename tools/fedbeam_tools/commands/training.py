@@ -16,7 +16,7 @@ def train(settings: TrainSettings) -> Result:
     """Train with a server and its agents on this machine; evaluate and export."""
     from fedbeam.run.train import train as run
 
-    logging.getLogger("fedbeam.wire").setLevel(logging.WARNING)  # Our own UEs joining is no news.
+    logging.getLogger("fedbeam.wire").setLevel(logging.WARNING)  # Do not log each of our own UEs.
     with round_progress() as on_round:
         return run(settings, on_round)
 

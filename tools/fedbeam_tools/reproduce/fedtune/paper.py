@@ -25,7 +25,7 @@ MIXES: tuple[Mix, ...] = tuple(
 FIXED, PRICED = "fixed", "priced"
 TUNED_MODES = ("local", "hybrid", "global", PRICED)
 
-# Plain federated averaging: float32 uploads, and none is ever shortened.
+# This is plain federated averaging, with float32 uploads and no clipping of their norms.
 FEDERATION = {
     "ues": 100,
     "edges": 4,

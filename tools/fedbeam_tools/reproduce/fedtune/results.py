@@ -26,7 +26,7 @@ from fedbeam_tools.reproduce.fedtune.plan import Case, Experiment
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """A run up to the first epoch that met the case's target, or else to its end.
+    """What a run cost up to the first epoch that met the case's target, or else up to its end.
 
     Attributes:
         costs: in the order of `COSTS`.
@@ -58,7 +58,7 @@ class Result:
 
 
 def _course(case: Case, epochs: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Sum up a run's schedule. The log has the edges' sum of K, and their largest E_c and E_b."""
+    """Summarize a run's K, E_c and E_b. The log sums K over edges, and has the others' maxima."""
     last = epochs[-1]
     return {
         "epochs": len(epochs),

@@ -228,7 +228,7 @@ def _sum_rates(findings: Findings) -> Iterator[Figure]:
 
 
 def numbers_sent(findings: Findings) -> Figure:
-    """Figure 5 by the paper's formula, which counts numbers."""
+    """Figure 5 by the paper's formula, which counts the values that are sent, not their bytes."""
     antennas = findings.size.array_sizes
     model = [PAPER_ROUNDS * _PAPER_PARAMETERS] * len(antennas)
     series = [Series(label=f"{PAPER_ROUNDS} models", x=antennas, y=model)]
