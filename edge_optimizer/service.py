@@ -65,10 +65,8 @@ def _answer_one(socket: zmq.Socket[bytes], handler: RequestHandler, has_keys: bo
 @contextlib.contextmanager
 def _stop_on_signal() -> Iterator[threading.Event]:
     stop = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
-    try:
+    with contextlib.ExitStack() as undo:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous = signal.signal(number, lambda *_: stop.set())
+            undo.callback(signal.signal, number, previous)
         yield stop
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)

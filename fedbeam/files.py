@@ -58,10 +58,14 @@ def replacing(path: Path, sync: bool = True, private: bool = True) -> Iterator[B
         if sync:
             _sync_folder(path.parent)
     except OSError as error:
-        raise TransientError(f"{path} cannot be written: {error.strerror or error}.") from None
+        raise write_error(path, error) from None
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def write_error(path: Path, cause: OSError) -> TransientError:
+    return TransientError(f"{path} cannot be written: {cause.strerror or cause}.")
 
 
 def write_whole(path: Path, content: bytes, private: bool = True) -> None:

@@ -85,7 +85,10 @@ def find(base: type[P], name: str, options: Mapping[str, float]) -> type[P]:
 
 @contextmanager
 def errors_explained() -> Iterator[None]:
-    """Turn an exception in a plug-in's file into an `InputError` that names the line."""
+    """Turn an exception in a plug-in's file into an `InputError` that names the line.
+
+    It surrounds whole runs, so an exception that passed through no plug-in's file is left as it is.
+    """
     try:
         yield
     except FedbeamError:

@@ -48,12 +48,9 @@ class LocalDataset:
 
     def _read(self) -> None:
         path, settings = self._path, self._settings
-        dataset = (
-            read_images(path)
-            or (
-                self._read_folder() if path.is_dir() else read(path, settings, unused=["ue"])
-            ).announce()
-        )
+        if not (dataset := read_images(path)):
+            reading = self._read_folder() if path.is_dir() else read(path, settings, unused=["ue"])
+            dataset = reading.announce()
         check_array(dataset)
         self.rows = split_for_agent(dataset, settings)
         self.counts = {"rows": len(self.rows), "blocked_rows": int(dataset.blocked().sum())}

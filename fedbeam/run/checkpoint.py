@@ -17,10 +17,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from fedbeam.errors import FedbeamError, TransientError
+from fedbeam.errors import FedbeamError
 from fedbeam.federation.clients import Clock
 from fedbeam.federation.round import FinishedRound, History, Progress
-from fedbeam.files import replacing
+from fedbeam.files import replacing, write_error
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.state import pack_state, unpack_state
 from fedbeam.run.folder import RunFolder
@@ -148,9 +148,7 @@ class RoundLog:
             while encoded:
                 encoded = encoded[self._log.write(encoded) :]
         except OSError as error:
-            raise TransientError(
-                f"{self._folder.log} cannot be written: {error.strerror}."
-            ) from None
+            raise write_error(self._folder.log, error) from None
         self._latest = replace(self._latest, progress=finished.progress, log_bytes=self._log.tell())
         # Save now if another round of this length would end after the next save is due.
         if self._clock() + finished.report.round_s >= self._save_at:

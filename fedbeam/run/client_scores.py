@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedbeam.errors import TransientError
-from fedbeam.files import write_whole
+from fedbeam.files import write_error, write_whole
 from fedbeam.learning.metrics import Metrics
 from fedbeam.run.folder import CLIENT_SCORES
 from fedbeam.tasks.beams import BAND_MARK, POINT_MARK
@@ -53,4 +52,4 @@ def _append(path: Path, **line: Any) -> None:
         with path.open("a") as file:
             file.write(json.dumps({"format_version": 1} | line) + "\n")
     except OSError as error:
-        raise TransientError(f"{path} cannot be written: {error.strerror}.") from None
+        raise write_error(path, error) from None

@@ -150,10 +150,9 @@ def _inherited_rows(settings: TrainSettings) -> SeenRows:
     if resumed := resumed_bundle(settings):
         return read_seen_rows(resumed.with_name(INHERITED_FILE))
     if not settings.init:  # The bundle of a run with --init holds what its parent has learned.
-        source = settings.bundle and (
-            settings.bundle if settings.bundle.is_dir() else settings.bundle.parent
-        )
-        return read_seen_rows(source / INHERITED_FILE) if source else SeenRows()
+        if not (bundle := settings.bundle):
+            return SeenRows()
+        return read_seen_rows((bundle if bundle.is_dir() else bundle.parent) / INHERITED_FILE)
     seen = SeenRows()
     for run in lineage(settings.init):
         if run != settings.init and not run.is_dir():

@@ -229,9 +229,8 @@ def _check_command(settings: RunSettings, out: Path) -> None:
     foreign = stored_keys(out / SETTINGS_FILE) - type(settings).model_fields.keys()
     for command, kind in _COMMANDS.items():
         if foreign & kind.model_fields.keys():
-            raise InputError(
-                f"{out} holds another command's run: use `fedbeam {command} --resume`."
-            )
+            advice = f"use `fedbeam {command} --resume`"
+            raise InputError(f"{out} holds another command's run: {advice}.")
 
 
 def _typed(key: str, value: object) -> str:

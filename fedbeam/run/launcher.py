@@ -23,9 +23,7 @@ def launch(
 ) -> Summary:
     """Start the servers, optimizers and agents of a run, and return the root's summary."""
     with ThreadPoolExecutor(1) as background, Children() as children:
-        optimizers = {
-            server: f"the optimizer of {server}" for server in _tuning(settings, federation)
-        }
+        optimizers = {name: f"the optimizer of {name}" for name in _tuning(settings, federation)}
         # All start at once, and load their code while the first ones bind their ports.
         children.spawn(_ROOT, "bs_server", keep_fds=[folder.lock])
         children.spawn_fork_pool(list(federation.ues), "ue_agent")

@@ -36,9 +36,7 @@ class TunerConfig:
     tuner: TunerName | None = None
     preferences: tuple[float, ...] = (0.25, 0.25, 0.25, 0.25)
     lowest: Hyperparameters = field(default=Hyperparameters(1, 1, 1))
-    highest: Hyperparameters = field(
-        default=Hyperparameters(MAX_HYPERPARAMETER, MAX_HYPERPARAMETER, MAX_HYPERPARAMETER)
-    )
+    highest: Hyperparameters = field(default=Hyperparameters(*[MAX_HYPERPARAMETER] * 3))
     tunes_edge_rounds: bool = False
     team_size: int = 1
     measured_costs: bool = False

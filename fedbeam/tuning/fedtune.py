@@ -41,9 +41,8 @@ class FedTune:
     def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
         self._config = config
         self._signs = (_PARTICIPANT_SIGNS, _LOCAL_STEP_SIGNS, config.edge_signs)
-        self.state = (
-            FedTuneState.load(saved) if saved else FedTuneState(hyperparameters=config.start)
-        )
+        first = FedTuneState(hyperparameters=config.start)
+        self.state = FedTuneState.load(saved) if saved else first
 
     @property
     def hyperparameters(self) -> Hyperparameters:

@@ -116,11 +116,8 @@ class RemoteTunerClient:
             self._deliver(timeout_s)
         except _NoAdviceError as error:
             if not self._link.is_lost:
-                logger.warning(
-                    "The optimizer at %s %s. Going on with the last settings.",
-                    self._endpoint,
-                    error,
-                )
+                message = "The optimizer at %s %s. Going on with the last settings."
+                logger.warning(message, self._endpoint, error)
             self._is_open = False
             self._link.failed()
         else:

@@ -233,11 +233,8 @@ def shape_message(shape: DataShape) -> pb.Shape:
 
 
 def read_shape(shape: pb.Shape) -> DataShape:
-    if (
-        shape.kind not in get_args(Kind)
-        or not 1 <= len(shape.row_shape) <= 3
-        or 0 in shape.row_shape
-    ):
+    is_row_shape = 1 <= len(shape.row_shape) <= 3 and 0 not in shape.row_shape
+    if shape.kind not in get_args(Kind) or not is_row_shape:
         raise InputError("It announces data of an unknown kind or shape.")
     names = tuple(shape.beam_names)
     are_plain = all(name.isprintable() and len(name) <= _MAX_NAME_CHARS for name in names)

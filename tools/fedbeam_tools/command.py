@@ -72,9 +72,8 @@ def command(
 def _fail(message: str, status: int, as_json: bool) -> NoReturn:
     click.echo(message, err=True)
     if as_json:
-        click.echo(
-            json.dumps({"error": message.removeprefix("Error: ")} if status else {"stopped": True})
-        )
+        result = {"error": message.removeprefix("Error: ")} if status else {"stopped": True}
+        click.echo(json.dumps(result))
     sys.exit(status)
 
 

@@ -116,9 +116,8 @@ class RunProgress:
     def _print(self, share: float, news: str) -> None:
         left: timedelta | str = "some time"
         if (gained := share - self._share_at_start) > 0:
-            left = timedelta(
-                seconds=round((time.monotonic() - self._started) * (1 - share) / gained)
-            )
+            elapsed_s = time.monotonic() - self._started
+            left = timedelta(seconds=round(elapsed_s * (1 - share) / gained))
         click.echo(f"{self._num_ended}/{self._num_runs}, {left} left: {news}", err=True)
 
     def _share_done(self) -> float:

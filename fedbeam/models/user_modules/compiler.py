@@ -6,7 +6,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -142,17 +142,11 @@ def _torch_for_compiling() -> Iterator[None]:
     The exporter warns about its own internals, which no user can act on. Without oneDNN, torch
     unrolls an LSTM into plain operators, as it does the other recurrent layers.
     """
-    levels = {
-        each: each.level for each in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))
-    }
-    for logger in levels:
-        logger.setLevel(logging.CRITICAL)
     onednn: Any = torch.backends.mkldnn
-    was_enabled, onednn.enabled = onednn.enabled, False
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.enable_grad():
-            yield
-    finally:
-        onednn.enabled = was_enabled
-        for logger, level in levels.items():
-            logger.setLevel(level)
+    with ExitStack() as undo, warnings.catch_warnings(action="ignore"), torch.enable_grad():
+        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        undo.callback(setattr, onednn, "enabled", onednn.enabled)
+        onednn.enabled = False
+        yield

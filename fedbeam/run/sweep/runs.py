@@ -65,15 +65,14 @@ def run_placed(
         if (summary := read_summary(folder))
     }
     due = {run.folder.name: run.settings for run in runs if run.folder.name not in outcomes}
-    num_runs = len(folders)
-    on_progress(len(outcomes), num_runs, None)
+    on_progress(len(outcomes), len(folders), None)
     with _open_workers(ray, next((run.settings.device for run in runs), None)) as workers:
         for name, ending in _carry_out(due, workers, num_workers):
             if isinstance(ending, Exception):
                 outcomes[name] = Outcome(folders[name], error=ending)
             else:
                 outcomes[name] = Outcome(folders[name], ending)
-            on_progress(len(outcomes), num_runs, outcomes[name])
+            on_progress(len(outcomes), len(folders), outcomes[name])
     return [outcomes[run.folder.name] for run in runs]
 
 

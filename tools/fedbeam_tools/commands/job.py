@@ -24,10 +24,8 @@ logger = logging.getLogger("fedbeam.job")
 
 def _describe(job: "Job") -> Result:
     fields = {name: getattr(job, name) for name in job.DESCRIPTOR.fields_by_name}
-    return {
-        "job": fields.pop("id"),
-        "last_round": json.loads(fields.pop("round_json") or "null"),
-    } | fields
+    last_round = json.loads(fields.pop("round_json") or "null")
+    return {"job": fields.pop("id"), "last_round": last_round} | fields
 
 
 def _show(job: Result) -> None:

@@ -106,7 +106,6 @@ def health(settings: HealthSettings) -> Result:
 
     roles = "operator", "server", "edge", "ue"
     certs = CertsFolder(settings.certs, roles) if settings.certs else None
-    check_health(
-        Dialler(Address.parse(settings.server), certs, proxy=settings.proxy), settings.timeout_s
-    )
+    dialler = Dialler(Address.parse(settings.server), certs, proxy=settings.proxy)
+    check_health(dialler, settings.timeout_s)
     return {"server": settings.server, "serving": True}
