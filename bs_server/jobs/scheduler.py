@@ -149,7 +149,8 @@ class Scheduler:
         else:
             num_ues = settings.given().get("ues", 0)
             num_needed = num_ues or max(
-                settings.participants or 1, 1 if settings.plain_updates else self._min_team
+                settings.participants or 1,
+                1 if settings.plain_updates else self._min_team * (settings.edges or 1),
             )
         shortage = eligibility.shortage(num_needed)
         if not shortage and (num_edges := self._clients.num_edges(call)) < settings.edges:

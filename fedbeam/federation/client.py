@@ -70,6 +70,9 @@ class Client(Protocol):
 
     def save(self) -> None: ...
 
+    def restore(self, edge_state: bytes) -> None:
+        """Take up what the parent has kept for an edge, if it has sent anything."""
+
     def finish(self, version: ModelVersion) -> None: ...
 
     def status(self) -> EdgeStatus:
@@ -197,7 +200,7 @@ class UeClient:
             step_length=self.trainer.model.settings.local_rate * turn.local_steps,
             num_rows=self._stats.num_rows,
             num_samples=self.trainer.batch_size * turn.local_steps,
-            loss=loss * (self._share.weight if self._share else 1),
+            loss=loss,
             compute_s=0.0 if self._stats.num_private else time.perf_counter() - started_at,
         )
 
@@ -206,6 +209,9 @@ class UeClient:
 
     def save(self) -> None:
         self.trainer.save()
+
+    def restore(self, edge_state: bytes) -> None:
+        """A UE keeps its own state."""
 
     def finish(self, version: ModelVersion) -> None:
         self.trainer.finish()
@@ -291,6 +297,7 @@ class ClientSession:
         elif version and isinstance(request, TrainRequest):
             return client.train(version, request)
         elif version and isinstance(request, EvaluateRequest):
+            client.restore(request.edge_state)
             return client.evaluate(version, request.part)
         else:
             raise FedbeamError("The server sent a team, though this run has no masks.")

@@ -38,14 +38,19 @@ class Contributor:
     """Whoever gives replies that a server can read: a UE with no masks, a team or an edge.
 
     It is idle while nothing is `pending`. `step_s` is the time that its last update took, for each
-    local step.
+    local step. Only a team has `members`.
     """
 
     name: str
+    members: tuple[str, ...] = ()
     is_edge: bool = False
     stats: ClientStats = field(default_factory=ClientStats)
     pending: dict[int, "SentRequest"] = field(default_factory=dict)
     step_s: float = 0.0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.members or (self.name,)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -70,6 +75,7 @@ class SentRequest:
     """A request to one client. `reply` stays None if the client leaves or sends nonsense.
 
     Attributes:
+        has_left: whether the client's link closed before it replied.
         parts: for a team, the requests to its members.
         fault: what was wrong with those members' replies.
     """
@@ -81,8 +87,14 @@ class SentRequest:
     was_repeated: bool = False
     reply: Reply | None = None
     took_s: float = 0.0
+    has_left: bool = False
     parts: list["SentRequest"] = field(default_factory=list)
     fault: str = ""
+
+    @property
+    def has_lost_a_part(self) -> bool:
+        """Whether a member has left without replying, so that this sum can never be completed."""
+        return any(part.has_left for part in self.parts)
 
 
 class ClientManager:
@@ -349,6 +361,8 @@ class ClientManager:
             self._has_changed = True
         if contender := self._contenders.pop(client.name, None):
             self._admit(contender[0])
+        for sent in client.pending.values():
+            sent.has_left = True
         return list(client.pending.values())
 
 

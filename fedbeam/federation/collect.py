@@ -96,7 +96,9 @@ class Collector:
                 if len(answered) >= quorum * (len(answered) + len(waiting)):
                     break
                 timeout.check()
-                self._arrange(is_stuck=True)
+                self._arrange(True, answered)
+                if self._teams and self._teams.needs_new_round:
+                    break
             answered += self._take_replies(waiting)
         self._deadlines.learn(answered)
         self._give_up_on(waiting)
@@ -152,7 +154,9 @@ class Collector:
                     waiting.update(sent)
                     due = self._deadlines.due(sent)
                 elif filled < quorum:
-                    self._wait_below_quorum(timeout, quorum)
+                    self._wait_below_quorum(timeout, quorum, answered)
+                    if self._teams and self._teams.needs_new_round:
+                        break  # No round may have two sums that overlap.
                     # An edge replies once a round, so to add more UEs it must work again.
                     answered = [s for s in answered if s.client.stats.num_ues <= _num_ues([s])]
                     filled = _num_ues(answered)
@@ -180,7 +184,8 @@ class Collector:
         while filled < count:
             if not self._buffer:
                 self._ask_all_idle(version, select)
-                if not any(client.stats.num_ues for client in self.responsive()):
+                at_work = (c for c in self.responsive() if c.name not in self._validator.refused)
+                if not any(client.stats.num_ues for client in at_work):
                     self._wait_below_quorum(timeout, quorum=1)
                 self.poll(POLL_S)
             elif self.staleness(sent := self._buffer.popleft()) <= self._settings.max_staleness:
@@ -215,14 +220,18 @@ class Collector:
                 self.unused_since[name] = request.round_key
         return self.contributors.ask(version, requests)
 
-    def _arrange(self, is_stuck: bool) -> list[SentRequest]:
-        return self._teams.arrange(self._num_steps, self._is_late, is_stuck) if self._teams else []
+    def _arrange(self, is_stuck: bool, answered: Sequence[SentRequest] = ()) -> list[SentRequest]:
+        if self._teams is None:
+            return []
+        return self._teams.arrange(self._num_steps, self._is_late, is_stuck, answered)
 
     def _is_late(self, sent: SentRequest) -> bool:
         return self._clock() >= self._deadlines.due([sent])
 
     def _use(self, sent: SentRequest) -> SentRequest:
         self.unused_since.pop(sent.client.name, None)
+        if self._teams:
+            self._teams.note_use(sent)
         return sent
 
     def _take_replies(self, waiting: set[SentRequest]) -> list[SentRequest]:
@@ -236,12 +245,14 @@ class Collector:
             self.num_lost += sum(map(_ues_lost, late))
             logger.warning("Going on without %s.", some_of([sent.client.name for sent in late]))
 
-    def _wait_below_quorum(self, timeout: "QuorumTimeout", quorum: int) -> None:
+    def _wait_below_quorum(
+        self, timeout: "QuorumTimeout", quorum: int, answered: Sequence[SentRequest] = ()
+    ) -> None:
         """Only the root waits for UEs that have left."""
         if self._is_edge and self.contributors.stats().num_ues < quorum:
             raise TooFewUesError
         timeout.check()
-        self._arrange(is_stuck=True)
+        self._arrange(True, answered)
 
     def _timeout(self) -> "QuorumTimeout":
         def describe_missing() -> str:

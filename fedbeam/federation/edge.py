@@ -70,6 +70,10 @@ class EdgeClient:
     def save(self) -> None:
         self._server.save_client_state()
 
+    def restore(self, edge_state: bytes) -> None:
+        if edge_state:
+            self._restore(edge_state)
+
     def finish(self, version: ModelVersion) -> None:
         self._server.finish(version)
 

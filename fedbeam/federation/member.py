@@ -14,7 +14,7 @@ from fedbeam.federation.messages import (
     TrainRequest,
     Update,
 )
-from fedbeam.federation.sums import ScoreLayout, SumLayout
+from fedbeam.federation.sums import ScoreLayout, SumLayout, summable_loss
 from fedbeam.learning.codecs import NotFiniteError
 from fedbeam.learning.codecs.additive import AdditiveCodec
 from fedbeam.learning.downlink import ModelVersion
@@ -55,6 +55,7 @@ class TeamMember:
                 return self._join(request, number, ue.status().stats)
             if not self.team or version is None:
                 raise RefusedError("was asked for its own results, outside a team")
+            self._rules.teams.note_use()
             if isinstance(request, TrainRequest):
                 return self._update(request, number, version, ue.train(version, request))
             scores = ue.evaluate(version, request.part)
@@ -89,7 +90,7 @@ class TeamMember:
         codec, num_statistics = self.codec(request), self._model.num_statistics
         statistics = np.frombuffer(update.payload, "<f4", num_statistics)
         codes = np.frombuffer(update.payload, codec.dtype, offset=statistics.nbytes).copy()
-        numbers = np.concatenate([[update.loss, update.num_samples], statistics])
+        numbers = np.concatenate([[summable_loss(update.loss), update.num_samples], statistics])
         payload = self._masked(request, number, version, numbers, codes, codec)
         return Masked(payload, update.compute_s)
 

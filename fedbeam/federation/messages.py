@@ -42,9 +42,13 @@ class TeamRequest:
 
 @dataclass(frozen=True)
 class EvaluateRequest:
-    """Asks for the model's scores on the validation rows, or on the test rows with baselines."""
+    """Asks for the model's scores on the validation rows, or on the test rows with baselines.
+
+    An edge that may have restarted also gets its state back, so that it keeps its teams.
+    """
 
     part: Part
+    edge_state: bytes = field(default=b"", compare=False)
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,7 @@ def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
     """Yield each round from `progress` on, until the target or the last round."""
     settings, history = server.settings, progress.history
     server.restore(copy.deepcopy(progress.server_state))
+    server.edge_states = history.edge_states
     tuner = server.open_tuner(first_hyperparameters(settings), history.tuner)
     earlier, began_at = history, server.clock() - history.train_seconds
     if history.untrained is None:
@@ -135,6 +136,7 @@ def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
             edge_states={**history.edge_states, **{n: e.edge_state for n, e in epochs.items()}},
             ue_names=earlier.ue_names | server.clients.ue_names,
         )
+        server.edge_states = history.edge_states
         _check_loss(server, loss, _EXPLODED_LOSS, history)
         progress = Progress(version, weights, copy.deepcopy(server.state()), history)
         is_withheld = server.clients.stats().num_private > 0

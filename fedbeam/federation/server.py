@@ -17,9 +17,9 @@ from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError, InputError, StoppedError, require_extra
 from fedbeam.federation.clients import ClientManager, Clock, Contributor, SentRequest
 from fedbeam.federation.collect import POLL_S, Collector, QuorumTimeout, some_of
-from fedbeam.federation.messages import Counts, EvaluateRequest, FinishRequest, Request, SaveRequest
+from fedbeam.federation.messages import Counts, EvaluateRequest, FinishRequest, SaveRequest
 from fedbeam.federation.setup import Setup
-from fedbeam.federation.team_manager import Team, TeamManager
+from fedbeam.federation.team_manager import TeamManager
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import Metrics, total_metrics
@@ -62,6 +62,7 @@ class Server:
 
     Attributes:
         optimizer: the endpoint of its tuner. A launcher sets this to the one that it has started.
+        edge_states: what each edge needs in order to go on, by name.
         client_metrics: each client's part of the latest validation or test, by name.
     """
 
@@ -81,6 +82,7 @@ class Server:
         self.client_metrics: Mapping[str, Metrics] = {}
         self._validation_rows, self._certs, self._expiries = validation, certs, certificate_expiries
         self.teams: TeamManager | None = None
+        self.edge_states: Mapping[str, bytes] = {}
         self._tuner: TunerClient | None = None
         self._exported: RunMetrics | None = None
         self._num_expected = 0
@@ -249,15 +251,26 @@ class Server:
 
     def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
         """Add up the scores of just this model, from the clients that reply in time."""
-        self.collector.form_teams(is_last_chance=True)
-        sent = self._ask(version, self.collector.responsive(), EvaluateRequest(part))
-        answered = self.collector.replies(sent, self.settings.quorum)
+        sent, answered = self._ask_for_scores(version, part, spent=set())
+        # A team that has lost a link is asked again, unless its first sum may yet be completed.
+        if lost := [each for each in sent if each.has_lost_a_part]:
+            spent = {n for each in sent if each not in lost for n in each.client.names}
+            again, late = self._ask_for_scores(version, part, spent)
+            sent, answered = sent + again, answered + late
         self.client_metrics = {
             client.name: replace(reply, ue_names=_ues_behind(client, reply))
             for client, reply in ((each.client, each.reply) for each in sent if each in answered)
             if isinstance(reply, Metrics)
         }
         return total_metrics(self.client_metrics.values())
+
+    def _ask_for_scores(
+        self, version: ModelVersion, part: Part, spent: set[str]
+    ) -> tuple[list[SentRequest], list[SentRequest]]:
+        self.collector.form_teams(is_last_chance=True)
+        unasked = [each for each in self.collector.responsive() if spent.isdisjoint(each.names)]
+        sent = self._ask(version, unasked, EvaluateRequest(part))
+        return sent, self.collector.replies(sent, self.settings.quorum)
 
     def save_client_state(self) -> None:
         """Have the UEs save the state of their update transforms, for a checkpoint."""
@@ -273,9 +286,12 @@ class Server:
         self.report(NO_ROUND)
 
     def _ask(
-        self, version: ModelVersion, clients: list[Contributor], request: Request
+        self, version: ModelVersion, clients: list[Contributor], request: EvaluateRequest
     ) -> list[SentRequest]:
-        return self.collector.contributors.ask(version, {each.name: request for each in clients})
+        requests = dict.fromkeys((each.name for each in clients), request)
+        for edge in (each for each in clients if each.is_edge and not each.step_s):
+            requests[edge.name] = replace(request, edge_state=self.edge_states.get(edge.name, b""))
+        return self.collector.contributors.ask(version, requests)
 
     # Stopping, tuning and monitoring
 
@@ -377,5 +393,5 @@ def check_optimizer(settings: RunSettings, certs: Path | None) -> None:
 
 def _ues_behind(client: Contributor, reply: Metrics) -> tuple[str, ...]:
     """An edge that does not name its UEs stands for each of them under its own name."""
-    named = reply.ue_names if client.is_edge or isinstance(client, Team) else ()
+    named = reply.ue_names if client.is_edge or client.members else ()
     return named or (client.name,) * client.stats.num_ues

@@ -22,6 +22,17 @@ from fedbeam.tasks.task import Task
 _UNIT = 2.0**-20
 # A team of a hundred can add up numbers of this size.
 _LARGEST = 2.0**36
+_LARGEST_LOSS = 1e6
+
+
+def summable_loss(loss: float) -> float:
+    """Return asinh(loss). One member's huge loss then does not pass for a run that has diverged."""
+    return float(np.arcsinh(np.clip(loss, -_LARGEST_LOSS, _LARGEST_LOSS)))
+
+
+def mean_loss(total: float, num_members: int) -> float:
+    """Undo `summable_loss` for the mean. It is near the geometric mean of losses above 1."""
+    return float(np.sinh(np.clip(total / num_members, -50, 50)))
 
 
 class SumLayout(NamedTuple):
@@ -67,14 +78,13 @@ class SumLayout(NamedTuple):
 class ScoreLayout:
     """Lays scores out as numbers. Every member sends every method, with zeros if it has no rows.
 
-    First come the UEs that have rows, those whose loss is finite, and the sum of those losses.
-    Each method then has its rows and its sums.
+    First come the UEs that have rows, and their loss. Each method then has its rows and its sums.
     """
 
     def __init__(self, task: Task, part: Part) -> None:
         self._is_test = part == Part.TEST
         self._names, self._width = task.score_names(self._is_test), 1 + task.num_sums
-        self.size = 3 + len(self._names) * self._width
+        self.size = 2 + len(self._names) * self._width
 
     def numbers(self, metrics: Metrics) -> FloatArray:
         if unknown := metrics.sums.keys() - self._names:
@@ -83,13 +93,11 @@ class ScoreLayout:
         for row, name in zip(table, self._names, strict=True):
             if sums := metrics.sums.get(name):
                 row[:] = sums.num_rows, *sums.totals()
-        has_loss = metrics.loss is None or abs(metrics.loss) < _LARGEST
-        head = metrics.num_ues, has_loss, metrics.loss if has_loss and metrics.loss else 0
+        head = metrics.num_ues, summable_loss(np.nan_to_num(metrics.loss or 0, nan=np.inf))
         return np.concatenate([head, np.nan_to_num(table.ravel())])
 
     def metrics(self, numbers: FloatArray, members: Sequence[str]) -> Metrics:
-        num_ues, num_finite, loss = numbers[:3].tolist()
-        rows = zip(self._names, numbers[3:].reshape(-1, self._width).tolist(), strict=True)
+        rows = zip(self._names, numbers[2:].reshape(-1, self._width).tolist(), strict=True)
         sums = {name: MetricSums.of(round(row[0]), row[1:]) for name, row in sorted(rows) if row[0]}
-        mean_loss = loss / num_finite if 2 * num_finite > len(members) else np.inf
-        return Metrics(sums, round(num_ues), mean_loss if self._is_test else None, tuple(members))
+        loss = mean_loss(numbers[1], len(members)) if self._is_test else None
+        return Metrics(sums, round(numbers[0]), loss, tuple(members))

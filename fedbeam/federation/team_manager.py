@@ -6,13 +6,12 @@ masks have cancelled, and none if any member fails.
 
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedbeam.federation.clients import ClientManager, ConnectedClient, Contributor, SentRequest
+from fedbeam.federation.clients import ClientManager, Contributor, SentRequest
 from fedbeam.federation.messages import (
     ClientStats,
     Done,
@@ -24,10 +23,10 @@ from fedbeam.federation.messages import (
     TrainRequest,
     Update,
 )
-from fedbeam.federation.sums import ScoreLayout, SumLayout
-from fedbeam.federation.teams import MISSED_ROUNDS, Members, Roster
+from fedbeam.federation.sums import ScoreLayout, SumLayout, mean_loss
+from fedbeam.federation.teams import Members, Roster
 from fedbeam.learning.codecs import NotFiniteError
-from fedbeam.learning.codecs.additive import SumFormat, followed, packed_scales
+from fedbeam.learning.codecs.additive import SumFormat, followed
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.model import Model
 from fedbeam.learning.state import State
@@ -37,8 +36,7 @@ from fedbeam.settings.training import MIN_TEAM
 
 logger = logging.getLogger(__name__)
 
-# A sum that has overflowed is asked for with scales this many times as large, and then in 32 bits.
-_RETRY_SCALE = 3
+_NOT_FINITE = str(NotFiniteError())
 
 
 @dataclass(eq=False, kw_only=True)
@@ -50,7 +48,6 @@ class Team(Contributor):
         mean_squares: what each layer of its next sum is expected to have, once there has been one.
     """
 
-    members: Members
     cards: tuple[Card, ...] = ()
     mean_squares: FloatArray | None = None
     num_sums: int = 0
@@ -78,15 +75,13 @@ class TeamManager:
 
     def __init__(self, clients: ClientManager, model: Model, size: int, has_keys: bool) -> None:
         self._clients, self._model = clients, model
-        self._roster = Roster(size, MIN_TEAM, MIN_TEAM if has_keys else 1)
+        self._roster = Roster(size, smallest=MIN_TEAM if has_keys else 1)
         self._teams: dict[str, Team] = {}
         self._sums: dict[SentRequest, _OpenSum] = {}
         self._keys, self._ended = itertools.count(), list[SentRequest]()
-        self._unable: set[ConnectedClient] = set()
-        self._left_out_until: dict[ConnectedClient, int] = {}
-        self._times_left_out = Counter[str]()
+        self._present: set[str] = set()
         self._is_restored = False
-        self._num_loose = 0
+        self._num_too_few = 0
 
     def ready(self) -> list[Contributor]:
         """Return the edges, and the teams that are whole and have their masks, by name."""
@@ -97,43 +92,40 @@ class TeamManager:
     def stats(self) -> ClientStats:
         """UEs that are too few for a team count for nothing."""
         stats = self._clients.stats()
-        return stats if stats.num_ues >= self._roster.smallest else ClientStats()
+        if stats.num_ues >= self._roster.smallest:
+            return stats
+        self._note_too_few(stats.num_ues)
+        return ClientStats()
 
     @property
     def awaits_members(self) -> bool:
-        return bool(self._roster.absent.keys() - {client.name for client in self._unable})
+        return bool(self._roster.awaited(self._present))
+
+    @property
+    def needs_new_round(self) -> bool:
+        """Whether the run can go on only by changing a team whose sum this round has."""
+        return self._roster.is_waiting
+
+    def note_use(self, sent: SentRequest) -> None:
+        self._roster.note_use(sent.client.members)
 
     # Forming teams
 
     def arrange(
-        self, round_number: int, is_late: Callable[[SentRequest], bool], is_stuck: bool
+        self,
+        round_number: int,
+        is_late: Callable[[SentRequest], bool],
+        is_stuck: bool,
+        answered: Iterable[SentRequest] = (),
     ) -> list[SentRequest]:
         """Regroup if that is due, and send cards to each whole team that lacks the present ones."""
-        for client, until in list(self._left_out_until.items()):
-            if round_number >= until or (is_stuck and client not in self._unable):
-                del self._left_out_until[client]
-                self._unable.discard(client)
         ues = {client.name: client for client in self._clients.ready() if not client.is_edge}
-        self._unable &= set(ues.values())
-        present = {
-            name
-            for name, client in ues.items()
-            if client not in self._unable
-            and client not in self._left_out_until
-            and not any(map(is_late, client.pending.values()))
-        }
-        for name in sorted(
-            self._roster.review(present, round_number, self._clients.clock(), is_stuck)
-        ):
-            logger.warning("Regrouping without %s. The sums before and after tell of it.", name)
-            if name in ues:  # It is slow or faulty, so each further chance comes twice as late.
-                pause = MISSED_ROUNDS << self._times_left_out[name]
-                self._left_out_until[ues[name]] = round_number + pause
-                self._times_left_out[name] += 1
+        self._present = {n for n, ue in ues.items() if not any(map(is_late, ue.pending.values()))}
+        fixed = [sent.client.members for sent in answered if sent.client.members]
+        when = round_number, self._clients.clock()
+        self._roster.review(ues.keys(), self._present, when, is_stuck, fixed)
         self._adopt(self._roster.teams)
-        if (num_loose := 0 if self._teams else len(present)) not in (0, self._num_loose):
-            logger.warning("Masked sums take %d UEs, or else --plain-updates.", MIN_TEAM)
-        self._num_loose = num_loose
+        self._note_too_few(len(ues) if len(ues) < self._roster.smallest else 0)
         requests = {
             name: TeamRequest(cards)
             for name, team in self._teams.items()
@@ -143,17 +135,24 @@ class TeamManager:
         return self.ask(None, requests)
 
     def _adopt(self, teams: list[Members]) -> None:
-        earlier, self._teams = self._teams, {}
+        earlier, had_teams, self._teams = self._teams, bool(self._teams), {}
         for members in teams:
             name = "&".join(members)
             if name not in earlier:
                 earlier[name] = Team(name=name, members=members)
                 if len(members) < MIN_TEAM:
                     logger.warning("Too few UEs are here to hide %s in a sum.", name)
+                elif had_teams:
+                    logger.warning("Regrouping: %s. Sums tell of those who came or went.", name)
             self._teams[name] = earlier.pop(name)
         for team in earlier.values():  # What was under way must never be completed.
             self._ended += team.pending.values()
             team.pending.clear()
+
+    def _note_too_few(self, num_ues: int) -> None:
+        if num_ues not in (0, self._num_too_few):
+            logger.info("Masked sums need %d UEs here, or else --plain-updates.", MIN_TEAM)
+        self._num_too_few = num_ues
 
     def _cards(self, team: Team) -> tuple[Card, ...]:
         """Return the present cards of a team's members, or none unless all of them are ready."""
@@ -208,11 +207,9 @@ class TeamManager:
         if isinstance(request, EvaluateRequest):
             layout = SumLayout(ScoreLayout(self._model.task, request.part).size)
         elif isinstance(request, TrainRequest):
-            scales = b""
-            if team.mean_squares is not None and num_retries < 2:
-                expected = team.mean_squares * _RETRY_SCALE ** (2 * num_retries)
-                scales = packed_scales(self._model.sum_plan, expected)
-            form = SumFormat(team.stats.num_rows, scales, team.num_sums)
+            attempt = self._attempt(team, num_retries)
+            assert attempt
+            form = SumFormat(team.stats.num_rows, *attempt, team.num_sums)
             codec = self._model.sum_codec(form, len(team.members), request.round_key)
             request = replace(request, sum_format=form)
             layout = SumLayout(2 + self._model.num_statistics, codec)
@@ -220,11 +217,23 @@ class TeamManager:
         open_sum = _OpenSum(team, key, whole, layout, num_retries, len(whole.parts))
         self._sums |= dict.fromkeys(whole.parts, open_sum)
 
+    def _attempt(self, team: Team, number: int) -> tuple[bytes, bool] | None:
+        attempts = self._model.sum_plan.attempts(team.mean_squares)
+        return next(itertools.islice(attempts, number, None), None)
+
     def _close(self, open_sum: _OpenSum) -> None:
         team, whole, layout = open_sum.team, open_sum.whole, open_sum.layout
         whole.took_s += max(part.took_s for part in whole.parts)
-        if fault := self._members_fault(whole.parts, layout):
-            return self._end(open_sum, None, fault)
+        faults = dict(_members_faults(whole.parts, layout))
+        if isinstance(whole.request, TrainRequest):
+            self._roster.note_faults(team.members, faults)
+        elif faults and isinstance(whole.request, TeamRequest):
+            self._roster.note_refusals(team.members, faults)
+        if 2 * [*faults.values()].count(_NOT_FINITE) > len(team.members):
+            return self._end(open_sum, None, _NOT_FINITE)
+        if faults:
+            lacking = (f"lacks {name}, which {fault}" for name, fault in faults.items())
+            return self._end(open_sum, None, "; ".join(lacking))
         payloads = [part.reply.payload for part in whole.parts if isinstance(part.reply, Masked)]
         if (total := layout.add_up(payloads)) is None:
             return self._end(open_sum, None, "has masks that do not cancel")
@@ -232,6 +241,7 @@ class TeamManager:
         match whole.request:
             case TeamRequest(cards) if 1 <= numbers[0] < 2**40 and 0 <= numbers[1] < 2**43:
                 team.cards = cards
+                self._roster.note_agreement(team.members)
                 self._count_rows(team, *map(int, numbers))
                 self._end(open_sum, Done())
             case EvaluateRequest(part):
@@ -240,29 +250,16 @@ class TeamManager:
             case TrainRequest() as request if layout.codec:
                 if not layout.codec.has_overflowed(codes):
                     self._end(open_sum, self._update(open_sum, request, numbers, codes))
-                elif layout.codec.bits < 32 and team.cards == self._cards(team):
+                elif self._attempt(team, open_sum.num_retries + 1) is None:
+                    self._end(open_sum, None, _NOT_FINITE)
+                elif team.cards == self._cards(team):
                     # The same team gives the same sum again, which tells nothing new.
                     self._ask_members(team, open_sum.key, open_sum.num_retries + 1)
                 else:
-                    self._end(open_sum, None, "is too large for any sum")
+                    self._end(open_sum, None)
             case _:
                 self._end(open_sum, None, "has an impossible number of rows")
         return None
-
-    def _members_fault(self, parts: list[SentRequest], layout: SumLayout) -> str:
-        """Say which member has given no share of a sum, and why. It then counts as absent."""
-        faults = {}
-        for part in parts:
-            client, reply = self._clients.connected.get(part.client.name), part.reply
-            if not isinstance(reply, Masked):
-                faults[part.client.name] = "has sent no masked reply"
-            elif reply.refusal or len(reply.payload) != layout.num_bytes:
-                faults[part.client.name] = reply.refusal or "has sent a reply of the wrong size"
-            if client:
-                (self._unable.add if client.name in faults else self._unable.discard)(client)
-        if 2 * [*faults.values()].count(str(NotFiniteError())) > len(parts):
-            return str(NotFiniteError())
-        return "; ".join(f"lacks {name}, which {fault}" for name, fault in faults.items())
 
     def _count_rows(self, team: Team, num_rows: int, data_bytes: int) -> None:
         """Each member stands for an equal part of its team's rows in the server's totals."""
@@ -288,7 +285,7 @@ class TeamManager:
             step_length=model.settings.local_rate * request.hyperparameters.local_steps,
             num_rows=team.stats.num_rows,
             num_samples=int(np.clip(numbers[1], 0, None)),
-            loss=float(numbers[0]),
+            loss=mean_loss(numbers[0], len(team.members)),
             compute_s=max(reply.compute_s for reply in replies if isinstance(reply, Masked)),
         )
 
@@ -296,3 +293,12 @@ class TeamManager:
         whole = open_sum.team.pending.pop(open_sum.key)
         whole.reply, whole.fault = reply, fault
         self._ended.append(whole)
+
+
+def _members_faults(parts: list[SentRequest], layout: SumLayout) -> Iterator[tuple[str, str]]:
+    """Yield the name of each member that has given no part of a sum, and why."""
+    for part in parts:
+        if not isinstance(reply := part.reply, Masked):
+            yield part.client.name, "has sent no masked reply"
+        elif reply.refusal or len(reply.payload) != layout.num_bytes:
+            yield part.client.name, reply.refusal or "has sent a reply of the wrong size"

@@ -85,7 +85,7 @@ class LocalTrainer:
         )
         codes = codec.encode(trained, weight, turn.rng)
         self._note_sent(
-            lambda: self.model.with_statistics(codec.decode(codes) / weight, statistics), turn
+            lambda: self.model.with_statistics(codec.sent_part(trained), statistics), turn
         )
         return b"".join([(statistics * weight).data, codes.data])
 

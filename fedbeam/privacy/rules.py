@@ -1,13 +1,15 @@
 """What a UE's owner demands of every run, whatever its server asks."""
 
-import json
 import logging
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
 
 from fedbeam.errors import FedbeamError, InputError
 from fedbeam.files import write_whole
@@ -23,49 +25,66 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _DAY_S = 86_400.0
-_TEAM_CHANGES, _MIN_BATCH_SIZE = 12, 8
-_MAX_TEAMS_REMEMBERED = 1000
+_TEAM_CHANGES, _MIN_BATCH_SIZE = 24, 8
+
+
+class _TeamRecord(BaseModel):
+    """`teams.json`: the team that a UE is in, the last that it has worked in, and when it moved."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    format_version: Literal[1] = 1
+    joined: list[str] = []
+    used: list[str] = []
+    changed_at: list[float] = []
 
 
 @dataclass
 class TeamHistory:
-    """The teams that a UE has been in. Sums of two teams that overlap tell of their difference.
-
-    Going back to an earlier team tells nothing new, and so is always allowed.
+    """Limits how often a UE changes its team. Sums from before and after tell of the difference.
 
     Attributes:
-        max_changes: how many new teams it may join in a day, besides its very first.
-        path: the file that keeps the history across runs and restarts, if any.
+        max_changes: how many it may make in a day. Joining its very first team is none.
+        path: the file that keeps the count across runs and restarts, if any.
     """
 
     max_changes: float = math.inf
     path: Path | None = None
     clock: Callable[[], float] = time.time
-    _joined_at: dict[str, float] = field(default_factory=dict)
+    _record: _TeamRecord | None = None
 
     def join(self, names: Sequence[str]) -> None:
-        if self.path and self.path.exists():
-            self._joined_at |= self._read(self.path)
-        if self.max_changes == math.inf or (team := ",".join(sorted(names))) in self._joined_at:
+        """Going back is free if no work was done in between, as when a teammate has refused."""
+        if self.max_changes == math.inf:
             return
-        num_recent = sum(at > self.clock() - _DAY_S for at in self._joined_at.values())
-        if self._joined_at and num_recent >= self.max_changes:
-            limit = "--max-team-changes" if self.max_changes else "--fixed-team"
-            raise RefusedError(f"may join no new team under its {limit}")
-        joined = [*self._joined_at.items(), (team, self.clock() if self._joined_at else 0.0)]
-        self._joined_at = teams = dict(joined[-_MAX_TEAMS_REMEMBERED:])
+        record, team = self._record or self._read(), sorted(names)
+        recent = [at for at in record.changed_at if at > self.clock() - _DAY_S]
+        if record.joined and team not in (record.joined, record.used):
+            if len(recent) >= self.max_changes:
+                limit = "--max-team-changes" if self.max_changes else "--fixed-team"
+                raise RefusedError(f"may not change its team under its {limit}")
+            recent.append(self.clock())
+        self._keep(record.model_copy(update={"joined": team, "changed_at": recent}))
+
+    def note_use(self) -> None:
+        if (record := self._record) and record.used != record.joined:
+            self._keep(record.model_copy(update={"used": record.joined}))
+
+    def _read(self) -> _TeamRecord:
+        if not (self.path and self.path.exists()):
+            return _TeamRecord()
+        try:
+            return _TeamRecord.model_validate_json(self.path.read_bytes())
+        except (OSError, ValueError):
+            raise FedbeamError(f"{self.path} is damaged. Delete it to forget the team.") from None
+
+    def _keep(self, record: _TeamRecord) -> None:
+        self._record = record
         try:
             if self.path:
-                write_whole(self.path, json.dumps({"format_version": 1, "teams": teams}).encode())
+                write_whole(self.path, record.model_dump_json().encode())
         except FedbeamError as error:
-            logger.warning("%s A restart will forget this team: give the agent an --out.", error)
-
-    @staticmethod
-    def _read(path: Path) -> dict[str, float]:
-        try:
-            return {team: float(at) for team, at in json.loads(path.read_bytes())["teams"].items()}
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            raise FedbeamError(f"{path} is damaged. Delete it to forget earlier teams.") from None
+            logger.warning("%s A restart will forget this UE's team.", error)
 
 
 @dataclass(frozen=True)
@@ -89,7 +108,11 @@ class Rules:
     @classmethod
     def of(cls, settings: AgentSettings, signer: "CardSigner | None") -> Self:
         """Return an agent's rules. With a certificate, its server may be somebody else's."""
-        folder = settings.out or settings.certs
+        folder = (
+            settings.certs
+            if settings.certs and os.access(settings.certs, os.W_OK)
+            else settings.out
+        )
         changes = settings.max_team_changes or (_TEAM_CHANGES if signer else math.inf)
         limit = Budget(most) if (most := settings.max_epsilon or settings.epsilon) else None
         return cls(
@@ -117,8 +140,7 @@ class Rules:
             )
         if num_rows < self.min_batch_size:
             raise InputError(
-                f"This UE has {num_rows} training rows, too few for its --min-batch-size of "
-                f"{self.min_batch_size}."
+                f"This UE has fewer training rows than its --min-batch-size, {self.min_batch_size}."
             )
 
     def check_team(self, cards: Sequence[Card], own: Card) -> None:

@@ -189,9 +189,9 @@ class FloorSettings(Settings):
     max_team_changes: int | None = Field(
         None,
         ge=1,
-        description="Join at most this many new teams in a day. Default: 12 with --certs.",
+        description="Change teams at most this often in a day. Default: 24 with --certs.",
     )
-    fixed_team: bool = Field(False, description="Join no other team than the first, in any run.")
+    fixed_team: bool = Field(False, description="Never change teams, in any run.")
     epsilon: Epsilon | None = Field(
         None,
         description="Protect each row by differential privacy of this ε in every run. It needs "

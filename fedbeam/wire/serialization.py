@@ -72,6 +72,7 @@ def encode_request(request_id: int, request: Request, delta: Delta | None) -> by
         message.team.cards.extend(map(card_message, request.cards))
     elif isinstance(request, EvaluateRequest):
         message.score.is_test = request.part == Part.TEST
+        message.score.edge_state = request.edge_state
     else:
         (message.keep if isinstance(request, SaveRequest) else message.finish).SetInParent()
     return message.SerializeToString()
@@ -90,12 +91,15 @@ def decode_request(encoded: bytes) -> Received:
                 tuple(train.unused_since),
                 train.tuner_state,
                 train.edge_state,
-                SumFormat(form.team_rows, form.scales, form.cycle) if form.team_rows else None,
+                SumFormat(form.team_rows, form.scales, form.is_wide, form.cycle)
+                if form.team_rows
+                else None,
             )
         case "team":
             request = TeamRequest(tuple(map(read_card, message.team.cards)))
         case "score":
-            request = EvaluateRequest(Part.TEST if message.score.is_test else Part.VALIDATION)
+            part = Part.TEST if message.score.is_test else Part.VALIDATION
+            request = EvaluateRequest(part, message.score.edge_state)
         case "finish":
             request = FinishRequest()
         case "keep":

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -35,13 +35,14 @@ class SumFormat(NamedTuple):
 
     Attributes:
         team_rows: the training rows of the whole team.
-        scales: the expected size of each layer's values, as the upper halves of float32. Without
-            them, codes have 32 bits.
+        scales: the expected size of each layer's values, as the upper halves of float32.
+        is_wide: whether codes have 32 bits, whatever the run's setting.
         cycle: how many sums the team has given, which decides the places of a sparse one.
     """
 
     team_rows: int
-    scales: bytes = b""
+    scales: bytes
+    is_wide: bool = False
     cycle: int = 0
 
 
@@ -65,6 +66,19 @@ class SumPlan:
     @property
     def is_sparse(self) -> bool:
         return self.counts != self.layer_sizes
+
+    def attempts(self, mean_squares: FloatArray | None) -> Iterator[tuple[bytes, bool]]:
+        """Yield the scales and widths with which to ask for a sum, until it does not overflow."""
+        if mean_squares is not None:
+            yield from ((self.scales(mean_squares * factor**2), False) for factor in (1, 3))
+        at_least_1 = np.ones(len(self.counts)) if mean_squares is None else mean_squares.clip(1)
+        yield from ((self.scales(at_least_1 * factor**2), True) for factor in (1, 2**14))
+
+    def scales(self, mean_squares: FloatArray) -> bytes:
+        """No layer's scale is far below the whole's, or one that wakes up would wreck the sum."""
+        least = _MIN_SCALE_RATIO**2 * float(mean_squares @ self.counts) / sum(self.counts)
+        scales: Array = np.sqrt(np.clip(mean_squares, max(least, 1e-16), 1e50)).astype(np.float32)
+        return (scales.view(np.uint32) >> 16).astype("<u2").tobytes()
 
     def places(self, cycle: int) -> IntArray:
         """Return each layer's next values, in an order that strides evenly through all of them."""
@@ -92,14 +106,12 @@ class AdditiveCodec:
     def __init__(
         self, plan: SumPlan, form: SumFormat, team_size: int, round_key: tuple[int, ...]
     ) -> None:
-        self._plan, self._team_size = plan, team_size
+        self._plan = plan
         self._places = plan.places(form.cycle) if plan.is_sparse else slice(None)
         self._num_sent = sum(plan.counts)
-        self.bits, step = _grid(plan.bits if form.scales else 32, team_size)
+        self.bits, step = _grid(32 if form.is_wide else plan.bits, team_size)
         self.dtype = np.dtype("<u4" if self.bits == 32 else "u1")
-        scales = np.ones(len(plan.counts), np.float32)
-        if form.scales:
-            scales = (np.frombuffer(form.scales, "<u2").astype(np.uint32) << 16).view(np.float32)
+        scales = (np.frombuffer(form.scales, "<u2").astype(np.uint32) << 16).view(np.float32)
         if len(scales) != len(plan.counts) or not (np.isfinite(scales) & (scales > 0)).all():
             raise ValueError("its scales do not fit the model")
         # An odd number of blocks keeps each from falling on one column of a layer's matrix.
@@ -120,21 +132,23 @@ class AdditiveCodec:
         np.divide(values[self._places], self._units, out=padded[: self._num_sent])
         padded *= weight
         steps = self._rotated(padded, np.fft.fft)
-        # Narrow codes may wrap, since the server then asks again. Wide ones have no such remedy.
-        limit = 2.0**31 / self._team_size if self.bits == 32 else math.inf
-        if not max(steps.max(), -steps.min()) < limit:
-            raise NotFiniteError
+        # The low bits of so large a number are lost. Random codes tell the server to ask again.
+        if not max(steps.max(), -steps.min()) < 2.0 ** (self.bits + 18):
+            if not np.isfinite(values).all():
+                raise NotFiniteError
+            return np.frombuffer(rng.bytes(self.num_codes * self.dtype.itemsize), self.dtype)
         steps += dither(self.num_codes, rng)
-        return np.floor(steps, out=steps).astype("<i4").astype(self.dtype)
+        whole = np.floor(steps, out=steps).astype(np.int64 if self.bits == 32 else np.int32)
+        return whole.astype(self.dtype)
+
+    def sent_part(self, values: FloatArray) -> FloatArray:
+        """Return the values, with zeros in the places that this sum leaves out."""
+        return self._in_place(values[self._places])
 
     def decode(self, codes: Array) -> FloatArray:
         sent = self._rotated(self._signed(codes), np.fft.ifft)[: self._num_sent]
         sent *= self._units
-        if not self._plan.is_sparse:
-            return sent
-        values = np.zeros(sum(self._plan.layer_sizes), np.float32)
-        values[self._places] = sent
-        return values
+        return self._in_place(sent)
 
     def has_overflowed(self, codes: Array) -> bool:
         """Return whether a sum was too large for its scales, so that its codes have wrapped."""
@@ -145,6 +159,13 @@ class AdditiveCodec:
         """Return the mean square of the values that were sent, for each layer."""
         layers = np.split(values[self._places], np.cumsum(self._plan.counts[:-1]))
         return np.array([float(layer @ layer) / len(layer) for layer in layers])
+
+    def _in_place(self, sent: FloatArray) -> FloatArray:
+        if not self._plan.is_sparse:
+            return sent
+        values = np.zeros(sum(self._plan.layer_sizes), np.float32)
+        values[self._places] = sent
+        return values
 
     def _signed(self, codes: Array) -> FloatArray:
         if self.bits == 32:
@@ -183,12 +204,5 @@ def followed(expected: FloatArray | None, measured: FloatArray, is_fresh: bool) 
     if expected is None:
         return measured
     if is_fresh:
-        return np.asarray(np.minimum(measured, 256 * expected.max()))
+        return np.asarray(np.minimum(measured, 256 * max(expected.max(), 1e-16)))
     return _SCALE_MEMORY * expected + (1 - _SCALE_MEMORY) * measured
-
-
-def packed_scales(plan: SumPlan, mean_squares: FloatArray) -> bytes:
-    """Return the `scales` of a `SumFormat`. A layer that wakes up must not wreck the whole sum."""
-    least = _MIN_SCALE_RATIO**2 * float(mean_squares @ plan.counts) / sum(plan.counts)
-    scales: Array = np.sqrt(np.clip(mean_squares, max(least, 1e-40), 1e60)).astype(np.float32)
-    return (scales.view(np.uint32) >> 16).astype("<u2").tobytes()

@@ -172,14 +172,16 @@ class Team(_message.Message):
     def __init__(self, cards: _Optional[_Iterable[_Union[Card, _Mapping]]] = ...) -> None: ...
 
 class SumFormat(_message.Message):
-    __slots__ = ("team_rows", "scales", "cycle")
+    __slots__ = ("team_rows", "scales", "cycle", "is_wide")
     TEAM_ROWS_FIELD_NUMBER: _ClassVar[int]
     SCALES_FIELD_NUMBER: _ClassVar[int]
     CYCLE_FIELD_NUMBER: _ClassVar[int]
+    IS_WIDE_FIELD_NUMBER: _ClassVar[int]
     team_rows: int
     scales: bytes
     cycle: int
-    def __init__(self, team_rows: _Optional[int] = ..., scales: _Optional[bytes] = ..., cycle: _Optional[int] = ...) -> None: ...
+    is_wide: bool
+    def __init__(self, team_rows: _Optional[int] = ..., scales: _Optional[bytes] = ..., cycle: _Optional[int] = ..., is_wide: bool = ...) -> None: ...
 
 class Masked(_message.Message):
     __slots__ = ("payload", "compute_s", "refusal")
@@ -250,10 +252,12 @@ class EdgeEpoch(_message.Message):
     def __init__(self, costs: _Optional[_Iterable[float]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ..., edge_state: _Optional[bytes] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("is_test",)
+    __slots__ = ("is_test", "edge_state")
     IS_TEST_FIELD_NUMBER: _ClassVar[int]
+    EDGE_STATE_FIELD_NUMBER: _ClassVar[int]
     is_test: bool
-    def __init__(self, is_test: bool = ...) -> None: ...
+    edge_state: bytes
+    def __init__(self, is_test: bool = ..., edge_state: _Optional[bytes] = ...) -> None: ...
 
 class Scores(_message.Message):
     __slots__ = ("tallies", "num_ues", "loss", "ue_names")

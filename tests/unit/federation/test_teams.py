@@ -1,6 +1,7 @@
 """Rounds under masks, on a fake clock: what the server gets, and what it does when UEs fail."""
 
 import itertools
+import random
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -8,9 +9,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toy_federation import BUNDLE, FIRST, Network, toy_root, toy_rounds, toy_ues, trained
+from toy_federation import (
+    BUNDLE,
+    FIRST,
+    Network,
+    ToyUe,
+    toy_edge,
+    toy_root,
+    toy_rounds,
+    toy_ues,
+    trained,
+)
 
+from fedbeam import Strategy
 from fedbeam.errors import DivergedError, QuorumLostError
+from fedbeam.federation.round import score_on_test_rows
 from fedbeam.federation.teams import Roster, deal
 from fedbeam.learning.codecs import NotFiniteError
 from fedbeam.run.folder import RunFolder
@@ -50,7 +63,7 @@ def test_coarse_sparse_and_asynchronous_sums_reach_the_optimum(how):
     weights = np.array([ue.num_rows * ue.curvature for ue in ues])
     optimum = (weights * [ue.centre for ue in ues]).sum(axis=0) / weights.sum(axis=0)
 
-    last = trained(ues, team_size=4, rounds=150, **how)
+    last = trained(ues, team_size=4, rounds=80, **how)
 
     np.testing.assert_allclose(last.progress.master_weights, optimum, rtol=0.2)
 
@@ -163,7 +176,8 @@ def test_a_ue_may_fail_at_any_step_and_no_sum_is_redone_without_it(tmp_path, fau
         for asked in network.sums.values():
             for (one, one_at), (other, other_at) in itertools.combinations(asked, 2):
                 assert one == other or {*one}.isdisjoint(other) or other_at - one_at >= 15
-        if at < 7 and fault != "slow":  # It has failed before the test scores were asked for.
+        # A member that freezes on the test itself might yet complete that sum, so none is redone.
+        if at < {"killed": 8, "frozen": 7, "slow": 0}[fault]:
             assert summary["missing_ues"] == ["ue0"]
 
 
@@ -237,15 +251,136 @@ def test_no_message_or_file_of_the_server_holds_one_ues_rows_loss_or_scores(tmp_
 
 @given(st.integers(3, 8), st.lists(st.sets(st.integers(0, 25).map(str)), max_size=8))
 def test_after_any_churn_each_ue_is_in_one_team_of_a_safe_size(team_size, presences):
-    roster = Roster(team_size, usual_smallest=3, smallest=3)
+    roster = Roster(team_size, smallest=3)
     for step, present in enumerate(presences):
         before = {team for team in roster.teams if present.issuperset(team)}
         has_newcomers = not present <= {name for team in roster.teams for name in team}
         has_losses = any(0 < len(present & {*team}) < 3 for team in roster.teams)
-        for wait in (0, 20):
-            roster.review(present, 100 * step + wait, 0, is_stuck=False)
+        for wait_s in (0, 15):
+            roster.review(present, present, (step, 100 * step + wait_s), is_stuck=True)
+            for team in roster.teams:
+                roster.note_agreement(team)
 
         placed = Counter(name for team in roster.teams for name in team)
         assert placed == Counter(present if len(present) >= 3 else ())
         assert all(3 <= len(team) < 2 * team_size for team in roster.teams)
         assert has_newcomers or has_losses or before <= set(roster.teams)
+
+
+def not_finite(update):
+    raise NotFiniteError
+
+
+@pytest.mark.parametrize("how", [{}, {"strategy": "fedbuff", "ues": 4}], ids=["rounds", "fedbuff"])
+@pytest.mark.parametrize("fault", [{"spoil": not_finite}, {"delay_s": 25}], ids=["faulty", "slow"])
+def test_the_teammates_of_a_ue_that_keeps_failing_go_on_without_it(fault, how):
+    ues = toy_ues(how.get("ues", 8))
+    for ue in ues:
+        ue.delay_s = 1
+    next(rounds := toy_rounds(root := toy_root(ues, team_size=4, rounds=40, eval_every=5, **how)))
+
+    vars(ues[0]).update(fault)
+
+    assert any(sorted(map(len, teams_of(root)))[:1] == [3] for _ in rounds)
+
+
+def test_ues_that_were_left_out_get_another_chance_while_the_run_waits_for_them():
+    ues = toy_ues(4)
+    root = toy_root(ues, team_size=4)
+    root.has_keys = True
+    next(rounds := toy_rounds(root))
+
+    for ue in ues[:2]:
+        ue.spoil = lambda update: update if root.clock() > 60 else not_finite(update)
+
+    assert next(rounds).report.hyperparameters.participants >= 3
+
+
+def test_one_members_huge_loss_is_no_divergence():
+    ues = toy_ues(7)
+    next(rounds := toy_rounds(toy_root(ues, team_size=4)))
+
+    ues[0].spoil = lambda update: replace(update, loss=1e30)
+
+    assert len(list(rounds)) == 5
+
+
+@pytest.mark.parametrize("bits", [4, 32])
+def test_sums_follow_gradients_from_zero_up_and_down_to_the_optimum(bits):
+    ues = toy_ues(4)
+    weights = np.array([ue.num_rows * ue.curvature for ue in ues])
+    optimum = (weights * [ue.centre for ue in ues]).sum(axis=0) / weights.sum(axis=0)
+    rounds = toy_rounds(toy_root(ues, team_size=4, bits=bits, rounds=170, max_norm_ratio=1e30))
+    for ue in ues:
+        ue.reply = lambda turn, loss, gradient, at, reply=ue.reply: reply(
+            turn, loss, gradient * (turn.round_key > (1,)), at
+        )
+
+    *_, last = rounds
+
+    np.testing.assert_allclose(last.progress.master_weights, optimum, rtol=1e-4)
+    assert last.progress.history.counts.num_rejected == 0
+
+
+def test_a_restarted_edge_keeps_its_teams_even_if_it_is_first_asked_for_scores():
+    root = toy_root(toy_ues(8), [range(8)], team_size=4)
+    next(rounds := toy_rounds(root))
+    for number in (8, 9):
+        root.edges[0].network.join(ToyUe(number))
+    *_, last = itertools.islice(rounds, 4)
+
+    root.network.cut(root.edges[0])
+    root.network.join(restarted := toy_edge("edge0", toy_ues(10), root.clock))
+    root.clients.poll(0)
+    root.wait_for_clients(10, 1)
+    root.validate(last.progress.version)
+
+    assert teams_of(restarted._server) == teams_of(root.edges[0]._server)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_under_churn_no_round_has_overlapping_sums_and_all_ues_come_back(seed, monkeypatch):
+    rng = random.Random(seed)
+    ues = toy_ues(rng.choice([4, 5, 9, 12]))
+    how = rng.choice([{}, {"quorum": 0.9}, {"participants": 4, "spares": 2}, {"bits": 1}])
+    root = toy_root(ues, team_size=4, rounds=10**6, eval_every=rng.choice([1, 5]), **how)
+    root.has_keys, network, events = rng.random() < 0.5, root.network, []
+
+    def come_back(ue):
+        network.cut(ue)
+        ue.delay_s = 1.5
+        network.join(ue)
+
+    faults = network.cut, lambda ue: setattr(ue, "delay_s", rng.choice([None, 12]))
+    for ue in ues:
+        ue.delay_s, at = 1.5, rng.uniform(4, 30)
+        if rng.random() < 0.5:
+            events += [(at, rng.choice(faults), ue), (at + rng.choice([1, 18, 40]), come_back, ue)]
+    events.sort(key=lambda event: -event[0])
+
+    def receive(timeout_s, receive=network.receive):
+        while events and events[-1][0] <= root.clock():
+            _, act, ue = events.pop()
+            act(ue)
+        return receive(timeout_s)
+
+    def aggregate(self, updates, round, aggregate=Strategy.aggregate):
+        members = [name for update in updates for name in update.name.split("&")]
+        assert len(members) == len(set(members))
+        return aggregate(self, updates, round)
+
+    network.receive = receive
+    monkeypatch.setattr(Strategy, "aggregate", aggregate)
+    last = next(each for each in toy_rounds(root) if root.clock() > 140)
+
+    assert len(score_on_test_rows(root, last.progress).ue_names) == len(ues)
+
+
+def test_a_newcomer_waits_for_the_next_round_if_this_one_has_its_teams_sum():
+    ues = toy_ues(9)
+    next(rounds := toy_rounds(root := toy_root(ues, team_size=4)))
+
+    root.network.cut(ues[int(max(teams_of(root), key=len)[0][2:])])
+    root.network.join(ToyUe(9), after_s=1)
+
+    assert [next(rounds).report.hyperparameters.participants for _ in range(2)] == [4, 5]

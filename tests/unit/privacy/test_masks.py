@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 from fedbeam.federation.sums import SumLayout
 from fedbeam.learning.codecs import NotFiniteError, make_codec
-from fedbeam.learning.codecs.additive import AdditiveCodec, SumFormat, SumPlan, packed_scales
+from fedbeam.learning.codecs.additive import AdditiveCodec, SumFormat, SumPlan
 from fedbeam.privacy.masks import Card, MaskingKey, RefusedError
 
 BITS = st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 32])
@@ -25,8 +25,8 @@ def team_of(size):
 
 def codec_for(sizes, bits=4, keep=1.0, team_size=4, cycle=0, mean_squares=1.0):
     plan = SumPlan.of(sizes, bits, keep, seed=0)
-    scales = packed_scales(plan, mean_squares * np.ones(len(sizes)))
-    return AdditiveCodec(plan, SumFormat(1, scales, cycle), team_size, (cycle,))
+    scales = plan.scales(mean_squares * np.ones(len(sizes)))
+    return AdditiveCodec(plan, SumFormat(1, scales, False, cycle), team_size, (cycle,))
 
 
 def payload(layout, numbers, codes, key=None, number=1, context=b""):
@@ -99,11 +99,14 @@ def test_a_sum_that_is_too_large_is_noticed_and_one_that_is_not_finite_refused()
     rng, codec = np.random.default_rng(0), codec_for([500])
     values = rng.standard_normal(500, "f4")
 
-    assert [codec.has_overflowed(codec.encode(values, x, rng)) for x in (1.4, 3, 1e3)] == [0, 1, 1]
-    with pytest.raises(NotFiniteError):
-        codec.encode(values * np.nan, 1, rng)
-    with pytest.raises(NotFiniteError):
-        codec_for([500], bits=32).encode(values, 1e5, rng)
+    wide = codec_for([500], bits=32)
+
+    for each, fits, too_large in ((codec, 1.4, 3), (wide, 1e4, 3e4)):
+        assert not each.has_overflowed(each.encode(values, fits, rng))
+        for factor in too_large * 10.0 ** np.arange(0, 35, 2):
+            assert each.has_overflowed(each.encode(values, factor, rng))
+        with pytest.raises(NotFiniteError):
+            each.encode(values * np.nan, 1, rng)
 
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=4), st.integers(0, 99))

@@ -19,7 +19,7 @@ from fedbeam.settings.commands import AgentSettings
 from fedbeam.tuning.hyperparameters import Hyperparameters
 
 VERSION = ModelVersion.whole(FIRST)
-ORDER = TrainRequest((1,), Hyperparameters(3, 1), sum_format=SumFormat(24))
+ORDER = TrainRequest((1,), Hyperparameters(3, 1), sum_format=SumFormat(24, b"\x80\x3f"))
 
 
 def rules_of(folder=None, role="ue", **flags):
@@ -81,7 +81,7 @@ def test_with_keys_a_plain_run_needs_the_owners_word_and_floors_hold(pki):
         ready_ue(1, rules_of(min_team=5))
     with pytest.raises(InputError, match="--plain-updates"):
         ready_ue(1, rules_of(min_team=3), "{}")
-    with pytest.raises(InputError, match="4 training rows, too few for its --min-batch-size of 8"):
+    with pytest.raises(InputError, match="fewer training rows than its --min-batch-size, 8"):
         ready_ue(0, rules_of(pki / "ue0"))
 
     ue = ready_ue(2, rules_of(pki / "ue2", plain_updates=True), '{"batch_size": 1}')
@@ -115,7 +115,7 @@ def test_masks_cancel_only_if_all_members_were_told_the_same(other):
         answer(ue, TeamRequest(cards + extra), 1)
     orders = {
         "scale": replace(ORDER, sum_format=SumFormat(24, b"\x80\x4f")),
-        "rows": replace(ORDER, sum_format=SumFormat(25)),
+        "rows": replace(ORDER, sum_format=ORDER.sum_format._replace(team_rows=25)),
         "steps": replace(ORDER, hyperparameters=Hyperparameters(3, 2)),
     }
     # The other model passes for the same one: only its checksum is compared elsewhere.
@@ -128,21 +128,40 @@ def test_masks_cancel_only_if_all_members_were_told_the_same(other):
     assert (total is not None) == (other == "nothing")
 
 
-def test_new_teams_are_limited_by_the_day_and_across_restarts(tmp_path):
+def test_changes_of_team_are_limited_by_the_day_and_across_restarts(tmp_path):
     now = [1e9]
 
-    def join(names, most=2):
-        TeamHistory(most, tmp_path / "teams.json", lambda: now[0]).join(names)
+    def join(names, most=3, works=True):
+        history = TeamHistory(most, tmp_path / "teams.json", lambda: now[0])
+        history.join(names)
+        if works:
+            history.note_use()
 
-    for names in ("abcd", "abc", "abd", "dcba", "abc"):
+    for names in ("abcd", "dcba", "abc", "abcd"):
         join(names)
+    join("abcde", works=False)
+    join("abcd")
     with pytest.raises(RefusedError, match="--max-team-changes"):
-        join("acd")
+        join("abc")
     now[0] += 86_401
-    join("acd")
-    join("abcd", most=0)
+    join("abc")
     with pytest.raises(RefusedError, match="--fixed-team"):
-        join("abe", most=0)
+        join("abcd", most=0)
+
+
+@pytest.mark.parametrize("num_ues", [4, 8])
+@pytest.mark.parametrize("flags", [{"fixed_team": True}, {"min_team": 4}], ids=str)
+def test_ues_that_refuse_a_smaller_team_go_on_when_their_teammate_returns(num_ues, flags):
+    ues = [ToyUe(number, rules=rules_of(**flags)) for number in range(num_ues)]
+    root = toy_root(ues, team_size=4, rounds=70)
+    next(rounds := toy_rounds(root))
+
+    root.network.cut(ues[0])
+    root.network.join(ues[0], after_s=45 if num_ues == 4 else 6)
+
+    counts = [each.report.hyperparameters.participants for each in rounds]
+    assert min(counts) == 4
+    assert counts[-1] == num_ues
 
 
 def test_a_run_goes_on_without_a_ue_that_refuses_its_team(tmp_path, caplog):
@@ -152,4 +171,4 @@ def test_a_run_goes_on_without_a_ue_that_refuses_its_team(tmp_path, caplog):
     list(toy_rounds(toy_root(ues, team_size=4)))
 
     assert [len(ue.turns) for ue in ues] == [0, 6, 6, 6]
-    assert "lacks ue0, which may join no new team under its --fixed-team" in caplog.text
+    assert "lacks ue0, which may not change its team under its --fixed-team" in caplog.text
