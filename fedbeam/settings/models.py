@@ -79,9 +79,21 @@ _PROBES = Recipe(
     batch_size=256,
     rates=_rates(0.01, 0.05, 0.02),
     compression={"bits": 1, "keep": 0.05},
+    clip_norm=10.0,
+    private={
+        "rounds": 150,
+        "batch_size": 96,
+        "rates": _rates(0.01, 0.05, 0.012),
+        "compression": {},
+    },
 )
 # With no phases to keep stable, the probe model takes far longer steps of plain SGD.
-_MEASURED_PROBES = replace(_PROBES, rounds=400, compression={}, rates=_rates(0.1, 0.5, 0.02))
+_MEASURED_PROBES = Recipe(
+    rounds=400,
+    batch_size=256,
+    rates=_rates(0.1, 0.5, 0.02),
+    private={"rounds": 150, "batch_size": 96},
+)
 _FLHB = Recipe(rounds=150, batch_size=16, rates=_rates(0.001, 0.02, 0.001))
 _MLP = Recipe(rounds=300, batch_size=32, rates=_rates(0.05, 0.2, 0.003))
 # Federated averaging with the batch of Khan, An and Dressler.

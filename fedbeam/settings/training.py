@@ -165,7 +165,7 @@ class UeSettings(ExampleSettings):
         ge=1e-6,
         le=1e6,
         description="Under --epsilon, shorten each row's gradient to this norm. Default: 5 for "
-        "beamspace, else 1.",
+        "beamspace, 10 for probes on channels, else 1.",
     )
     codec: PluginName | None = Field(
         None,

@@ -15,12 +15,13 @@ from benchmarks.bench import REPOSITORY, SAMPLE, Bench, Row, install_peers
 _BESIDE_PEERS = ("echo", "masks", "whole_command", "simulation", "superlink")
 _SPEED = ("traffic", "steps", "footprint", "commands", *_BESIDE_PEERS)
 _FAULTS = ("kills", "bad_network", "stragglers", "leaks")
-_GROUPS = {"speed": _SPEED, "faults": _FAULTS}
+_PRIVACY = ("curious", "epsilon")
+_GROUPS = {"speed": _SPEED, "faults": _FAULTS, "privacy": _PRIVACY}
 _INSIDE = "FEDBEAM_BENCHMARK_NAMESPACE"
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *_SPEED, *_FAULTS]))
+@click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *_SPEED, *_FAULTS, *_PRIVACY]))
 @click.option("--site", "sites", type=Path, multiple=True, help="A file of ray-traced channels.")
 @click.option("--peers", type=Path, default=REPOSITORY / ".tools" / "peers", help="Their venv.")
 @click.option("--quick", is_flag=True, help="Shorter and smaller, with noisier figures.")

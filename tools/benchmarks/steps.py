@@ -23,14 +23,15 @@ _BEAM_MODELS: dict[str, dict[str, Any]] = {
     "flhb": {"model": "flhb"},
 }
 _IMAGE_MODELS = {"cnn": (1, 28, 28), "dense": (1, 28, 28), "resnet18": (3, 32, 32)}
+MODELS = (*_BEAM_MODELS, *_IMAGE_MODELS)
 _DEFAULTS = ("beamspace", "probe")
 
 
 def rows(bench: Bench) -> Iterator[Row]:
     torch.set_num_threads(1)
     predictions_s = {}
-    for name in (*_BEAM_MODELS, *_IMAGE_MODELS):
-        model, data = _open(name)
+    for name in MODELS:
+        model, data = open_model(name)
         ours, torchs = _step_times_s(model, data, bench.window_s)
         factor = 2 if name in _DEFAULTS else 1 / 1.1
         yield Row(
@@ -47,7 +48,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield Row(f"one prediction of {name}", measured, "10x", cnn >= 10 * ours)
 
 
-def _open(name: str) -> tuple[Model, Dataset]:
+def open_model(name: str) -> tuple[Model, Dataset]:
     if shape := _IMAGE_MODELS.get(name):
         pixels = np.random.default_rng(0).integers(256, size=(10, *shape), dtype=np.uint8)
         data = Dataset(kind="image", values=pixels, source="", columns={"label": np.arange(10)})
@@ -75,9 +76,7 @@ def _step_times_s(model: Model, data: Dataset, window_s: float) -> list[float]:
         )
         return torch.autograd.grad(loss, weights)
 
-    return _medians_s(
-        [lambda: model.runtime.gradient(parameters, batch, rng), torch_step], window_s
-    )
+    return medians_s([lambda: model.runtime.gradient(parameters, batch, rng), torch_step], window_s)
 
 
 def _prediction_s(bench: Bench, model: Model, data: Dataset) -> float:
@@ -85,10 +84,10 @@ def _prediction_s(bench: Bench, model: Model, data: Dataset) -> float:
     path.write_bytes(model.export(model.bundle.first_parameters(0)))
     predictor, spec = BeamPredictor(path), model.bundle.manifest.spec
     row = np.linspace(-90, -70, spec.input_shape[0])[None] if spec.probes else data.values[:1, 0]
-    return _medians_s([lambda: predictor.predict(row)], bench.window_s / 3)[0]
+    return medians_s([lambda: predictor.predict(row)], bench.window_s / 3)[0]
 
 
-def _medians_s(works: list[Callable[[], object]], window_s: float) -> list[float]:
+def medians_s(works: list[Callable[[], object]], window_s: float) -> list[float]:
     """The works take turns, five calls each, so that both see the machine in the same state."""
     times: list[list[float]] = [[] for _ in works]
     end = time.perf_counter() + window_s

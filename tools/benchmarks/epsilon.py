@@ -1,0 +1,62 @@
+"""What `--epsilon` costs: in time for each step, and in gain on rows that training never saw."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+
+from benchmarks.bench import Bench, Row
+from benchmarks.measure import fedbeam
+from benchmarks.steps import MODELS, medians_s, open_model
+from fedbeam.learning.private_training import RowwiseModel
+from fedbeam.privacy.noise import with_noise
+from fedbeam.report.words import method_title
+from fedbeam.tasks.results import best_unlearned
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    yield from (step_row(bench, name) for name in MODELS)
+    yield gain_row(bench, "paper's setting", 1, target=0.985)
+    for site in bench.sites:
+        for epsilon in (None, 8, 3, 1):
+            yield gain_row(bench, f"8 probes, {site.stem}", epsilon, "--data", site, "--probes", 8)
+
+
+def step_row(bench: Bench, name: str) -> Row:
+    """Both steps make their batch from as many rows, which is the plain default."""
+    model, data = open_model(name)
+    rowwise, rng = RowwiseModel(model, data.shape), np.random.default_rng(0)
+    rows = data.take(slice(model.settings.batch_size))
+    parameters = model.bundle.first_parameters(0) + np.float32(0.001)
+    plain, clipped, noise = medians_s(
+        [
+            lambda: model.runtime.gradient(parameters, model.task.batch(rows, rng), rng),
+            lambda: rowwise.clipped_sum(parameters, rows, 1.0, rng),
+            lambda: with_noise(np.zeros(len(parameters)), 1.0),
+        ],
+        bench.window_s,
+    )
+    how = "vectorized" if rowwise.gradients.graph.is_vectorized else "row by row"
+    return Row(
+        f"clipped step of {name}, {len(rows)} rows, {how}",
+        f"{clipped * 1e3:.2f} against {plain * 1e3:.2f} ms ({clipped / plain:.1f}x); "
+        f"noise {noise * 1e3:.2f} ms",
+        "5x",
+        clipped <= 5 * plain,
+    )
+
+
+def gain_row(
+    bench: Bench, case: str, epsilon: float | None, *flags: object, target: float | None = None
+) -> Row:
+    flags += ("--in-process", "--no-report", *(("--epsilon", epsilon) if epsilon else ()))
+    runs = [fedbeam("train", "--out", bench.fresh(), "--seed", n, *flags) for n in bench.repeats]
+    gains, baseline = [run["test"]["gain"] for run in runs], best_unlearned(runs) or ""
+    return Row(
+        f"{case}, " + (f"ε = {epsilon}" if epsilon else "no --epsilon"),
+        f"gain {fmean(gains):.3f} ({min(gains):.3f} to {max(gains):.3f}), "
+        f"{fmean(run['test']['loss_db'] for run in runs):.2f} dB lost; {method_title(baseline)} "
+        f"{fmean(run['baselines'][baseline]['gain'] for run in runs):.3f}",
+        f"{target}" if target else "",
+        min(gains) >= target if target else None,
+    )
