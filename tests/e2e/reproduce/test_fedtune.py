@@ -3,13 +3,21 @@
 import csv
 import json
 import shutil
+from unittest import mock
 
 import pytest
 from support import fedbeam, fedbeam_json, shared
 
+from fedbeam_tools.reproduce.fedtune.paper import FEDERATION
 from fedbeam_tools.reproduce.fedtune.plan import find_images
 
 SMALL = ("--quick", "--mixes", 1, "--target", 0.4, "--curve-targets", 0.75)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fewer_ues():
+    with mock.patch.dict(FEDERATION, ues=20, participants=12):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +38,7 @@ def test_the_table_holds_the_engines_costs(study):
     fixed, *tuned = entry["by_mix"]
     runs = {r["mode"]: r["folder"] for r in read_csv(out / "runs.csv") if r["target"] == "0.4"}
 
-    assert fixed["trans_load"] == 60 * 8 * fixed["epochs"]
+    assert fixed["trans_load"] == 12 * 8 * fixed["epochs"]
     assert fixed["comp_load"] == 20 * 10 * fixed["trans_load"]
     assert [row["mode"] for row in tuned] == ["local", "hybrid", "global", "priced"]
     for row in tuned:
