@@ -2,6 +2,7 @@
 
 import json
 
+import onnx
 import pytest
 
 from bs_server.jobs.admission import admit
@@ -19,6 +20,10 @@ JOB = Job(
     **{"owner": "alice", "model": "mlp", "is_custom": False, "settings": {}, "rounds": 1},
     **{"submitted_at": 1, "due_at": 1, "repeat": 1, "every_s": 0},
 )
+
+
+def model_of(job):
+    return onnx.ModelProto(producer_name=job).SerializeToString()
 
 
 def piece(path, content=b"{}"):
@@ -49,20 +54,21 @@ def test_the_owner_gets_the_model_and_the_sums_and_no_ues_name(tmp_path):
 
 def test_a_ue_keeps_each_submitters_model_apart(tmp_path):
     for job, submitter in [("1", "alice"), ("2", "bob"), ("3", "alice"), ("4", "bob")]:
-        keep_model(tmp_path, Call("", job, submitter, None), job.encode())
+        keep_model(tmp_path, Call("", job, submitter, None), model_of(job))
 
     kept = {
-        str(path.parent.relative_to(tmp_path)): path.read_text()
+        str(path.parent.relative_to(tmp_path)): path.read_bytes()
         for path in tmp_path.rglob("*.onnx")
     }
     by_job = {f"jobs/{job}": job for job in "1234"}
-    assert kept == by_job | {".": "3", "submitters/alice": "3", "submitters/bob": "4"}
+    expected = by_job | {".": "3", "submitters/alice": "3", "submitters/bob": "4"}
+    assert kept == {folder: model_of(job) for folder, job in expected.items()}
 
 
 def test_a_job_never_replaces_a_model_that_was_there_before(tmp_path, caplog):
     (tmp_path / "model.onnx").write_text("earlier")
 
-    keep_model(tmp_path, Call("", "1", "bob", None), b"1")
+    keep_model(tmp_path, Call("", "1", "bob", None), model_of("1"))
 
     assert (tmp_path / "model.onnx").read_text() == "earlier"
     assert "submitters/bob/model.onnx" in caplog.text
