@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from fedbeam.run.sweep import runs
 from fedbeam.run.train import train
 
 
@@ -26,5 +27,5 @@ class WorkersHere:
 @pytest.fixture(scope="module", autouse=True)
 def no_process_for_each_run():
     """A study has many short runs. The tests of sweeps cover the processes that it would start."""
-    with mock.patch("fedbeam.run.sweep.runs.LocalWorkers", lambda: nullcontext(WorkersHere())):
+    with mock.patch.object(runs, "LocalWorkers", return_value=nullcontext(WorkersHere())):
         yield
