@@ -67,7 +67,7 @@ class TlsAuth:
         self._members: dict[int, CertificateInfo] = {}
         self._num_streams: Counter[Identity] = Counter()
         self._num_serials_sent: dict[int, int] = {}
-        """For each link. The revoked serials only grow, so their number is a version."""
+        """For each edge's link. The revoked serials only grow, so their number is a version."""
 
     def bind(self, server: grpc.aio.Server, address: Address) -> int:
         credentials = grpc.dynamic_ssl_server_credentials(
@@ -91,7 +91,8 @@ class TlsAuth:
             return _refuse(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
         self._members[link] = certificate
         self._num_streams[who] += 1
-        self._num_serials_sent[link] = 0
+        if who.role == "edge":
+            self._num_serials_sent[link] = 0
         return who
 
     def operator(self, context: Context) -> Identity | Refusal:
@@ -114,12 +115,15 @@ class TlsAuth:
         return {link: refusal for link, refusal in verdicts.items() if refusal}
 
     def revocations_to_send(self) -> list[tuple[int, bytes]]:
-        """Return a message with the revocation lists for each client that lacks any."""
+        """Return a message with the revocation lists for each edge that lacks any."""
         current, sent = self.revocations.current, self._num_serials_sent
         behind = [link for link, number in sent.items() if number < len(current.serials)]
         sent |= dict.fromkeys(behind, len(current.serials))
         message = pb.JoinResponse(revocations=current.pem).SerializeToString() if behind else b""
         return [(link, message) for link in behind]
+
+    def revocation_lists(self) -> bytes:
+        return self.revocations.current.pem
 
     def expiries(self) -> dict[str, float]:
         """Return when certificates expire: this server's, the CA's, and the first member's."""

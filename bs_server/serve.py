@@ -95,4 +95,12 @@ def open_server(
 ) -> Server:
     if tls is None:
         return Server(settings.name or default_name, settings, transport)
-    return Server(tls.certs.name, settings, transport, None, settings.certs, tls.expiries)
+    return Server(
+        tls.certs.name,
+        settings,
+        transport,
+        None,
+        settings.certs,
+        tls.expiries,
+        tls.revocation_lists,
+    )

@@ -65,8 +65,7 @@ def introduce(settings: AgentSettings) -> tuple[str, Dialler, Rules]:
         from fedbeam.privacy.cards import CardSigner
 
         certs = CertsFolder(settings.certs, ["ue"], settings.name)
-        signer = CardSigner(certs)
-        dialler = Dialler(server, certs, signer.revocations.adopt, settings.proxy)
+        signer, dialler = CardSigner(certs), Dialler(server, certs, proxy=settings.proxy)
         if not os.environ.get("FEDBEAM_MASKS"):  # Not yet the default.
             settings = AgentSettings.of(settings, plain_updates=True, min_batch_size=1)
         return certs.name, dialler, Rules.of(settings, signer)

@@ -78,7 +78,7 @@ class TeamMember:
 
     def _join(self, request: TeamRequest, number: int, stats: ClientStats) -> Masked:
         self.team = ()
-        self._rules.check_team(request.cards, self.card)
+        self._rules.check_team(request.cards, self.card, request.revocations)
         self._key.agree(request.cards)
         self.team = tuple(sorted(card.name for card in request.cards))
         return Masked(self._masked(request, number, None, [stats.num_rows, stats.data_bytes]))

@@ -38,6 +38,7 @@ class TeamRequest:
     """Puts a UE into the team with these cards, and asks for its part of the team's rows."""
 
     cards: tuple[Card, ...]
+    revocations: bytes = b""
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Server:
         name: labels its metrics.
         validation: rows on which it validates models itself, in place of `settings.validation`.
         certs: its folder of keys, if its clients and its optimizer have keys.
+        revocations: returns the CA's lists of revoked certificates, for UEs to check cards by.
 
     Attributes:
         optimizer: the endpoint of its tuner. A launcher sets this to the one that it has started.
@@ -74,12 +75,14 @@ class Server:
         validation: Dataset | None = None,
         certs: Path | None = None,
         certificate_expiries: Callable[[], dict[str, float]] = dict,
+        revocations: Callable[[], bytes] = bytes,
         clock: Clock = time.monotonic,
     ) -> None:
         self.name, self.settings, self.clock = name, settings, clock
         self.clients = ClientManager(transport, settings, clock, self._export_connected)
         self.optimizer, self.has_keys = settings.optimizer, certs is not None
         self.client_metrics: Mapping[str, Metrics] = {}
+        self._revocations = revocations
         self._validation_rows, self._certs, self._expiries = validation, certs, certificate_expiries
         self.teams: TeamManager | None = None
         self.edge_states: Mapping[str, bytes] = {}
@@ -114,7 +117,14 @@ class Server:
     @contextmanager
     def for_job(self, settings: RunSettings, transport: Transport) -> Iterator["Server"]:
         """Yield a server with clients of its own, and this one's keys, metrics and optimizer."""
-        job = Server(self.name, settings, transport, certs=self._certs, clock=self.clock)
+        job = Server(
+            self.name,
+            settings,
+            transport,
+            certs=self._certs,
+            revocations=self._revocations,
+            clock=self.clock,
+        )
         job.optimizer, job._exported = self.optimizer, self._exported
         try:
             yield job
@@ -155,7 +165,9 @@ class Server:
         if settings.epsilon:
             self.model.check_protectable()
         if size := settings.team_size:
-            self.teams = TeamManager(self.clients, self.model, size, self.has_keys)
+            self.teams = TeamManager(
+                self.clients, self.model, size, self.has_keys, self._revocations
+            )
         else:
             self.teams = None
         self.collector = Collector(self.clients, self.teams, self.model, settings, is_edge)

@@ -73,8 +73,15 @@ class TeamManager:
             one or two UEs go on as a team.
     """
 
-    def __init__(self, clients: ClientManager, model: Model, size: int, has_keys: bool) -> None:
-        self._clients, self._model = clients, model
+    def __init__(
+        self,
+        clients: ClientManager,
+        model: Model,
+        size: int,
+        has_keys: bool,
+        revocations: Callable[[], bytes],
+    ) -> None:
+        self._clients, self._model, self._revocations = clients, model, revocations
         self._roster = Roster(size, smallest=MIN_TEAM if has_keys else 1)
         self._teams: dict[str, Team] = {}
         self._sums: dict[SentRequest, _OpenSum] = {}
@@ -127,7 +134,7 @@ class TeamManager:
         self._adopt(self._roster.teams)
         self._note_too_few(len(ues) if len(ues) < self._roster.smallest else 0)
         requests = {
-            name: TeamRequest(cards)
+            name: TeamRequest(cards, self._revocations())
             for name, team in self._teams.items()
             if (cards := self._cards(team)) not in ((), team.cards)
             and not any(isinstance(sent.request, TeamRequest) for sent in team.pending.values())

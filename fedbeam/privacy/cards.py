@@ -1,6 +1,7 @@
 """Signed cards, by which a UE knows that its teammates' keys are not the server's own."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from cryptography import x509
@@ -22,7 +23,7 @@ class CardSigner:
     def __init__(self, certs: CertsFolder) -> None:
         self._certs, authority = certs, certs.current.pems.authority
         self._authority = x509.load_pem_x509_certificate(authority)
-        self.revocations = RevocationStore(certs.path, authority, needs_list=False)
+        self._revocations = RevocationStore(certs.path, authority, needs_list=False)
 
     def sign(self, card: Card) -> Card:
         pems = self._certs.current.pems
@@ -33,13 +34,20 @@ class CardSigner:
             signature=key.sign(_LABEL + card.public_key, ec.ECDSA(SHA256())),
         )
 
-    def check(self, card: Card) -> None:
-        self.revocations.refresh()
+    def check(self, cards: Sequence[Card], revocations: bytes) -> None:
+        """Check by all the revocations that this UE has ever seen, and these new ones."""
+        self._revocations.refresh()
+        if revocations:
+            self._revocations.adopt(revocations)
+        for card in cards:
+            self._check(card)
+
+    def _check(self, card: Card) -> None:
         if (info := self._signer_of(card)) is None or info.identity != Identity(card.name, "ue"):
             fault = "no UE of that name under this CA has signed"
         elif info.expires_at < time.time():
             fault = "has an expired certificate"
-        elif info in self.revocations.current:
+        elif info in self._revocations.current:
             fault = "has a revoked certificate"
         else:
             return

@@ -143,7 +143,7 @@ class Rules:
                 f"This UE has fewer training rows than its --min-batch-size, {self.min_batch_size}."
             )
 
-    def check_team(self, cards: Sequence[Card], own: Card) -> None:
+    def check_team(self, cards: Sequence[Card], own: Card, revocations: bytes = b"") -> None:
         """Refuse a team that would not hide this UE. One that passes is added to the history."""
         names = [card.name for card in cards]
         if own not in cards:
@@ -152,6 +152,6 @@ class Rules:
             raise RefusedError("was sent a team with the same name or key twice")
         if len(cards) < self.min_team:
             raise RefusedError(f"joins no team of {len(cards)}: its --min-team is {self.min_team}")
-        for card in cards if self.signer else ():
-            self.signer.check(card)  # type: ignore[union-attr]
+        if self.signer:
+            self.signer.check(cards, revocations)
         self.teams.join(names)

@@ -70,6 +70,7 @@ def encode_request(request_id: int, request: Request, delta: Delta | None) -> by
             train.sum_format.CopyFrom(pb.SumFormat(**request.sum_format._asdict()))
     elif isinstance(request, TeamRequest):
         message.team.cards.extend(map(card_message, request.cards))
+        message.team.revocations = request.revocations
     elif isinstance(request, EvaluateRequest):
         message.score.is_test = request.part == Part.TEST
         message.score.edge_state = request.edge_state
@@ -96,7 +97,9 @@ def decode_request(encoded: bytes) -> Received:
                 else None,
             )
         case "team":
-            request = TeamRequest(tuple(map(read_card, message.team.cards)))
+            request = TeamRequest(
+                tuple(map(read_card, message.team.cards)), message.team.revocations
+            )
         case "score":
             part = Part.TEST if message.score.is_test else Part.VALIDATION
             request = EvaluateRequest(part, message.score.edge_state)

@@ -166,10 +166,12 @@ class Card(_message.Message):
     def __init__(self, name: _Optional[str] = ..., public_key: _Optional[bytes] = ..., certificate: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Team(_message.Message):
-    __slots__ = ("cards",)
+    __slots__ = ("cards", "revocations")
     CARDS_FIELD_NUMBER: _ClassVar[int]
+    REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     cards: _containers.RepeatedCompositeFieldContainer[Card]
-    def __init__(self, cards: _Optional[_Iterable[_Union[Card, _Mapping]]] = ...) -> None: ...
+    revocations: bytes
+    def __init__(self, cards: _Optional[_Iterable[_Union[Card, _Mapping]]] = ..., revocations: _Optional[bytes] = ...) -> None: ...
 
 class SumFormat(_message.Message):
     __slots__ = ("team_rows", "scales", "cycle", "is_wide")

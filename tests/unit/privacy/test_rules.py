@@ -66,7 +66,8 @@ def test_forged_foreign_revoked_expired_and_duplicate_cards_are_refused(
     assert "twice" in refusal(own, second, signed(pki / "ue1", "ue1"))
     assert "without its own card" in refusal(signed(pki / "ue0", "ue0"), second, third)
     assert "no team of 2" in refusal(own, second)
-    rules.signer.revocations.adopt(pki.revoke("ue2").read_bytes())
+    with pytest.raises(RefusedError, match="revoked"):
+        rules.check_team([own, second, third], own, pki.revoke("ue2").read_bytes())
     rules = rules_of(pki / "ue0")  # A restart does not forget.
     assert "revoked" in refusal(own, second, third)
     later = time.time() + 11 * 86_400
