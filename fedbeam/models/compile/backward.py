@@ -1,6 +1,6 @@
-"""Backward operators rewritten with forward ones, since ONNX has no others.
+"""Rewrites torch's backward operators with forward ones, since ONNX has only those.
 
-Pooling along a line reaches here as pooling over a plane of height 1.
+Torch turns 1-D pooling into 2-D pooling of height 1, so only the 2-D operators are needed.
 """
 
 import math

@@ -65,7 +65,7 @@ def _per_row(ports: Sequence[Port]) -> tuple[NamedShape, ...]:
 
 
 def _gradient_graph(network: Network, objective: Objective, layers: Sequence[Port]) -> bytes:
-    """In the places of running statistics, `gradient` is the old value minus the new."""
+    """Export the loss and its flat gradient. For a running statistic, that holds old minus new."""
     trained = [name for name, value in network.named_parameters() if value.requires_grad]
 
     def loss_and_gradient(inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
@@ -83,7 +83,7 @@ def _gradient_graph(network: Network, objective: Objective, layers: Sequence[Por
 
 
 def _inference_graph(network: Network, layers: Sequence[Port]) -> bytes:
-    """For a row with no signal, `beam` is −1 and every other output is 0."""
+    """Export the prediction. For a row with no signal, `beam` is −1 and the other outputs are 0."""
     names = ["scores", *(port.name for port in network.output_ports)]
 
     def predict(inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
@@ -100,7 +100,7 @@ def _inference_graph(network: Network, layers: Sequence[Port]) -> bytes:
 
 
 def _search_graph(network: Network, layers: Sequence[Port]) -> bytes:
-    """A search has the outputs that its `step` returns, whatever they are."""
+    """Export one stage of a search, with whatever outputs the network's `step` returns."""
 
     def step(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         weights = {port.name: inputs[port.name] for port in layers}

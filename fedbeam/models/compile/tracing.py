@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, Stateles
 from fedbeam.models.compile.backward import decompositions
 from fedbeam.models.network import Port
 
-# What onnxruntime has loaded since 1.17, so that old handsets can run the model.
+# onnxruntime has supported these versions since 1.17, so old handsets can run the model.
 OPSET = 18
 IR_VERSION = 8
 _EXAMPLE_BATCH = 7
