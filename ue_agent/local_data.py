@@ -52,6 +52,11 @@ class LocalDataset:
             reading = self._read_folder() if path.is_dir() else read(path, settings, unused=["ue"])
             dataset = reading.announce()
         check_array(dataset)
+        if settings.epsilon and dataset.omits_unheard:
+            raise InputError(
+                f"{path} names only the beams that it has heard, which would tell the server of "
+                "single rows. Under --epsilon, list all the beams with --beam-names."
+            )
         self.rows = split_for_agent(dataset, settings)
         self.counts = {"rows": len(self.rows), "blocked_rows": int(dataset.blocked().sum())}
         held, blocked = map(counted, self.counts.values(), ("row", "blocked row"))

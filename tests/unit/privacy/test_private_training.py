@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx.parser
 import pytest
+from support import ROOT
 from toy_federation import BUNDLE, FIRST, SIZE, ToyUe, toy_root, toy_rounds
 
 from fedbeam import InputError
@@ -24,6 +25,7 @@ from fedbeam.privacy.scores import standard_error
 from fedbeam.settings.commands import AgentSettings, RunSettings
 from fedbeam.tasks.images import ImageTask
 from fedbeam.tuning.hyperparameters import Hyperparameters
+from ue_agent.local_data import LocalDataset
 
 VERSION = ModelVersion.whole(FIRST)
 NUM_ROWS = 2000
@@ -203,6 +205,17 @@ def test_the_root_learns_of_each_ues_own_epsilon_and_plans_for_its_edges(
         assert 0.7 < own.ledger.epsilon() / min(5, 2 + number) <= 1
         (run,) = json.loads(own.ledger.path.read_text())["runs"].values()
         assert run["num_left"] == {"update": 0, "scores": 0}
+
+
+def test_a_log_may_not_announce_just_the_beams_that_it_has_heard(tmp_path):
+    log = ROOT / "tests/unit/data/reading/cases/long-format-log/in.csv"
+    given = {"server": "127.0.0.1:1", "data": log, "out": tmp_path, "epsilon": 1}
+
+    with pytest.raises(InputError, match="list all the beams with --beam-names"):
+        LocalDataset("ue", AgentSettings.parse(given))
+    names = ",".join(map(str, range(20)))
+    rows = LocalDataset("ue", AgentSettings.parse(given | {"beam_names": names})).rows
+    assert len(rows.shape.beam_names) == 20
 
 
 def test_ues_that_take_part_in_few_rounds_plan_for_few():
