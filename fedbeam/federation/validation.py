@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 
+from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError
 from fedbeam.federation.clients import ClientManager, Contributor, SentRequest
 from fedbeam.federation.messages import Done, EvaluateRequest, TrainRequest, Update
@@ -54,8 +55,8 @@ class ReplyValidator:
 
     def _fault(self, sent: SentRequest) -> str | None:
         match sent.request, sent.reply:
-            case EvaluateRequest(), Metrics(sums):
-                is_noised = self._clients.stats().num_private > 0
+            case EvaluateRequest(part), Metrics(sums):
+                is_noised = part == Part.TEST and self._clients.stats().num_private > 0
                 are_possible = all(_is_possible(each, is_noised) for each in sums.values())
                 return None if are_possible else "has impossible scores"
             case TrainRequest(), Update(edge=edge) as update if edge and sent.client.is_edge:

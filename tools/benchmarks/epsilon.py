@@ -23,26 +23,24 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def step_row(bench: Bench, name: str) -> Row:
-    """Both steps make their batch from as many rows, which is the plain default."""
+    """Both steps make a batch of the plain default size. The private one adds the noise too."""
     model, data = open_model(name)
     rowwise, rng = RowwiseModel(model, data.shape), np.random.default_rng(0)
     rows = data.take(slice(model.settings.batch_size))
     parameters = model.bundle.first_parameters(0) + np.float32(0.001)
-    plain, clipped, noise = medians_s(
+    plain, private = medians_s(
         [
             lambda: model.runtime.gradient(parameters, model.task.batch(rows, rng), rng),
-            lambda: rowwise.clipped_sum(parameters, rows, 1.0, rng),
-            lambda: with_noise(np.zeros(len(parameters)), 1.0),
+            lambda: with_noise(rowwise.clipped_sum(parameters, rows, 1.0, rng), 1.0),
         ],
         bench.window_s,
     )
     how = "vectorized" if rowwise.gradients.graph.is_vectorized else "row by row"
     return Row(
-        f"clipped step of {name}, {len(rows)} rows, {how}",
-        f"{clipped * 1e3:.2f} against {plain * 1e3:.2f} ms ({clipped / plain:.1f}x); "
-        f"noise {noise * 1e3:.2f} ms",
+        f"private step of {name}, {len(rows)} rows, {how}",
+        f"{private * 1e3:.2f} against {plain * 1e3:.2f} ms ({private / plain:.1f}x)",
         "5x",
-        clipped <= 5 * plain,
+        private <= 5 * plain,
     )
 
 

@@ -53,10 +53,16 @@ def test_noise_is_gaussian_and_lies_on_a_grid_that_hides_the_values_last_bits():
 
     noised = with_noise(values, 2.0)
 
-    assert stats.kstest(noised, "norm", (math.pi, 2.0)).statistic < 0.01  # Chance: 1e-17.
-    assert abs(np.corrcoef(noised[:100_000], noised[100_001:])[0, 1]) < 0.03
-    assert (noised * 512 == np.rint(noised * 512)).all()
-    assert (noised != with_noise(values, 2.0)).mean() > 0.99
+    assert (noised * 8 == np.rint(noised * 8)).all()
+    assert not np.signbit(noised[noised == 0]).any()
+    # A sound sampler misses each of these bounds with a chance below 1e-12.
+    edges = (np.arange(-50, 100) + 0.5) / 8
+    shares = np.searchsorted(np.sort(noised), edges) / len(noised)
+    assert np.abs(shares - stats.norm.cdf(edges, math.pi, 2.0)).max() < 0.009
+    centred = noised - math.pi
+    by_lag = np.fft.irfft(np.abs(np.fft.rfft(centred, 2**19)) ** 2)[: len(noised)]
+    assert np.abs(by_lag[1:]).max() < 0.025 * by_lag[0]
+    assert (noised != with_noise(values, 2.0)).mean() > 0.9
 
 
 def test_each_row_is_sampled_on_its_own():
