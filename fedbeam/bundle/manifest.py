@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from fedbeam.ndarrays import BoolArray
 from fedbeam.radio.arrays import AntennaArray
+from fedbeam.radio.directions import DirectionGrid
 from fedbeam.settings.base import Settings
 from fedbeam.settings.task import PositionUnit, ProbeKind, Use
 
@@ -65,6 +66,24 @@ class ModelSpec(Settings):
     @property
     def num_classes(self) -> int:
         return math.prod(self.output_grid)
+
+    @property
+    def num_wide_probes(self) -> int:
+        """How many probes a search on channels measures when it knows nothing of the beam."""
+        return max(2, min(4, self.num_classes // 2))
+
+    @property
+    def most_probes(self) -> int:
+        """The most learned probes in one stage."""
+        in_stages = self.search and self.search.stages == "many"
+        return self.num_wide_probes if in_stages else self.input_shape[0]
+
+    @property
+    def direction_grid(self) -> DirectionGrid:
+        """The directions of a search on channels. They are finer for beams that lie off them."""
+        shape = self.array.grid if self.array else self.output_grid
+        are_aligned = self.codebook == "dft" and self.output_grid == shape
+        return DirectionGrid(shape, 2 if are_aligned else 5 - len(shape))
 
 
 class NamedShape(Settings):

@@ -48,6 +48,7 @@ class BeamPredictor:
 
     Attributes:
         probes: [num_probes, num_antennas], the beams to transmit, if they were made for channels.
+            Of a search they are its first stage, if all UEs share that.
         probe_beams: the beams to measure, if the probes are beams of the codebook.
         beam_names: what the training data calls each beam, if it names them.
         extra_inputs: what the model needs besides the rows, such as `position`.
@@ -85,6 +86,10 @@ class BeamPredictor:
         names, shapes = zip(*self._graph.input_shapes.items(), strict=True)
         self.extra_inputs = [x for x in names[1:] if x not in (*BLANK_INPUTS, "accept_db")]
         self._fixed_batch = shapes[0][0] if isinstance(shapes[0][0], int) else None
+        search = self.spec.search
+        if search and search.simulation and (search.stages == "one" or not search.use):
+            first = self.run(self._search_inputs({}, 1, None))
+            self.probes = first["probes"][0].view(np.complex64)[..., 0]
 
     @functools.cached_property
     def codebook(self) -> ComplexArray | None:

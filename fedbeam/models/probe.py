@@ -133,12 +133,12 @@ class LearnedProbes(KnownProbes):
         received = signal.reshape(noise.shape) + noise
         power = (received * received).sum(3).mean(1)
         power_db = 10 / math.log(10) * (power + 1e-12).log() + inputs["level_db"]
-        reported_db = _rounded(power_db, inputs["power_step_db"])
+        reported_db = rounded(power_db, inputs["power_step_db"])
         return self._rank(reported_db, (real, imag), inputs["codebook"])
 
     def _probes(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         phase = inputs["first_phases"] + inputs["phase_gain"] * self.phases
-        phase, modulus = _rounded(phase, inputs["phase_step"]), self._shape[1] ** -0.5
+        phase, modulus = rounded(phase, inputs["phase_step"]), self._shape[1] ** -0.5
         return modulus * phase.cos(), modulus * phase.sin()
 
 
@@ -171,6 +171,6 @@ def _views(amplitude: Tensor, axis: int) -> list[Tensor]:
     ]
 
 
-def _rounded(values: Tensor, step: Tensor) -> Tensor:
+def rounded(values: Tensor, step: Tensor) -> Tensor:
     """Round to whole steps, and pass the gradient straight through."""
     return values + ((values / step).round() * step - values).detach()

@@ -54,6 +54,13 @@ def chirp_phases(array: AntennaArray, num_probes: int) -> FloatArray:
     return np.asarray(np.angle(functools.reduce(np.kron, per_axis)), dtype=np.float32)
 
 
+def sector_centres(grid: tuple[int, ...], count: int) -> tuple[FloatArray, FloatArray]:
+    """Return the centres [count, num_axes] and the widths of equal sectors, in beam widths."""
+    cuts = _cuts(grid, count)
+    widths = np.divide(grid, cuts)
+    return (np.indices(cuts).reshape(len(grid), -1).T + 0.5) * widths, widths
+
+
 def quantize_phases(beams: ComplexArray, bits: int | None) -> ComplexArray:
     """Round each element's phase to one of 2^bits equally spaced values, of which 0 is one."""
     if bits is None:

@@ -53,6 +53,8 @@ def obtain_bundle(spec: ModelSpec) -> Bundle:
         if bundle := _read_cached(cached):
             return bundle
         logger.info("Compiling the %s model; later runs will find it cached.", spec.model)
+        if spec.search and spec.search.simulation:
+            logger.info("It first learns from simulated paths, for about a minute on 64 antennas.")
         packed = _compile(spec)
         with suppress(FedbeamError):  # A cache that cannot be written only costs time.
             write_whole(cached, packed)
@@ -95,7 +97,10 @@ def cache_path(spec: ModelSpec) -> Path:
     """Return a bundle's path in the cache. It depends on the spec and on the compiler's source."""
     digest = hashlib.sha256(spec.model_dump_json().encode())
     models = Path(fedbeam.models.__file__).parent
-    for source in sorted([*models.glob("*.py"), *models.glob("compile/*.py")]):
+    sources = [*models.glob("*.py"), *models.glob("compile/*.py")]
+    if spec.model == "search":
+        sources += [*models.glob("search/*.py"), models.parent / "radio" / "directions.py"]
+    for source in sorted(sources):
         if source.name != "batched.py":  # It runs models, and has no part in compiling them.
             digest.update(source.read_bytes())
     return _cache_folder() / f"{spec.model}-{digest.hexdigest()[:32]}.bundle"

@@ -15,6 +15,7 @@ from fedbeam.evaluation.exported import exported_task
 from fedbeam.evaluation.loss_map import record_loss_map
 from fedbeam.evaluation.pooled import with_comparisons
 from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
+from fedbeam.evaluation.simulated import with_simulated_model
 from fedbeam.evaluation.sum_rate import sum_rates
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import total_metrics
@@ -48,7 +49,9 @@ def central_results(
         scored = test.take(np.isin(hash_rows(test.values), theirs))
     central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
     federation.seen_rows(settings).save(folder.path / SEEN_FILE, summary["parameters_sha256"])
-    summary = _score_each_ue(summary, users, Model(bundle, settings), settings, folder)
+    model = Model(bundle, settings)
+    summary = _score_each_ue(summary, users, model, settings, folder)
+    summary = with_simulated_model(summary, model, scored)
     if rows.kind == "image":
         task = open_task(bundle, settings)
         summary = with_comparisons(summary, task, training, validation, scored, central, seed)

@@ -10,6 +10,7 @@ from typing import Any
 from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import write_model
+from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.errors import InputError
 from fedbeam.federation.collect import some_of
 from fedbeam.federation.round import (
@@ -80,6 +81,8 @@ def run_root(
         add_test_scores(folder.path, server.client_metrics, are_edges)
     write_model(folder.model, server.model.export(parameters))
     folder.write_arrays(server.model.task.artifacts(bundle.layers(parameters)))
+    if bundle.manifest.spec.search and (shared := BeamPredictor(folder.model).probes) is not None:
+        folder.write_arrays({"probes": shared})
     about_ues = _ue_counts(server, progress.history, test) | _privacy(server, test)
     if about_ues["score_error"]:
         test = replace(test, sums={name: within_ranges(each) for name, each in test.sums.items()})

@@ -94,6 +94,7 @@ _MEASURED_PROBES = Recipe(
     rates=_rates(0.1, 0.5, 0.02),
     private={"rounds": 150, "batch_size": 96},
 )
+_SEARCH = Recipe(rounds=130, batch_size=64, rates=_rates(0.1, 0.5, 0.1))
 _FLHB = Recipe(rounds=150, batch_size=16, rates=_rates(0.001, 0.02, 0.001))
 _MLP = Recipe(rounds=300, batch_size=32, rates=_rates(0.05, 0.2, 0.003))
 # Federated averaging with the batch of Khan, An and Dressler.
@@ -105,6 +106,7 @@ _OWN = Recipe(rounds=400, batch_size=64, rates=_rates(0.02, 0.1, 0.005))
 MODELS = {
     "beamspace": BuiltInModel("beamspace:Beamspace", {"channel": _BEAMSPACE}),
     "probe": BuiltInModel("probe:probe_network", {"channel": _PROBES, "power": _MEASURED_PROBES}),
+    "search": BuiltInModel("search.network:ChannelSearch", {"channel": _SEARCH}),
     "flhb": BuiltInModel("flhb:Flhb", {"channel": _FLHB}),
     "mlp": BuiltInModel("mlp:Mlp", {"channel": _MLP}),
     "cnn": BuiltInModel("images:small_cnn", {"image": _IMAGES}),

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fedbeam.bundle.bundle import Bundle
-from fedbeam.bundle.manifest import ModelSpec, SearchSpec
+from fedbeam.bundle.manifest import ModelSpec, SearchSpec, SimulationSpec
 from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import describe
 from fedbeam.data.images import NUM_CLASSES
@@ -16,6 +16,7 @@ from fedbeam.settings.models import models_for
 from fedbeam.settings.task import CUSTOM, ExampleSettings, MeasurementSettings, TaskSettings
 from fedbeam.tasks import images
 from fedbeam.tasks.beams import BeamTask
+from fedbeam.tasks.channel_search import ChannelSearchTask
 from fedbeam.tasks.channels import WholeChannelTask
 from fedbeam.tasks.codebook import choose_codebook, measured_grid, spec_codebook
 from fedbeam.tasks.probes import ChannelProbeTask, MeasuredProbeTask
@@ -23,7 +24,12 @@ from fedbeam.tasks.task import Task
 
 _SEARCH_MODELS = ("search", "tracker")
 _DEFAULT_PROBES = 8
-_DEFAULT_ACCEPT_DB = 0.6
+_DEFAULT_ACCEPT_DB = 1.0
+# Fewer antennas need fewer steps on simulated paths.
+_SIMULATION_STEPS, _SIMULATION_STEPS_PER_ANTENNA = 3000, 50
+_MAX_SEARCH_ANTENNAS = 256
+# Under one noise floor, the rows of a cell have SNRs from about the first of these to the second.
+_CELL_SNR_DB = (0.0, 35.0)
 _DEFAULT_POSITION_ERROR_M = 2.0
 # Learned probes train on this many of a wideband row's subcarriers at a time.
 _MAX_SUBCARRIERS = 8
@@ -77,7 +83,7 @@ def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, d
     if settings.probes or settings.runs_search:
         fields |= _probe_fields(settings, shape, math.prod(fields["output_grid"]))
     if settings.runs_search:
-        fields |= {"search": _search_spec(settings), "num_subcarriers": 1}
+        fields |= {"search": _search_spec(settings, shape)}
     spec = ModelSpec(**fields)
     check_measurement(settings, spec)
     return spec, arrays
@@ -93,12 +99,30 @@ def _probe_fields(settings: TaskSettings, shape: DataShape, num_beams: int) -> d
     return fields
 
 
-def _search_spec(settings: TaskSettings) -> SearchSpec:
+def _search_spec(settings: TaskSettings, shape: DataShape) -> SearchSpec:
     return SearchSpec(
         stages="many" if settings.search else "one" if settings.probes else "none",
         use=settings.use,
         ahead=settings.ahead,
         position_unit=settings.position_unit or "metres",
+        simulation=_simulation(settings, shape) if settings.model == "search" else None,
+    )
+
+
+def _simulation(settings: TaskSettings, shape: DataShape) -> SimulationSpec:
+    num_antennas, snrs_db = shape.row_shape[-1], settings.train_snr_db
+    if not 4 <= num_antennas <= _MAX_SEARCH_ANTENNAS:
+        raise InputError(
+            f"A search with learned probes takes 4 to {_MAX_SEARCH_ANTENNAS} antennas, and the "
+            f"data has {num_antennas}. Add --probe-kind subset to measure the codebook's own beams."
+        )
+    usual_steps = min(_SIMULATION_STEPS, _SIMULATION_STEPS_PER_ANTENNA * num_antennas)
+    has_floor = settings.noise_floor_db is not None
+    return SimulationSpec(
+        num_steps=settings.simulation_steps or usual_steps,
+        snr_range_db=_CELL_SNR_DB if has_floor else (min(snrs_db), max(snrs_db)),
+        phase_bits=settings.phase_bits,
+        power_step_db=settings.power_step_db,
     )
 
 
@@ -137,6 +161,8 @@ def beam_task(
     if spec.array is None:
         return MeasuredProbeTask(spec, settings)
     codebook = spec_codebook(spec, own_codebook)
+    if spec.model == "search":
+        return ChannelSearchTask(spec, spec.array, codebook, settings, probes)
     if spec.probes:
         return ChannelProbeTask(spec, spec.array, codebook, settings, probes)
     return WholeChannelTask(codebook, settings)
@@ -174,6 +200,8 @@ def _check_search(settings: TaskSettings, shape: DataShape) -> None:
         raise InputError("--search chooses how many probes to measure. Leave out --probes.")
     if settings.position_unit and "position" not in settings.use:
         raise InputError("--position-unit applies only with --use position.")
+    if settings.simulation_steps and settings.model != "search":
+        raise InputError("--simulation-steps applies only to a search with learned probes.")
     is_search_model = settings.model_name in _SEARCH_MODELS
     if is_search_model and not settings.runs_search:
         raise InputError(f"--model {settings.model} needs --search, --use or --ahead.")

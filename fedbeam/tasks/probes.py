@@ -60,11 +60,15 @@ class ProbeTask(BeamTask):
         """Return the positions that the model is given, with their errors, if it takes any."""
         if not (self._spec.search and "position" in self._spec.search.use):
             return None
-        position = trial.rows.columns["position"][:, :2]
-        error = (self.settings.position_error_m or 0) * trial.rng.standard_normal(position.shape)
-        if self._spec.search.position_unit == "degrees":
-            error /= METRES_PER_DEGREE * np.cos(np.deg2rad(position[:, :1]) * [0, 1])
-        return np.asarray(position + error)
+        errors = trial.rng.standard_normal((len(trial.rows), 2))
+        return self.moved(trial.rows, (self.settings.position_error_m or 0) * errors)
+
+    def moved(self, rows: Dataset, by_m: FloatArray) -> FloatArray:
+        """Return the rows' positions, [num_rows, 2], moved by so many metres along each axis."""
+        position = rows.columns["position"][:, :2]
+        if self._spec.search and self._spec.search.position_unit == "degrees":
+            by_m = by_m / (METRES_PER_DEGREE * np.cos(np.deg2rad(position[:, :1]) * [0, 1]))
+        return np.asarray(position + by_m)
 
     def following(self, rows: Dataset) -> IntArray | None:
         """Return the next row of each row's drive, or −1, if the model uses the order in time."""
@@ -171,7 +175,7 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
         if self._fixed is not None:
             power = radio.received_power(channels, self._fixed, snr_db, rng)
             return batch | {"power_db": self.reported_db(power, level_db)}
-        channels = _some_subcarriers(channels, self._spec.num_subcarriers, rng)
+        channels = some_subcarriers(channels, self._spec.num_subcarriers, rng)
         noise = draw_noise(snr_db, (channels.shape[1], self._spec.input_shape[0]), rng)
         return batch | {
             "channel": as_pairs(channels),
@@ -280,7 +284,7 @@ class MeasuredProbeTask(ProbeTask):
         return radio.in_steps(power_db, self.settings.power_step_db)
 
 
-def _some_subcarriers(channels: ComplexArray, count: int, rng: np.random.Generator) -> ComplexArray:
+def some_subcarriers(channels: ComplexArray, count: int, rng: np.random.Generator) -> ComplexArray:
     """Return `count` evenly spaced subcarriers, from a random start."""
     num_subcarriers = channels.shape[1]
     if num_subcarriers == count:

@@ -109,4 +109,4 @@ def _search_graph(network: Network, layers: Sequence[Port]) -> bytes:
     ports = [*network.ports, *layers]
     examples = zip(ports, example_inputs(ports), strict=True)
     names = list(step({port.name: torch.zeros_like(example) for port, example in examples}))
-    return to_onnx(lambda inputs: tuple(step(inputs).values()), ports, names)
+    return to_onnx(lambda inputs: tuple(step(inputs).values()), ports, names, decompose=False)

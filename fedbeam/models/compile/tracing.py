@@ -27,22 +27,37 @@ def example_inputs(ports: Sequence[Port]) -> tuple[Tensor, ...]:
     )
 
 
-def to_onnx(function: Function, ports: Sequence[Port], outputs: list[str]) -> bytes:
+def to_onnx(
+    function: Function, ports: Sequence[Port], outputs: list[str], decompose: bool = True
+) -> bytes:
+    """Without `decompose` the graph has fewer nodes, but the function may not call autograd."""
     examples = example_inputs(ports)
     batch = torch.export.Dim("batch")
+    shapes = tuple(None if port.is_table else {0: batch} for port in ports)
     program = torch.onnx.export(
-        _trace(function, ports, examples).eval(),
+        (_trace(function, ports, examples) if decompose else _ByPosition(function, ports)).eval(),
         examples,
         input_names=[port.name for port in ports],
         # A user's name, such as "mean", might be one that the exporter gives to a node.
         output_names=[f"output.{name}" for name in outputs],
-        dynamic_shapes=tuple(None if port.is_table else {0: batch} for port in ports),
+        dynamic_shapes=shapes if decompose else (shapes,),
         opset_version=OPSET,
         verbose=False,
     )
     if program is None:
         raise RuntimeError("torch.onnx.export returned no program")
     return bytes(_stripped(program.model_proto).SerializeToString())
+
+
+class _ByPosition(torch.nn.Module):
+    """A function of named inputs, as a module that takes them in the order of their ports."""
+
+    def __init__(self, function: Function, ports: Sequence[Port]) -> None:
+        super().__init__()
+        self._function, self._names = function, [port.name for port in ports]
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return self._function(dict(zip(self._names, tensors, strict=True)))
 
 
 def _trace(
@@ -57,7 +72,7 @@ def _trace(
         fakes.append(mode.from_tensor(example, symbolic_context=context))
 
     def by_position(*tensors: Tensor) -> tuple[Tensor, ...]:
-        return function({port.name: tensor for port, tensor in zip(ports, tensors, strict=True)})
+        return _ByPosition(function, ports).forward(*tensors)
 
     return make_fx(by_position, decompositions(), tracing_mode="symbolic")(*fakes)
 

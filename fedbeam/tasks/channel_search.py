@@ -1,0 +1,115 @@
+"""The search on channels, whose probes are learned and can point anywhere."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from fedbeam.bundle.manifest import ModelSpec
+from fedbeam.bundle.predictor import as_pairs
+from fedbeam.bundle.search import Predict
+from fedbeam.data.dataset import Dataset
+from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
+from fedbeam.radio import probes as radio
+from fedbeam.radio.arrays import AntennaArray
+from fedbeam.radio.channels import draw_noise, unit_power
+from fedbeam.settings.task import ExampleSettings
+from fedbeam.tasks.beams import Trial
+from fedbeam.tasks.channels import ChannelTask
+from fedbeam.tasks.codebook import Codebook
+from fedbeam.tasks.probes import ChannelProbeTask, some_subcarriers
+from fedbeam.tasks.search import SearchTask
+from fedbeam.tasks.task import Layers
+
+# In training, these shares of the searches get a position that is far off, or none. That keeps the
+# model from trusting a position which its measurements contradict.
+_WRONG_SHARE, _WRONG_BY_M, _MISSING_SHARE = 0.12, 40.0, 0.05
+
+
+class ChannelSearchTask(SearchTask, ChannelProbeTask):
+    """A UE runs searches on its own channels, and learns from each stage that they have reached."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        array: AntennaArray,
+        codebook: Codebook,
+        settings: ExampleSettings,
+        fixed: ComplexArray | None = None,
+    ) -> None:
+        """The nearest neighbours need fixed probes. Unless the model has those, they get chirps."""
+        if fixed is None or len(fixed) != spec.input_shape[0]:
+            chirps = np.exp(1j * radio.chirp_phases(array, spec.input_shape[0]))
+            fixed = chirps / np.sqrt(array.num_antennas)
+        super().__init__(spec, array, codebook, settings, fixed)
+        self.tables = spec.direction_grid.beam_tables(codebook.vectors)
+
+    def true_power_db(self, rows: Dataset) -> FloatArray:
+        return radio.to_db(self.true_power(rows)) + unit_power(rows.values)[1][:, None]
+
+    def num_broadcast(self) -> int:
+        return 0 if self.search_spec.use else self._spec.num_wide_probes
+
+    def draw_batch(
+        self,
+        rows: Dataset,
+        training: IntArray,
+        size: int,
+        predict: Predict,
+        rng: np.random.Generator,
+    ) -> dict[str, Array]:
+        """Return a row for each stage of `size` searches, with the state in which it was asked."""
+        chosen = rows.take(rng.choice(training, size, replace=False, shuffle=False))
+        if not self.search_spec.use:  # A position would no longer fit a channel that is turned.
+            chosen = replace(chosen, values=chosen.values * self._turns(size, rng)[:, None])
+        trial = Trial(chosen, {}, rng, rng.choice(self.settings.train_snr_db))
+        searches, states = self._stages_reached(trial, predict)
+        channels, level_db = unit_power(chosen.values)
+        snr_db = self.scoring_snr_db(level_db, trial)[searches]
+        shape = self._spec.most_probes, self._spec.num_subcarriers
+        batch = {
+            "state": states,
+            "channel": as_pairs(some_subcarriers(channels, shape[1], rng)[searches]),
+            "noise": as_pairs(draw_noise(snr_db, shape, rng)),
+            "offset_db": np.repeat(level_db[searches, None], shape[0], 1).astype(np.float32),
+            "beam_db": self._beam_db(chosen)[searches],
+        }
+        others = rows.take(rng.choice(training, len(searches)))
+        if (position := self.positions(replace(trial, rows=others))) is not None:
+            position[rng.random(len(others)) < _MISSING_SHARE] = np.nan
+            batch |= {"position": position, "beam_db_at_position": self._beam_db(others)}
+        return batch
+
+    def metadata(self, layers: Layers) -> dict[str, str]:
+        """The probes are outputs of the model, and so need no place here."""
+        return ChannelTask.metadata(self, layers) | {"probes": json.dumps({"kind": "learned"})}
+
+    def artifacts(self, layers: Layers) -> dict[str, Array]:
+        return ChannelTask.artifacts(self, layers)
+
+    def _stages_reached(self, trial: Trial, predict: Predict) -> tuple[IntArray, FloatArray]:
+        """Search the rows. Return the row and the state of every request but the sweeps."""
+        rng, size, known = trial.rng, len(trial.rows), {}
+        if self.search_spec.use:
+            lot = rng.random((size, 1))
+            error_m = np.where(lot < _WRONG_SHARE, _WRONG_BY_M, self.settings.position_error_m or 0)
+            position = self.moved(trial.rows, error_m * rng.standard_normal((size, 2)))
+            known["position"] = np.where(lot < 1 - _MISSING_SHARE, position, np.nan)
+        searches, states = [], []
+
+        def predict_without_sweeps(inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+            outputs = predict(inputs)
+            return {**outputs, "num_probes": outputs["num_probes"] * ~outputs["sweep"]}
+
+        def note(rows: IntArray, inputs: Mapping[str, Array]) -> None:
+            searches.append(rows)
+            states.append(inputs["state"])
+
+        accept_db = (self.settings.accept_db or 0) * rng.lognormal(-0.3, 0.7, size)
+        self.search(trial, predict_without_sweeps, accept_db, note, None, **known)
+        # The first call takes in no answers, so there is nothing to learn from it.
+        return np.concatenate(searches[1:]), np.concatenate(states[1:])
+
+    def _beam_db(self, rows: Dataset) -> FloatArray:
+        return np.maximum(self.true_power_db(rows), -1000, dtype=np.float32)
