@@ -39,6 +39,10 @@ class SearchSpec(Settings):
     position_unit: PositionUnit = "metres"
     simulation: SimulationSpec | None = None
 
+    @property
+    def uses_time(self) -> bool:
+        return "history" in self.use or self.ahead > 0
+
 
 class ModelSpec(Settings):
     """All that the compiled graphs depend on.
@@ -149,7 +153,10 @@ class Manifest(Settings):
     def columns(self) -> set[str]:
         """The columns that the data must have to train this model."""
         taken = {x.name for x in self.extra_inputs + self.objective_inputs}
-        return taken.union(self.spec.search.use if self.spec.search else ()) & set(COLUMN_INPUTS)
+        search = self.spec.search or SearchSpec()
+        return (taken.union(search.use) & set(COLUMN_INPUTS)) | (
+            {"group"} if search.uses_time else set()
+        )
 
     @property
     def loss_at_chance(self) -> float:

@@ -25,6 +25,7 @@ from fedbeam.bundle.search import (
     run_search,
 )
 from fedbeam.data.dataset import Column, Dataset, beam_labels
+from fedbeam.data.drives import next_rows
 from fedbeam.data.fit import with_beams
 from fedbeam.data.values import Unit, to_decibels
 from fedbeam.errors import InputError, require_path
@@ -91,6 +92,12 @@ class BeamPredictor:
             first = self.run(self._search_inputs({}, 1, None))
             self.probes = first["probes"][0].view(np.complex64)[..., 0]
 
+    @property
+    def columns_used(self) -> set[str]:
+        """The columns of a table that it takes: its `extra_inputs`, and those that order drives."""
+        uses_time = self.spec.search and self.spec.search.uses_time
+        return {*self.extra_inputs, *(("group", "ue", "time") if uses_time else ())}
+
     @functools.cached_property
     def codebook(self) -> ComplexArray | None:
         """The beams to choose from, [num_beams, num_antennas], if it was trained on channels."""
@@ -106,6 +113,7 @@ class BeamPredictor:
         position: ArrayLike | None = None,
         previous: SearchResult | None = None,
         accept_db: float | None = None,
+        audit: bool = False,
     ) -> SearchResult:
         """Find one handset's beam, measuring only what the model asks for.
 
@@ -116,6 +124,7 @@ class BeamPredictor:
             position: in the training file's coordinates; None or NaN if there is no fix.
             previous: the result of the drive's last step; None at its start.
             accept_db: stop once no more dB than this are expected to be lost.
+            audit: then also sweep all beams, to see what the model has really lost.
         """
         if not self.spec.probes:
             raise InputError(f"{self.path} takes a whole channel and no probes: call `predict`.")
@@ -127,15 +136,15 @@ class BeamPredictor:
             asked = request[0] if codebook is None else codebook[request[0]]
             return checked_powers(measure(asked), len(asked))[None]
 
-        if not self.spec.search:
-            return self._search_once(measure_one, given)
-        known = self._search_inputs(given, 1, accept_db)
-        if previous is not None and "history" in self._graph.input_shapes:
-            history = np.asarray(getattr(previous, "history", None))
-            if history.shape != tuple(self._graph.input_shapes["history"][1:]):
-                raise InputError(f"previous should be None, or a result of {self.path}'s search.")
-            known["history"] = history[None]
-        return SearchResult.of(run_search(self.run, measure_one, known))
+        if self.spec.search:
+            known = self._search_inputs(given, 1, accept_db) | self._history_input(previous)
+            found = SearchResult.of(run_search(self.run, measure_one, known))
+        else:
+            found = self._search_once(measure_one, given)
+        if audit:
+            every = np.arange(self.spec.num_classes)
+            return found.audited(measure_one(every[:1], every[None])[0])
+        return found
 
     def predict(self, rows: Rows, unit: Unit | None = None, **inputs: ArrayLike) -> IntArray:
         """Return the index of each row's best beam, or −1 where a row holds no signal.
@@ -168,15 +177,17 @@ class BeamPredictor:
     ) -> dict[str, Array]:
         """Return `beam`, `scores` and whatever else the model returns, by name."""
         rows = self._read_if_table(rows, unit)
+        following = None
         if isinstance(rows, Dataset):
             values = self._checked(rows.values)
+            following = next_rows(rows) if "history" in self._graph.input_shapes else None
             inputs = {str(k): v for k, v in rows.columns.items() if k in self.extra_inputs} | inputs
         elif (values := self._checked(rows)).ndim == 2:
             values = values.astype(np.float32)
             to_decibels("The array of powers", values, unit, option='unit="{}"')
         with np.errstate(all="ignore"):  # Rows with a NaN or no signal get the beam −1.
             if self.spec.search:
-                return self._search_rows(values, inputs)
+                return self._search_rows(values, inputs, following)
             chunks = list(self._run_in_chunks(values, self._checked_columns(inputs, len(values))))
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
@@ -237,6 +248,14 @@ class BeamPredictor:
                 has_signal = _has_signal(chunk)
             yield outputs | {"beam": np.where(has_signal, outputs["scores"].argmax(axis=1), -1)}
 
+    def _history_input(self, previous: SearchResult | None) -> dict[str, Array]:
+        if previous is None or "history" not in self._graph.input_shapes:
+            return {}
+        history = np.asarray(getattr(previous, "history", None))
+        if history.shape != tuple(self._graph.input_shapes["history"][1:]):
+            raise InputError(f"previous should be None, or a result of {self.path}'s search.")
+        return {"history": history[None]}
+
     def _search_once(self, measure: Measure, inputs: Mapping[str, ArrayLike]) -> SearchResult:
         """A model of format 1 or 2 predicts no power and no loss, so those are NaN."""
         request = np.array(self.probe_beams) if self.probes is None else self.probes
@@ -249,7 +268,9 @@ class BeamPredictor:
         beam = int(outputs["beam"][0])
         return SearchResult(beam, math.nan, math.nan, len(request), 1, shares / shares.sum())
 
-    def _search_rows(self, values: Array, inputs: dict[str, Any]) -> dict[str, Array]:
+    def _search_rows(
+        self, values: Array, inputs: dict[str, Any], following: IntArray | None
+    ) -> dict[str, Array]:
         """Run the search on stored rows. Its `scores` are its probabilities."""
 
         def measure(rows: IntArray, request: Array) -> FloatArray:
@@ -262,7 +283,8 @@ class BeamPredictor:
             return self._probe_powers(values[rows])
 
         accept_db = inputs.pop("accept_db", None)
-        found = run_search(self.run, measure, self._search_inputs(inputs, len(values), accept_db))
+        known = self._search_inputs(inputs, len(values), accept_db)
+        found = run_search(self.run, measure, known, following)
         has_signal = _has_signal(values) if values.ndim == 3 else np.isfinite(values.max(axis=1))
         beams = np.where(has_signal, found["beam"], -1)
         return found | {"beam": beams, "scores": found["probabilities"]}
@@ -288,7 +310,7 @@ class BeamPredictor:
             return rows
         from fedbeam.data.store import read_given
 
-        unused = [name for name in get_args(Column) if name not in self.extra_inputs]
+        unused = [name for name in get_args(Column) if name not in self.columns_used]
         return self.match_beams(read_given("table", rows, unit, unused))
 
     def _checked_columns(self, inputs: Mapping[str, ArrayLike], num_rows: int) -> dict[str, Array]:

@@ -5,7 +5,7 @@ through `run_search`. docs/search.md lists its inputs and outputs.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -42,6 +42,7 @@ class SearchResult:
         num_stages: how often `measure` was called.
         probabilities: [num_beams], for each beam, that it is the best one.
         history: what the model wants to remember for the next step of the drive, if anything.
+        audit_loss_db: after an audit, how far below the sweep's strongest beam the model's was.
     """
 
     beam: int
@@ -51,6 +52,7 @@ class SearchResult:
     num_stages: int
     probabilities: FloatArray
     history: FloatArray | None = None
+    audit_loss_db: float | None = None
 
     @classmethod
     def of(cls, found: Mapping[str, Array]) -> Self:
@@ -60,6 +62,20 @@ class SearchResult:
         history = found["next_history"][0] if "next_history" in found else None
         return cls(
             beam, power_db, loss_db, measurements, stages, found["probabilities"][0], history
+        )
+
+    def audited(self, sweep_db: FloatArray) -> Self:
+        """Return the result after a sweep of all beams, which is counted, and decides the beam."""
+        best_db = float(sweep_db.max())
+        is_heard = best_db > -np.inf
+        own_db = float(sweep_db[self.beam]) if self.beam >= 0 else -np.inf
+        return replace(
+            self,
+            beam=int(sweep_db.argmax()) if is_heard else -1,
+            power_db=best_db,
+            num_measurements=self.num_measurements + len(sweep_db),
+            num_stages=self.num_stages + 1,
+            audit_loss_db=best_db - own_db if is_heard else 0.0,
         )
 
 

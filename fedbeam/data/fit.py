@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedbeam.data.dataset import Dataset, DataShape, beam_labels
+from fedbeam.data.dataset import NOT_MEASURED_DB, Dataset, DataShape, beam_labels
+from fedbeam.data.drives import with_steps
 from fedbeam.errors import InputError
 from fedbeam.settings.base import flag
 
@@ -58,7 +59,12 @@ def check_fit(shape: DataShape, wanted: DataShape, holder: str, user: str) -> No
 def check_columns(dataset: Dataset, needed: Iterable[str]) -> None:
     """Refuse data that lacks a column which the model or its loss takes."""
     for name in needed:
-        if name not in dataset.columns or np.isnan(dataset.columns[name]).all():
+        if name == "group" and "step" not in with_steps(dataset).columns:
+            raise InputError(
+                f"{dataset.source} has no 'group' that tells its drives apart, which --use history "
+                "and --ahead need. Name a column of drives, or of UEs, with --group-from."
+            )
+        if name != "group" and np.isnan(dataset.columns.get(name, np.nan)).all():
             raise InputError(
                 f"{dataset.source} has no '{name}' for its rows, which the model needs."
             )
@@ -100,7 +106,7 @@ def with_beams(
     if own == wanted:
         return replace(dataset, omits_unheard=False)
     places, allowed = {name: place for place, name in enumerate(own)}, {*wanted, *known}
-    is_heard = dataset.values.max(axis=0) > -np.inf
+    is_heard = dataset.values.max(axis=0) > NOT_MEASURED_DB
     is_strange = any(
         heard and name not in allowed for name, heard in zip(own, is_heard, strict=True)
     )
@@ -109,6 +115,7 @@ def with_beams(
             f"{dataset.source} has the beams {describe_beams(own)}, but {user} needs "
             f"{describe_beams(wanted)}."
         )
+    absent_db = NOT_MEASURED_DB if dataset.partial().any() else -np.inf
     values = dataset.values.take([places.get(name, 0) for name in wanted], axis=1)
-    values[:, [name not in places for name in wanted]] = -np.inf
+    values[:, [name not in places for name in wanted]] = absent_db
     return replace(dataset, values=values, beam_names=wanted, omits_unheard=False)

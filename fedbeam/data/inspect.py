@@ -38,6 +38,8 @@ def inspect_data(reading: Reading, codebook: ComplexArray | None) -> Facts:
     levels = map(float, np.percentile(power_db, (0, 50, 100)))
     facts["power_db"] = dict(zip(("min", "median", "max"), levels, strict=True))
     facts["best_beams"] = _spread(best, beam_labels(dataset.beam_names or ()) or range(num_beams))
+    if num_partial := int(dataset.partial().sum()):
+        facts["partial_rows"] = num_partial
     if codebook is None:
         return facts | {"unheard_share": float(share.mean())}
     facts["power_caught"] = float(share.mean())

@@ -29,7 +29,7 @@ from fedbeam.settings.results import EvaluateSettings, ScoringSettings
 from fedbeam.tasks.beams import BeamTask
 from fedbeam.tasks.metrics import MetricSums, add_sums
 from fedbeam.tasks.results import Results, score_tables
-from fedbeam.tasks.task import in_chunks, sample, score_rows
+from fedbeam.tasks.task import sample, score_rows
 
 MAX_ROWS_BY_SNR = 50_000
 """Enough for a standard error of 0.002 in top-1."""
@@ -102,7 +102,7 @@ def _score(
         return score_rows(task, rows, predictor.run, {}, rng, with_baselines=True)
     rank = functools.partial(task.rank, predict=predictor.run, with_baselines=True)
     whole = add_sums(
-        task.score_methods(chunk, rank, {}, rng, by_snr=False) for chunk in in_chunks(rows)
+        task.score_methods(chunk, rank, {}, rng, by_snr=False) for chunk in task.chunks(rows)
     )
     return _score(predictor, task, sample(rows, MAX_ROWS_BY_SNR, rng), rng) | whole
 

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
+
 from fedbeam.bundle.metadata import unpack_beams
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Column, Dataset, DataShape
@@ -31,7 +33,7 @@ def read_for(
     Of the file's other columns, only those that the model takes and `also_uses` are looked at.
     """
     shapes, refusal = _shapes_taken(predictor), None
-    unused = set(get_args(Column)) - {*predictor.extra_inputs, *also_uses}
+    unused = set(get_args(Column)) - {*predictor.columns_used, *also_uses}
     for expected in shapes:
         try:
             reading = read(path, settings, expected, unused)
@@ -72,7 +74,9 @@ def exported_task(predictor: BeamPredictor, rows: Dataset, given: MeasurementSet
         trained.pop("label", None)
     settings = ExampleSettings.parse(trained | changes)
     check_measurement(settings, spec)
-    task = beam_task(spec, settings, unpack_beams(metadata.get("codebook", "{}")), predictor.probes)
+    codebook = unpack_beams(metadata.get("codebook", "{}"))
+    probe_beams = np.array(predictor.probe_beams) if predictor.probe_beams else None
+    task = beam_task(spec, settings, codebook, predictor.probes, probe_beams)
     task.is_detailed = True  # These sums are never sent.
     return task
 

@@ -39,12 +39,15 @@ def record_loss_map(
     if is_one_users_log or not has_position(test).any():
         return
     test = sample(test.take(has_position(test)), _MAX_ROWS, rng)
-    side_m, square_of_row, is_shown = _choose_squares(test)
+    chunks = [_losses(task, predict, rows, rng) for rows in in_chunks(test)]
+    losses = np.hstack([list(chunk.values()) for chunk in chunks])
+    if not (is_scored := ~np.isnan(losses[0])).any():
+        return
+    side_m, square_of_row, is_shown = _choose_squares(test.take(is_scored))
     if not is_shown.any():
         return
     squares, index = np.unique(square_of_row[is_shown], axis=0, return_inverse=True)
-    chunks = [_losses(task, predict, rows, rng) for rows in in_chunks(test.take(is_shown))]
-    losses, num_rows = np.hstack([list(chunk.values()) for chunk in chunks]), np.bincount(index)
+    losses, num_rows = losses[:, is_scored][:, is_shown], np.bincount(index)
     arrays: dict[str, Any] = {
         "squares": squares - squares.min(axis=0),
         "methods": list(chunks[0]),
@@ -83,11 +86,14 @@ def _numbered(ids: Array) -> IntArray:
 def _losses(
     task: BeamTask, predict: Predict, rows: Dataset, rng: np.random.Generator
 ) -> dict[str, FloatArray]:
+    """Return each method's loss on each row, and NaN on the rows that cannot be scored."""
     with np.errstate(all="ignore"):
         ranked = task.rank(Trial(rows, {}, rng, task.settings.snr_db), predict, with_baselines=True)
-    power = task.true_power(rows)
+    target = task.target_rows(rows)
+    power = task.true_power(rows.take(target))
     scores = {name: r.scores if isinstance(r, Ranked) else r for name, r in ranked.items()}
+    unscored = np.where(target < 0, np.nan, 0)
     return {
-        method: loss_in_db(chosen_share(power, each.argmax(axis=1)[:, None])[:, 0])
+        method: loss_in_db(chosen_share(power, each.argmax(axis=1)[:, None])[:, 0]) + unscored
         for method, each in scores.items()
     }

@@ -23,6 +23,7 @@ class PlaneWaves(nn.Module):
     ) -> None:
         super().__init__()
         lengths_m = torch.logspace(math.log10(shortest_m), math.log10(longest_m), num_waves)
+        self.lengths_m = lengths_m
         angles = _GOLDEN_ANGLE * torch.arange(num_waves)
         cycles = (torch.stack([angles.cos(), angles.sin()]) * _PERIOD_M / lengths_m).round()
         scale = (
@@ -39,7 +40,13 @@ class PlaneWaves(nn.Module):
             The features, [batch, 2·num_waves], which are 0 with no fix; and whether there is one,
             boolean [batch, 1].
         """
-        metres = (position * self._metres).fmod(_PERIOD_M).float()
+        return self.at(self.metres(position))
+
+    def metres(self, position: Tensor) -> Tensor:
+        """Return float32 [batch, 2]: the position in metres, but for a whole number of periods."""
+        return (position * self._metres).fmod(_PERIOD_M).float()
+
+    def at(self, metres: Tensor) -> tuple[Tensor, Tensor]:
         waves = torch.addmm(self._phases, metres, self._slopes).sin()
         has_fix = waves[:, :1] < 2  # A NaN fails every comparison.
         return torch.where(has_fix, waves, 0.0), has_fix

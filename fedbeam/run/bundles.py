@@ -25,6 +25,11 @@ from fedbeam.settings.task import CodeReference
 
 logger = logging.getLogger(__name__)
 
+_FURTHER_SOURCES = {
+    "search": ("radio/directions.py",),
+    "tracker": ("bundle/readings.py", "bundle/set_b.py"),
+}
+
 
 def read_bundle(source: Path) -> Bundle:
     """Read and verify a bundle file, or the one in a run folder."""
@@ -98,8 +103,8 @@ def cache_path(spec: ModelSpec) -> Path:
     digest = hashlib.sha256(spec.model_dump_json().encode())
     models = Path(fedbeam.models.__file__).parent
     sources = [*models.glob("*.py"), *models.glob("compile/*.py")]
-    if spec.model == "search":
-        sources += [*models.glob("search/*.py"), models.parent / "radio" / "directions.py"]
+    sources += models.glob(f"{spec.model}/*.py")
+    sources += [models.parent / name for name in _FURTHER_SOURCES.get(spec.model, ())]
     for source in sorted(sources):
         if source.name != "batched.py":  # It runs models, and has no part in compiling them.
             digest.update(source.read_bytes())

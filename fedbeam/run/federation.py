@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedbeam.bundle.manifest import SearchSpec
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.fit import describe_beams, with_beams
 from fedbeam.data.partition import count_ues, deal
@@ -113,7 +114,7 @@ def _gather(
     require_parts(dataset, rows, needed, settings, inherited)
     settings = settings.with_defaults({"ues": count_ues(rows) or settings.ues})
     _check_counts(settings)
-    ues = deal(rows, settings.ues)
+    ues = deal(rows, settings.ues, by_drive=_uses_time(settings, model))
     return settings, Federation(
         rows=rows,
         ues=ues,
@@ -122,6 +123,11 @@ def _gather(
         num_blocked=int(dataset.blocked().sum()),
         inherited=inherited,
     )
+
+
+def _uses_time(settings: TrainSettings, model: Path | None) -> bool:
+    search = read_bundle(model).manifest.spec.search if model else None
+    return (search or SearchSpec(use=settings.use, ahead=settings.ahead)).uses_time
 
 
 def _with_beams_to_learn(dataset: Dataset, settings: TrainSettings, model: Path | None) -> Dataset:

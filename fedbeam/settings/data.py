@@ -141,6 +141,11 @@ class ReadSettings(ArraySettings):
         description="All the beams, in order, such as 1,2,3,61: to name the columns of an array, "
         "to choose those of a table, or to add those that a long log has not heard.",
     )
+    missing: Literal["not-heard", "not-measured"] = Field(
+        "not-heard",
+        description="What an empty cell or NaN among powers means, or a beam that a long log "
+        "leaves out: too weak to be heard, or in a partial log not measured at all.",
+    )
     sheet: str | None = Field(None, description="The sheet of a workbook that holds the data.")
     files: str | None = Field(
         None, description="Of a folder, read the files that match this pattern, such as 'ue*.mat'."

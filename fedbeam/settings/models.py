@@ -26,6 +26,7 @@ class Recipe:
     optimizer: str = "adam"
     rates: Mapping[str, float]
     local_steps: int = 1
+    eval_every: int = 10
     compression: Mapping[str, object] = field(default_factory=dict)
     clip_norm: float = 1.0
     private: Mapping[str, Any] = field(default_factory=dict)
@@ -45,6 +46,7 @@ class Recipe:
             "rounds": self.rounds,
             "batch_size": self.batch_size,
             "local_steps": self.local_steps,
+            "eval_every": self.eval_every,
             "server_optimizer": optimizer,
             "rate": rate,
             # With equal rates, SGD at the server is exactly federated averaging.
@@ -95,6 +97,7 @@ _MEASURED_PROBES = Recipe(
     private={"rounds": 150, "batch_size": 96},
 )
 _SEARCH = Recipe(rounds=130, batch_size=64, rates=_rates(0.1, 0.5, 0.1))
+_TRACKER = Recipe(rounds=150, batch_size=16, rates=_rates(0.005, 0.02, 0.03), eval_every=50)
 _FLHB = Recipe(rounds=150, batch_size=16, rates=_rates(0.001, 0.02, 0.001))
 _MLP = Recipe(rounds=300, batch_size=32, rates=_rates(0.05, 0.2, 0.003))
 # Federated averaging with the batch of Khan, An and Dressler.
@@ -107,6 +110,7 @@ MODELS = {
     "beamspace": BuiltInModel("beamspace:Beamspace", {"channel": _BEAMSPACE}),
     "probe": BuiltInModel("probe:probe_network", {"channel": _PROBES, "power": _MEASURED_PROBES}),
     "search": BuiltInModel("search.network:ChannelSearch", {"channel": _SEARCH}),
+    "tracker": BuiltInModel("tracker.network:Tracker", {"power": _TRACKER}),
     "flhb": BuiltInModel("flhb:Flhb", {"channel": _FLHB}),
     "mlp": BuiltInModel("mlp:Mlp", {"channel": _MLP}),
     "cnn": BuiltInModel("images:small_cnn", {"image": _IMAGES}),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedbeam.settings.base import CommaSeparated, Settings
-from fedbeam.settings.data import ArraySize
+from fedbeam.settings.data import ArraySize, BeamNames
 from fedbeam.settings.models import CUSTOM as CUSTOM
 from fedbeam.settings.models import MODELS
 
@@ -89,6 +89,16 @@ class MeasurementSettings(Settings):
     power_step_db: float | None = Field(
         None, ge=0.01, le=20, description="The step in which the probes' powers are reported."
     )
+    differential_step_db: float | None = Field(
+        None,
+        ge=0.01,
+        le=20,
+        description="The step in which all but the strongest of the fixed probes are reported, "
+        "counted down from it. NR has 2, with --power-step-db 1.",
+    )
+    measurement_error_db: float | None = Field(
+        None, ge=0, le=30, description="A normal error on every power that is measured."
+    )
     position_error_m: float | None = Field(
         None,
         ge=0,
@@ -156,6 +166,11 @@ class TaskSettings(ExampleSettings, CodebookSettings):
         description="Learned constant-modulus beams (the default for channels), an evenly spread "
         "subset of the codebook (the only choice for beam powers), or wide beams.",
     )
+    probe_beams: BeamNames | None = Field(
+        None,
+        description="Set B: the fixed probes, as beams of the codebook in the data's own names, "
+        "such as 0,5,18. Default: learned from the data by the tracker, and else evenly spread.",
+    )
     search: bool = Field(
         False, description="Measure in stages, and stop when sure, in place of fixed --probes."
     )
@@ -181,7 +196,7 @@ class TaskSettings(ExampleSettings, CodebookSettings):
     @property
     def runs_search(self) -> bool:
         """Whether the model is one that says what to measure, if only in one stage or none."""
-        return bool(self.search or self.use or self.ahead)
+        return bool(self.search or self.use or self.ahead or self.model == "tracker")
 
     @property
     def model_name(self) -> ModelName:

@@ -17,6 +17,7 @@ from fedbeam.settings.task import ExampleSettings
 from fedbeam.tasks.beams import BOUND, BeamTask, Trial
 from fedbeam.tasks.codebook import Codebook
 from fedbeam.tasks.metrics import MODEL
+from fedbeam.tasks.reports import in_report_steps, with_error
 from fedbeam.tasks.searches import Effort
 from fedbeam.tasks.task import Layers, Predict, one_hot
 
@@ -34,7 +35,7 @@ class ChannelMeter:
 
     def formed_db(self, beams: ComplexArray) -> FloatArray:
         power = radio.received_power(self._channels, beams, self._snr_db, self._rng)
-        return self._task.reported_db(power, self._level_db)
+        return self._task.reported_db(power, self._level_db, self._rng)
 
 
 class ChannelTask(BeamTask):
@@ -62,9 +63,12 @@ class ChannelTask(BeamTask):
     def meter(self, trial: Trial) -> ChannelMeter:
         return ChannelMeter(self, trial)
 
-    def reported_db(self, power: FloatArray, level_db: FloatArray) -> FloatArray:
+    def reported_db(
+        self, power: FloatArray, level_db: FloatArray, rng: np.random.Generator
+    ) -> FloatArray:
         """Return powers received on channels of unit power as the handset would report them."""
-        return radio.in_steps(radio.to_db(power) + level_db[:, None], self.settings.power_step_db)
+        power_db = with_error(radio.to_db(power) + level_db[:, None], self.settings, rng)
+        return in_report_steps(power_db, self.settings)
 
     def training_snr_db(self, level_db: FloatArray, rng: np.random.Generator) -> FloatArray:
         """Return the SNR of rows whose mean |h_m|² is `level_db`, for one use in training."""

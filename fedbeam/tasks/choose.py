@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.manifest import ModelSpec, SearchSpec, SimulationSpec
 from fedbeam.data.dataset import DataShape
-from fedbeam.data.fit import describe
+from fedbeam.data.fit import describe, describe_beams
 from fedbeam.data.images import NUM_CLASSES
 from fedbeam.errors import InputError
-from fedbeam.ndarrays import Array, ComplexArray
+from fedbeam.ndarrays import Array, ComplexArray, IntArray
 from fedbeam.settings.base import flag
 from fedbeam.settings.data import ArraySettings
 from fedbeam.settings.models import models_for
@@ -21,10 +23,12 @@ from fedbeam.tasks.channels import WholeChannelTask
 from fedbeam.tasks.codebook import choose_codebook, measured_grid, spec_codebook
 from fedbeam.tasks.probes import ChannelProbeTask, MeasuredProbeTask
 from fedbeam.tasks.task import Task
+from fedbeam.tasks.tracker import MeasuredTrackerTask
 
 _SEARCH_MODELS = ("search", "tracker")
+_OF_PROBES = ("phase_bits", "power_step_db", "differential_step_db", "measurement_error_db")
 _DEFAULT_PROBES = 8
-_DEFAULT_ACCEPT_DB = 1.0
+_DEFAULT_ACCEPT_DB = {"search": 1.0, "tracker": 0.8}
 # Fewer antennas need fewer steps on simulated paths.
 _SIMULATION_STEPS, _SIMULATION_STEPS_PER_ANTENNA = 3000, 50
 _MAX_SEARCH_ANTENNAS = 256
@@ -43,14 +47,17 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
     if "snr_db" in settings.given():
         defaults["train_snr_db"] = (settings.snr_db,)
     has_probes = settings.probes or settings.probe_kind or settings.model == "probe"
+    has_probes = has_probes or settings.probe_beams
     if shape.kind == "power" or has_probes or settings.runs_search:
         defaults["model"] = "probe"
         defaults["probes"] = _default_probes(shape)
         defaults["probe_kind"] = "subset" if shape.kind == "power" else "learned"
     if settings.runs_search:
-        defaults["model"] = "search"
+        defaults["model"] = "tracker" if shape.kind == "power" else "search"
+    if settings.probe_beams:
+        defaults |= {"probes": len(settings.probe_beams), "probe_kind": "subset"}
     if settings.search:
-        defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB}
+        defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB[str(defaults["model"])]}
     elif settings.use == ("position",) and not (has_probes or settings.ahead):
         defaults["probes"] = 0
     if "position" in settings.use:
@@ -85,8 +92,20 @@ def choose_model(settings: TaskSettings, shape: DataShape) -> tuple[ModelSpec, d
     if settings.runs_search:
         fields |= {"search": _search_spec(settings, shape)}
     spec = ModelSpec(**fields)
+    if settings.probe_beams:
+        arrays["probe_beams"] = named_beams(settings.probe_beams, shape, spec.num_classes)
     check_measurement(settings, spec)
     return spec, arrays
+
+
+def named_beams(wanted: tuple[str, ...], shape: DataShape, num_beams: int) -> IntArray:
+    """Return the numbers of the beams that `--probe-beams` names."""
+    names = shape.beam_names or tuple(map(str, range(num_beams)))
+    if unknown := [name for name in wanted if name not in names]:
+        raise InputError(
+            f"--probe-beams has {unknown[0]}, but the beams are {describe_beams(names)}."
+        )
+    return np.array([names.index(name) for name in wanted])
 
 
 def _probe_fields(settings: TaskSettings, shape: DataShape, num_beams: int) -> dict[str, Any]:
@@ -148,7 +167,8 @@ def data_for(
 def open_task(bundle: Bundle, settings: ExampleSettings) -> Task:
     if bundle.manifest.spec.kind == "image":
         return images.ImageTask()
-    return beam_task(bundle.manifest.spec, settings, bundle.arrays.get("codebook"))
+    codebook, probe_beams = map(bundle.arrays.get, ("codebook", "probe_beams"))
+    return beam_task(bundle.manifest.spec, settings, codebook, probe_beams=probe_beams)
 
 
 def beam_task(
@@ -156,15 +176,18 @@ def beam_task(
     settings: ExampleSettings,
     own_codebook: ComplexArray | None,
     probes: ComplexArray | None = None,
+    probe_beams: IntArray | None = None,
 ) -> BeamTask:
     """`probes` are those of a trained model; without them the spec says which there are."""
     if spec.array is None:
-        return MeasuredProbeTask(spec, settings)
+        return (MeasuredTrackerTask if spec.search else MeasuredProbeTask)(
+            spec, settings, probe_beams
+        )
     codebook = spec_codebook(spec, own_codebook)
     if spec.model == "search":
         return ChannelSearchTask(spec, spec.array, codebook, settings, probes)
     if spec.probes:
-        return ChannelProbeTask(spec, spec.array, codebook, settings, probes)
+        return ChannelProbeTask(spec, spec.array, codebook, settings, probes, probe_beams)
     return WholeChannelTask(codebook, settings)
 
 
@@ -198,6 +221,13 @@ def _check_search(settings: TaskSettings, shape: DataShape) -> None:
         )
     if settings.search and settings.probes is not None:
         raise InputError("--search chooses how many probes to measure. Leave out --probes.")
+    if settings.probe_beams and (settings.probes, settings.probe_kind) != (
+        len(settings.probe_beams),
+        "subset",
+    ):
+        raise InputError(
+            "--probe-beams names all the probes. Leave out --search, --probes and --probe-kind."
+        )
     if settings.position_unit and "position" not in settings.use:
         raise InputError("--position-unit applies only with --use position.")
     if settings.simulation_steps and settings.model != "search":
@@ -218,13 +248,15 @@ def check_measurement(settings: MeasurementSettings, spec: ModelSpec) -> None:
         unused = ["snr_db", "phase_bits"]
         reason = "measured powers, which come with their own noise and beams"
     elif spec.kind == "image":
-        unused, reason = ["noise_floor_db", "phase_bits", "power_step_db"], "images"
+        unused, reason = ["noise_floor_db", *_OF_PROBES], "images"
     else:
-        unused = [] if spec.probes else ["phase_bits", "power_step_db"]
+        unused = [] if spec.probes else [*_OF_PROBES]
         reason = "a model of the whole channel, only to one with --probes"
     for key in unused:
         if getattr(settings, key) != MeasurementSettings.model_fields[key].default:
             raise InputError(f"{flag(key)} does not apply to {reason}.")
+    if settings.differential_step_db and spec.search and spec.search.stages != "one":
+        raise InputError("--differential-step-db is for fixed probes. Give only --power-step-db.")
     if settings.accept_db is not None and not (spec.search and spec.search.stages == "many"):
         raise InputError("--accept-db applies only to a model that was trained with --search.")
     if settings.position_error_m is not None and not (

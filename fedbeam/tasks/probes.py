@@ -4,6 +4,7 @@ import functools
 import json
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.metadata import pack_beams
 from fedbeam.bundle.predictor import as_pairs
 from fedbeam.bundle.runtime import column_inputs
-from fedbeam.data.dataset import Dataset
+from fedbeam.data.dataset import NOT_MEASURED_DB, Dataset
+from fedbeam.data.drives import next_rows, stretches
 from fedbeam.data.split import METRES_PER_DEGREE
+from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
 from fedbeam.radio import probes as radio
 from fedbeam.radio.arrays import AntennaArray
@@ -23,6 +26,7 @@ from fedbeam.tasks.beams import BeamTask, Rankings, Trial
 from fedbeam.tasks.channels import ChannelTask
 from fedbeam.tasks.codebook import Codebook
 from fedbeam.tasks.metrics import MODEL, NUM_CHECKED, chosen_share
+from fedbeam.tasks.reports import describe_reports, in_report_steps, with_error
 from fedbeam.tasks.searches import Effort, Readings, Search, Sweeps, WideBeams
 from fedbeam.tasks.task import Layers, Predict, in_chunks, soft_labels
 
@@ -43,12 +47,14 @@ class ProbeTask(BeamTask):
     """What all tasks on probes share: the baselines that a model of probes has to beat.
 
     Attributes:
+        probe_beams: Set B, for a model whose fixed probes are beams of the codebook.
         has_curves: whether `train` and `evaluate` tune baselines for many budgets. They get what
             the model gets from `positions` and `following`.
     """
 
     _spec: ModelSpec
     _sweeps: Sweeps
+    probe_beams: IntArray
     wide_beams: WideBeams | None = None
     has_curves = False
 
@@ -61,6 +67,8 @@ class ProbeTask(BeamTask):
         if not (self._spec.search and "position" in self._spec.search.use):
             return None
         errors = trial.rng.standard_normal((len(trial.rows), 2))
+        if self._spec.search.uses_time:  # A receiver's error lasts far longer than a step.
+            errors = errors[stretches(trial.rows)]
         return self.moved(trial.rows, (self.settings.position_error_m or 0) * errors)
 
     def moved(self, rows: Dataset, by_m: FloatArray) -> FloatArray:
@@ -72,7 +80,11 @@ class ProbeTask(BeamTask):
 
     def following(self, rows: Dataset) -> IntArray | None:
         """Return the next row of each row's drive, or −1, if the model uses the order in time."""
-        return None
+        return next_rows(rows) if self._spec.search and self._spec.search.uses_time else None
+
+    def target_rows(self, rows: Dataset) -> IntArray:
+        later = next_rows(rows, self._spec.search.ahead if self._spec.search else 0)
+        return np.where(rows.partial()[later], -1, later)
 
     def random_probes(self, count: int) -> Iterator[Search]:
         """Yield a few draws of random probes, if the data allows any beam to be formed."""
@@ -146,17 +158,19 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
         codebook: Codebook,
         settings: ExampleSettings,
         fixed: ComplexArray | None = None,
+        probe_beams: IntArray | None = None,
     ) -> None:
         super().__init__(codebook, settings)
         self._spec, self._array = spec, array
         self._paths = searches.SinglePaths(array, codebook.vectors)
         self._sweeps = Sweeps(codebook.grid, spec.input_shape[0])
+        self.probe_beams = self._sweeps.subset if probe_beams is None else probe_beams
         self.wide_beams = self._form_wide_beams
         self._wide = self._form_wide_beams(self._sweeps.sector)
         self._fixed = self._fixed_probes() if fixed is None else self._formed(fixed)
         self.tables = {**self.tables, **self._probe_tables()}
         self.noise += f", {settings.phase_bits}-bit phases" if settings.phase_bits else ""
-        self.noise += f", {settings.power_step_db:g} dB steps" if settings.power_step_db else ""
+        self.noise += describe_reports(settings)
 
     def probes(self, layers: Layers) -> ComplexArray:
         """Return the beams that the base station transmits, [num_probes, num_antennas]."""
@@ -174,7 +188,7 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
         batch |= {"target": soft_labels(gain, _LABEL_SHARPNESS), "beam_power": gain}
         if self._fixed is not None:
             power = radio.received_power(channels, self._fixed, snr_db, rng)
-            return batch | {"power_db": self.reported_db(power, level_db)}
+            return batch | {"power_db": self.reported_db(power, level_db, rng)}
         channels = some_subcarriers(channels, self._spec.num_subcarriers, rng)
         noise = draw_noise(snr_db, (channels.shape[1], self._spec.input_shape[0]), rng)
         return batch | {
@@ -195,7 +209,7 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
         described = {"kind": self._spec.probes, "count": self._spec.input_shape[0]}
         entries = {"probes": json.dumps(described | pack_beams(self.probes(layers)))}
         if self._spec.probes == "subset":
-            entries["probe_beams"] = json.dumps(self._sweeps.subset.tolist())
+            entries["probe_beams"] = json.dumps(self.probe_beams.tolist())
         return super().metadata(layers) | entries
 
     def artifacts(self, layers: Layers) -> dict[str, Array]:
@@ -212,7 +226,7 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
 
     def _fixed_probes(self) -> ComplexArray | None:
         if self._spec.probes == "subset":
-            return self._formed(self.codebook.vectors[self._sweeps.subset])
+            return self._formed(self.codebook.vectors[self.probe_beams])
         return self._wide if self._spec.probes == "wide" else None
 
     def _probe_tables(self) -> dict[str, Array]:
@@ -234,25 +248,50 @@ class ChannelProbeTask(ProbeTask, ChannelTask):
         return np.stack([np.cos(phase), np.sin(phase)], axis=-1).view(np.complex64)[..., 0]
 
 
-class MeasuredProbeTask(ProbeTask):
-    """Probes among measured beams. The rows hold their own noise, so scoring adds none."""
+@dataclass(frozen=True)
+class _MeasuredMeter(Readings):
+    """Looks beams up, and reports them with a handset's errors and steps, afresh each time."""
 
-    def __init__(self, spec: ModelSpec, settings: ExampleSettings) -> None:
+    settings: ExampleSettings
+    rng: np.random.Generator
+
+    def codebook_db(self, beams: IntArray) -> FloatArray:
+        power_db, floor_db = super().codebook_db(beams), self.settings.noise_floor_db
+        is_measured = power_db != NOT_MEASURED_DB
+        heard_db = with_error(np.where(is_measured, power_db, -np.inf), self.settings, self.rng)
+        if floor_db is not None:
+            heard_db = np.where(heard_db < floor_db, -np.inf, heard_db)
+        return np.where(is_measured, in_report_steps(heard_db, self.settings), power_db)
+
+
+class MeasuredProbeTask(ProbeTask):
+    """Probes among measured beams: `probe_beams`, or else evenly spread ones."""
+
+    def __init__(
+        self, spec: ModelSpec, settings: ExampleSettings, probe_beams: IntArray | None = None
+    ) -> None:
         super().__init__(settings)
         self._spec = spec
         self._sweeps = Sweeps(spec.output_grid, spec.input_shape[0])
+        self.probe_beams = self._sweeps.subset if probe_beams is None else probe_beams
         self.tables = {}
-        floor_db, step_db = settings.noise_floor_db, settings.power_step_db
+        floor_db = settings.noise_floor_db
         self.noise = "powers as measured"
         self.noise += f", not heard below {floor_db:g} dB" if floor_db is not None else ""
-        self.noise += f", {step_db:g} dB steps" if step_db else ""
+        self.noise += describe_reports(settings)
 
     def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
-        probe_db = rows.values[:, self._sweeps.subset]
-        jitter_db = _JITTER_DB * rng.standard_normal(probe_db.shape, dtype=np.float32)
-        power = self.true_power(rows)
+        if rows.partial().any():
+            raise InputError(
+                f"{rows.source} has rows in which some beams were not measured. To learn from "
+                "them, add --search, --use or --model tracker."
+            )
+        shape = len(rows), len(self.probe_beams)
+        probe_db = rows.values[:, self.probe_beams]
+        probe_db = probe_db + _JITTER_DB * rng.standard_normal(shape, dtype=np.float32)
+        meter, power = _MeasuredMeter(probe_db, self.settings, rng), self.true_power(rows)
         return column_inputs(rows.columns) | {
-            "power_db": self._reported(probe_db + jitter_db),
+            "power_db": meter.codebook_db(np.arange(shape[1])[None]),
             "target": soft_labels(power, _MEASURED_LABEL_SHARPNESS),
             "beam_power": power,
         }
@@ -261,27 +300,22 @@ class MeasuredProbeTask(ProbeTask):
         return radio.relative_power(rows.values)
 
     def probe_db(self, trial: Trial) -> FloatArray:
-        return np.ascontiguousarray(self._reported(trial.rows.values[:, self._sweeps.subset]))
+        return self.meter(trial).codebook_db(self.probe_beams[None])
 
     def rank_by_baselines(self, trial: Trial) -> dict[str, FloatArray]:
-        beam_db = self.meter(trial).beam_db
+        beam_db = self.meter(trial).codebook_db(np.arange(self._spec.num_classes)[None])
         sweeps = self._sweeps.scores(beam_db, beam_db[:, self._sweeps.subset])
         return sweeps | self.search_scores(trial)
 
     def meter(self, trial: Trial) -> Readings:
-        return Readings(self._reported(trial.rows.values))
+        return _MeasuredMeter(trial.rows.values, self.settings, trial.rng)
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         return super().metadata(layers) | {
             "codebook": json.dumps({"family": "measured", "grid": self._spec.output_grid}),
-            "probes": json.dumps({"kind": "subset", "count": len(self._sweeps.subset)}),
-            "probe_beams": json.dumps(self._sweeps.subset.tolist()),
+            "probes": json.dumps({"kind": "subset", "count": len(self.probe_beams)}),
+            "probe_beams": json.dumps(self.probe_beams.tolist()),
         }
-
-    def _reported(self, power_db: FloatArray) -> FloatArray:
-        if self.settings.noise_floor_db is not None:
-            power_db = np.where(power_db < self.settings.noise_floor_db, -np.inf, power_db)
-        return radio.in_steps(power_db, self.settings.power_step_db)
 
 
 def some_subcarriers(channels: ComplexArray, count: int, rng: np.random.Generator) -> ComplexArray:

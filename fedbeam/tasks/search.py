@@ -76,10 +76,7 @@ class SearchTask(ProbeTask):
         accepted = {MODEL: self.settings.accept_db or 0.0}
         if with_curve and trial.snr_db == self.settings.snr_db:
             accepted |= self._curve()
-        ranked = {
-            accept_db: self.rank_at(trial.aside("search"), predict, accept_db)
-            for accept_db in set(accepted.values())
-        }
+        ranked = self.rank_at_each(trial, predict, sorted(set(accepted.values())))
         return {name: ranked[accept_db] for name, accept_db in accepted.items()}
 
     def score_names(self, with_baselines: bool) -> list[str]:
@@ -90,6 +87,11 @@ class SearchTask(ProbeTask):
         points = sorted({*CURVE_ACCEPT_DB, self.settings.accept_db or 0.0})
         has_curve = self.search_spec.stages == "many"
         return {on_curve(MODEL, accept_db): accept_db for accept_db in points if has_curve}
+
+    def rank_at_each(
+        self, trial: Trial, predict: Predict, accepted: list[float]
+    ) -> dict[float, Ranked]:
+        return {x: self.rank_at(trial.aside("search"), predict, x) for x in accepted}
 
     def rank_at(self, trial: Trial, predict: Predict, accept_db: float) -> Ranked:
         return self.as_ranked(self.search(trial, predict, accept_db), trial.rows)

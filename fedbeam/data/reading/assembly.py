@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedbeam.data.dataset import Column, Dataset, DataShape
+from fedbeam.data.dataset import NOT_MEASURED_DB, Column, Dataset, DataShape
 from fedbeam.data.fit import describe, describe_beams, with_beams
 from fedbeam.data.images import read_images
 from fedbeam.data.reading import names
@@ -19,7 +19,7 @@ from fedbeam.data.reading.records import Record, find_records, skipped_texts
 from fedbeam.data.reading.variable import MAX_BYTES, NoRowsError
 from fedbeam.data.values import Unit, check_channels, to_decibels
 from fedbeam.errors import InputError
-from fedbeam.ndarrays import Array
+from fedbeam.ndarrays import Array, BoolArray
 from fedbeam.plurals import counted
 from fedbeam.settings.data import ArraySettings, ReadSettings
 
@@ -109,7 +109,10 @@ def read_records(
         _fill(plan, rows, beam_names)
         left_out += plan.left_out
         if plan.kind == "power":
+            is_unmeasured = _unmeasured(plan, rows, settings)
+            rows[is_unmeasured] = -np.inf
             unit, notes = _to_decibels(plan, rows, settings)
+            rows[is_unmeasured] = NOT_MEASURED_DB
             units.add(unit)
             not_heard += _with_file_name(notes, plan, plans)
     columns: dict[Column, Array] = {}
@@ -252,6 +255,15 @@ def _fill(plan: Plan, rows: Array, beam_names: tuple[str, ...] | None) -> None:
         plan.layout.read_into(rows)
     if plan.kind == "channel":
         check_channels(plan.layout.variable, rows)
+
+
+def _unmeasured(plan: Plan, rows: Array, settings: ReadSettings) -> BoolArray:
+    """Mark the beams that were not measured. Files that fedbeam wrote need no flag for that."""
+    is_marked: BoolArray = rows == NOT_MEASURED_DB
+    if settings.missing == "not-heard":
+        return is_marked
+    # In a long log it is a line with no reading that says "not heard", and that is read as NaN.
+    return is_marked | (np.isneginf if plan.layout.variable.omits_unheard else np.isnan)(rows)
 
 
 def _to_decibels(plan: Plan, rows: Array, settings: ReadSettings) -> tuple[Unit, list[str]]:

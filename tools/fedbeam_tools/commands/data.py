@@ -69,6 +69,8 @@ def _beams(result: Result) -> Iterator[tuple[str, str]]:
     yield "Power", f"{levels}, of {of_what}"
     if result.get("unheard_share"):
         yield "Not heard", f"{result['unheard_share']:.1%} of the beams in rows with a signal"
+    if "partial_rows" in result:
+        yield "Partial", f"in {result['partial_rows']:,} of the rows, some beams were not measured"
     if "power_caught" in result:
         caught = f"the best catches {result['power_caught']:.1%} of a channel's power on average"
         yield "Codebook", f"{result['codebook_beams']} beams; {caught}"

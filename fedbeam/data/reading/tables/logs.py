@@ -176,6 +176,7 @@ def _scattered(
     def fill(target: Array) -> None:
         values = np.concatenate([table.numbers(c).cast(pl.Float64).to_numpy() for c in powers])
         target[...] = -np.inf
+        values[np.isneginf(values)] = np.nan  # So that it differs from a beam with no line.
         target[row[beam >= 0], beam[beam >= 0]] = values[beam >= 0]
 
     return Variable(
