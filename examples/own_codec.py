@@ -1,6 +1,6 @@
 """A codec: TernGrad (Wen et al., 2017) rounds each value at random to −s, 0 or s, without bias.
 
-fedbeam train --codec examples/own_codec.py:Ternary
+fedbeam train --codec examples/own_codec.py:Ternary --plain-updates
 """
 
 import zlib

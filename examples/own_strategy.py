@@ -1,6 +1,6 @@
 """A strategy: train the UEs whose loss was highest, and average with the extremes trimmed.
 
-fedbeam train --strategy examples/own_strategy.py:TrimmedMean --participants 6 --options trim=1
+fedbeam train --strategy examples/own_strategy.py:TrimmedMean --participants 6 --plain-updates
 """
 
 import math
@@ -13,6 +13,7 @@ import fedbeam
 
 class TrimmedMean(fedbeam.Strategy):
     options: ClassVar = {"trim": 1}
+    needs_single_updates = True  # Of a few teams' sums, there would be nothing to trim.
 
     def __init__(self):
         self.losses = {}  # Attributes go into each checkpoint.

@@ -1,7 +1,6 @@
 """One UE: it reads its rows, trains for a server, and ends holding the trained model."""
 
 import hashlib
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -66,8 +65,6 @@ def introduce(settings: AgentSettings) -> tuple[str, Dialler, Rules]:
 
         certs = CertsFolder(settings.certs, ["ue"], settings.name)
         signer, dialler = CardSigner(certs), Dialler(server, certs, proxy=settings.proxy)
-        if not os.environ.get("FEDBEAM_MASKS"):  # Not yet the default.
-            settings = AgentSettings.of(settings, plain_updates=True, min_batch_size=1)
         return certs.name, dialler, Rules.of(settings, signer)
     name = settings.name or re.sub(r"[^\w.-]|^\W", "_", settings.data.resolve().stem)[:64]
     require_loopback(server, "ue", name)

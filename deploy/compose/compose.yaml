@@ -1,5 +1,5 @@
-# A cloud, two edges with two UEs each, optimizers, Prometheus and Grafana. Run ./prepare first.
-# Every container gets its own folder of keys. Servers store revocation lists in theirs.
+# A cloud, two edges with three UEs each, optimizers, Prometheus and Grafana. Run ./prepare first.
+# Every container gets its own folder of keys. Servers and agents store revocation lists in theirs.
 name: fedbeam
 
 x-confined: &confined
@@ -43,7 +43,7 @@ services:
   edge-0:
     <<: *service
     command: >-
-      server --parent cloud:50051 --ues 2
+      server --parent cloud:50051 --ues 3
       --listen 0.0.0.0:50051 --certs /certs --metrics 0.0.0.0:9100
       --optimizer tcp://edge-optimizer:5555
     healthcheck:
@@ -54,7 +54,7 @@ services:
   edge-1:
     <<: *service
     command: >-
-      server --parent cloud:50051 --ues 2
+      server --parent cloud:50051 --ues 3
       --listen 0.0.0.0:50051 --certs /certs --metrics 0.0.0.0:9100
       --optimizer tcp://edge-optimizer:5555
     healthcheck:
@@ -73,22 +73,32 @@ services:
   ue0:
     <<: *agent
     command: agent --server edge-0:50051 --certs /certs --data /data.npz
-    volumes: ["./state/certs/ue0:/certs:ro", "./state/data/ue0.npz:/data.npz:ro"]
+    volumes: ["./state/certs/ue0:/certs", "./state/data/ue0.npz:/data.npz:ro"]
 
   ue1:
     <<: *agent
     command: agent --server edge-0:50051 --certs /certs --data /data.npz
-    volumes: ["./state/certs/ue1:/certs:ro", "./state/data/ue1.npz:/data.npz:ro"]
+    volumes: ["./state/certs/ue1:/certs", "./state/data/ue1.npz:/data.npz:ro"]
 
   ue2:
     <<: *agent
-    command: agent --server edge-1:50051 --certs /certs --data /data.npz
-    volumes: ["./state/certs/ue2:/certs:ro", "./state/data/ue2.npz:/data.npz:ro"]
+    command: agent --server edge-0:50051 --certs /certs --data /data.npz
+    volumes: ["./state/certs/ue2:/certs", "./state/data/ue2.npz:/data.npz:ro"]
 
   ue3:
     <<: *agent
     command: agent --server edge-1:50051 --certs /certs --data /data.npz
-    volumes: ["./state/certs/ue3:/certs:ro", "./state/data/ue3.npz:/data.npz:ro"]
+    volumes: ["./state/certs/ue3:/certs", "./state/data/ue3.npz:/data.npz:ro"]
+
+  ue4:
+    <<: *agent
+    command: agent --server edge-1:50051 --certs /certs --data /data.npz
+    volumes: ["./state/certs/ue4:/certs", "./state/data/ue4.npz:/data.npz:ro"]
+
+  ue5:
+    <<: *agent
+    command: agent --server edge-1:50051 --certs /certs --data /data.npz
+    volumes: ["./state/certs/ue5:/certs", "./state/data/ue5.npz:/data.npz:ro"]
 
   prometheus:
     <<: *confined

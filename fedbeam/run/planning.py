@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -73,8 +72,6 @@ def with_position_unit(settings: S, rows: Dataset) -> S:
 
 def with_masks(settings: S, has_keys: bool = False) -> S:
     """Give a run its teams, unless it is to be plain. With keys, it never goes plain by itself."""
-    if not settings.team_size and not os.environ.get("FEDBEAM_MASKS"):  # Not yet the default.
-        return settings
     if not settings.plain_updates and settings.ues // (settings.edges or 1) < MIN_TEAM:
         too_few = f"Masked sums take at least {MIN_TEAM} UEs at each server"
         if has_keys:

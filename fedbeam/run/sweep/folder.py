@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -87,7 +87,8 @@ def place_runs(runs: Sequence[TrainSettings], folder: Path) -> list[PlacedRun]:
     for run in runs:
         name, keys = names.by_content(run), tuple(_inputs(run))
         if name not in stored:
-            of_version_1 = (names.by_path(run, paths) for paths in stored_paths(keys))
+            unsaid = {"plain_updates"} if run.plain_updates else set()  # All runs were plain then.
+            of_version_1 = (names.by_path(run, paths, unsaid) for paths in stored_paths(keys))
             name = next((each for each in of_version_1 if each in stored), name)
         if name in stored:
             # A run refuses to resume with other settings, so tell it where its files are now.
@@ -123,9 +124,11 @@ class _Names:
         function = run.own_model[1] if run.own_model else ""
         return self.by_path(run, {key: function if key == "model" else "" for key in unique})
 
-    def by_path(self, run: TrainSettings, paths: Mapping[str, str]) -> str:
+    def by_path(
+        self, run: TrainSettings, paths: Mapping[str, str], unsaid: Set[str] = frozenset()
+    ) -> str:
         """Hash the run with these paths in place of its own. Version 1 hashed the real ones."""
-        values = toml_values(run, run.model_fields_set - _NOT_OF_THE_RESULT) | dict(paths)
+        values = toml_values(run, run.model_fields_set - _NOT_OF_THE_RESULT - unsaid) | dict(paths)
         contents = b"".join(self._digests[path] for path in _inputs(run).values())
         return hashlib.sha256(tomli_w.dumps(values).encode() + contents).hexdigest()[:16]
 

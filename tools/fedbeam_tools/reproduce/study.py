@@ -50,7 +50,10 @@ def run_study(
     Without `keep_models`, a finished run's folder keeps only its settings, log and summary.
     """
     device = {"device": settings.device} if settings.device else {}
-    listed = [TrainSettings.of(run, report=False, **device) for run in runs.values()]
+    # Both papers' servers see each update.
+    listed = [
+        TrainSettings.of(run, report=False, plain_updates=True, **device) for run in runs.values()
+    ]
     placed = place_runs(listed, settings.out / "runs")
     work = {folder: Work(effort(run), run.rounds) for folder, run in placed}
 
