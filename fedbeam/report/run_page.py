@@ -1,7 +1,7 @@
 """The page of one run, with its parts on how the run learned, whom it serves and what it cost."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -110,7 +110,7 @@ def _member_curves(run: Record) -> tuple[list[Series], str]:
     lines = [line for line in run.members if line.validation]
     last = lines[-1].validation if lines else {}
     names = _spread(sorted(last, key=last.__getitem__), _MAX_FAINT_LINES)
-    x, noun = [line.round for line in lines], "edges" if run.settings.get("edges") else "UEs"
+    x, noun = [line.round for line in lines], _noun(last, bool(run.settings.get("edges")))
     series = [
         Series(
             label=name,
@@ -122,14 +122,19 @@ def _member_curves(run: Record) -> tuple[list[Series], str]:
         for name in names
     ]
     which = "single" if len(names) == len(last) else f"{len(names)} of the {len(last):,}"
-    return series, f" Faint lines are {which} {noun}." if names else ""
+    return series, f" Faint lines are {which} {noun}s." if names else ""
+
+
+def _noun(names: Iterable[str], are_edges: bool) -> str:
+    """Return what the root's contributors are. Only a team's name can hold an ampersand."""
+    return "edge" if are_edges else "team" if any("&" in name for name in names) else "UE"
 
 
 def member_blocks(run: Record) -> Iterator[Block]:
     line = next((line for line in reversed(run.members) if line.test), None)
     if not (run.summary and line):
         return
-    noun = "edge" if line.are_edges else "UE"
+    noun = _noun(line.test, line.are_edges)
     scored = {name: methods for name, methods in line.test.items() if MODEL in methods}
     ranked = dict(sorted(scored.items(), key=lambda pair: pair[1][MODEL].get(run.metric) or 0))
     # Some baselines are scored only on the pooled rows, so the members' best may be another one.
@@ -172,8 +177,8 @@ def _ranking(
     caption = f"Each on its own test rows, of which it has {span}."
     if is_tunable:
         caption += " Here the baseline has its default setting."
-    if noun == "edge":
-        caption += " The root sees only an edge's sum over its UEs."
+    if noun != "UE":
+        caption += f" The root sees only each {noun}'s sum over its UEs."
     if len(ranks) < len(names):
         caption += f" {len(ranks)} evenly spaced ranks are drawn."
     return Figure(

@@ -32,6 +32,8 @@ def show_summary(summary: Result) -> None:
         f"{in_bytes(summary['downlink_bytes'])}; "
         f"their training rows take {in_bytes(summary['data_bytes'])}."
     )
+    if team_size := summary.get("team_size"):
+        click.echo(f"Updates and scores were masked, in teams of about {team_size} UEs.")
     costs = ", ".join(f"{name} {cost:.4g}" for name, cost in summary["costs"].items())
     click.echo(f"Costs ({summary['costs_are']}): {costs}")
     click.echo(f"The model and the results are in {summary['out']}")
