@@ -24,6 +24,7 @@ from fedbeam.wire.v1 import federation_pb2 as pb
 from fedbeam.wire.v1 import jobs_pb2, tuning_pb2
 
 SERVICE = "fedbeam.wire.v1.FederationService"
+PLAIN = "--plain-updates"  # The upgrade step for peers that know no masks.
 
 
 def parsed(kind, texts):
@@ -157,7 +158,7 @@ def test_a_member_follows_the_recorded_server(name, v1, start):
             edges.append(start("server", *flags, "--parent", address))
             address = edges[0].address
         agent = start(
-            "agent", "--server", address, "--certs", "certs/ue0", "--data", "data/ue0.npz"
+            "agent", "--server", address, "--certs", "certs/ue0", "--data", "data/ue0.npz", PLAIN
         )
         results = [member.result() for member in (agent, *edges)]
 
@@ -173,7 +174,7 @@ def test_a_server_trains_with_the_recorded_member(name, v1, start):
     # When a checkpoint is due depends on the clock, so `Keep` is answered whenever it comes.
     script = [pair for pair in zip(recorded, answers, strict=True) if kind_of(pair[0]) != "keep"]
     flags = "--listen", "127.0.0.1:0", "--certs", "certs/base", "--no-report", "--out", "run"
-    server = start("server", *flags, *recording["flags"])
+    server = start("server", *flags, PLAIN, *recording["flags"])
 
     with dial(server.address, hello.hello.name) as channel:
         outbox, orders = join(channel, hello)
@@ -219,7 +220,7 @@ def test_an_agent_serves_the_recorded_job_server(v1, start):
 
     with serving(replay) as address:
         flags = "--certs", "certs/ue0", "--data", "data/ue0.npz", "--submitters", "local"
-        start("agent", "--server", address, *flags)
+        start("agent", "--server", address, PLAIN, *flags)
         finished.get(timeout=PATIENCE_S)
 
     assert_same_answers(answers, recorded, orders[0].setup)
@@ -228,7 +229,7 @@ def test_an_agent_serves_the_recorded_job_server(v1, start):
 def test_a_job_server_trains_the_recorded_job_with_the_recorded_agent(v1, start):
     _, ((presence, *_), _), ((hello, *answers), _) = map(conversation, job_calls("/Join"))
     flags = "--listen", "127.0.0.1:0", "--certs", "certs/base", "--out", "store"
-    server = start("server", "--jobs", *flags)
+    server = start("server", "--jobs", PLAIN, *flags)
 
     def ask(name, **changes):
         """Send the operator's recorded request. Return the responses, and the recorded ones."""

@@ -14,7 +14,7 @@ def test_a_stopped_server_resumes_under_the_stored_certificates_and_revocations(
     server = start("server", *flags, "--resume", "--out", "runs/served")
 
     def agent(name, data):
-        flags = "--certs", f"certs/{name}", "--data", f"data/{data}.npz"
+        flags = "--certs", f"certs/{name}", "--data", f"data/{data}.npz", "--plain-updates"
         return start("agent", "--server", server.address, *flags)
 
     assert "revoked" in agent("lost", "ue0").result(status=2)["error"]

@@ -1,39 +1,62 @@
 """Real commands, with keys on every link."""
 
+import json
 import shlex
 import shutil
 import subprocess
 
 import pytest
 from services import logged_rounds, until
-from support import FEDBEAM, PATIENT, fedbeam, program
+from support import FEDBEAM, PATIENT, SERVER, TRAIN, fedbeam, fedbeam_json, program
 
 ANY_PORT = "--listen", "127.0.0.1:0"
+NAMES = ["ue0", "ue1", "ue2"]
+PLAIN = "--plain-updates"
 
 
 @pytest.fixture
 def agent(start, small_cell, pki):
-    def start_agent(name, server, data=None):
-        rows = small_cell.parent / "ues" / f"{data or name}.npz"
-        return start("agent", "--server", server, "--data", rows, "--certs", pki / name)
+    def start_agent(name, server, *flags):
+        rows = small_cell.parent / "ues" / f"{name}.npz"
+        return start("agent", "--server", server, "--data", rows, "--certs", pki / name, *flags)
 
     return start_agent
 
 
-def test_three_tiers_and_an_optimizer_finish_a_run(pki, start, agent, tmp_path):
+def test_three_tiers_with_signed_masks_give_the_simulations_model(
+    pki, start, agent, small_cell, tmp_path
+):
     fedbeam("certs", "optimizer", "tuner", "--clients", "cloud", "--dir", pki.root)
     tuner = start("optimizer", *ANY_PORT, "--certs", pki / "tuner")
-    run = "--ues", 2, "--rounds", 5, "--out", tmp_path / "run", "--optimizer", tuner.address
+    run = "--ues", 3, "--rounds", 5, "--out", tmp_path / "run", "--optimizer", tuner.address
     run += "--no-report", *PATIENT
     cloud = start("server", *ANY_PORT, "--certs", pki / "cloud", *run)
     edge = start("server", *ANY_PORT, "--certs", pki / "edge0", "--parent", cloud.address)
-    agents = [agent("ue0", edge.address, data="ue3"), agent("ue1", edge.address)]
+    agents = [agent(name, edge.address) for name in NAMES]
 
     summary, results = cloud.result(), [each.result() for each in agents]
 
-    assert [result["name"] for result in (edge.result(), *results)] == ["edge0", "ue0", "ue1"]
+    assert [result["name"] for result in (edge.result(), *results)] == ["edge0", *NAMES]
     assert {result["parameters_sha256"] for result in results} == {summary["parameters_sha256"]}
     assert "cloud" in tuner.log
+    assert json.loads((pki / "ue0/teams.json").read_text())["used"] == NAMES
+    (data := tmp_path / "data").mkdir()
+    for name in NAMES:
+        shutil.copy(small_cell.parent / "ues" / f"{name}.npz", data)
+    same = "--data", data, "--ue-from", "file", "--edges", 1, "--rounds", 5, "--in-process"
+    simulated = fedbeam_json(*TRAIN, *same, "--out", tmp_path / "simulated")
+    assert (summary["team_size"], summary["parameters_sha256"]) == (
+        4,
+        simulated["parameters_sha256"],
+    )
+
+
+def test_with_keys_neither_end_goes_plain_by_itself(pki, start, agent, tmp_path):
+    serve = *SERVER, "--certs", pki / "cloud", "--ues", 2, "--out", tmp_path / "run"
+
+    assert "--plain-updates" in fedbeam(*serve, status=2).stderr
+    server = start(*serve, "--plain-updates", "--ues", 1)
+    assert "--plain-updates" in agent("ue0", server.address).result(status=2)["error"]
 
 
 def test_renewal_and_revocation_reach_a_running_edge(pki, start, agent, tmp_path):
@@ -43,11 +66,11 @@ def test_renewal_and_revocation_reach_a_running_edge(pki, start, agent, tmp_path
     )
     out = tmp_path / "run"
     cloud = start(
-        "server", *ANY_PORT, "--certs", at_cloud, "--ues", 2, "--rounds", 10**6, "--out", out
+        "server", *ANY_PORT, "--certs", at_cloud, "--ues", 2, "--rounds", 10**6, "--out", out, PLAIN
     )
     edge_flags = "--certs", at_edge, "--parent", cloud.address
     edge = start("server", *ANY_PORT, *edge_flags)
-    stolen, honest = agent("ue0", edge.address), agent("ue1", edge.address)
+    stolen, honest = agent("ue0", edge.address, PLAIN), agent("ue1", edge.address, PLAIN)
     until(lambda: logged_rounds(out))
 
     pki.renew("ue1")

@@ -17,12 +17,20 @@ def simulate(out, data, **values):
 
 def test_the_examples_are_short_and_learn(small_cell, tmp_path):
     usual = simulate(tmp_path / "usual", small_cell)
-    own = simulate(tmp_path / "own", small_cell, options={"trim": 0}, participants=3, **OWN)
+    own = simulate(
+        tmp_path / "own", small_cell, options={"trim": 0}, participants=3, plain_updates=True, **OWN
+    )
 
     assert max(len(path.read_text().splitlines()) for path in (STRATEGY, CODEC)) < 40
     # The untrained model gains about 0.1, and the usual run 0.99.
     assert own["test"]["gain"] > 0.9
     assert own["uplink_bytes"] < usual["uplink_bytes"]
+
+
+@pytest.mark.parametrize("key", OWN)
+def test_what_needs_single_updates_is_refused_under_masks(small_cell, tmp_path, key):
+    with pytest.raises(fedbeam.InputError, match=f"--{key} .* Add --plain-updates"):
+        simulate(tmp_path, small_cell, **{key: OWN[key]})
 
 
 def test_the_example_codec_has_no_bias():
@@ -39,7 +47,7 @@ def test_the_example_codec_has_no_bias():
 def test_a_deployment_with_an_edge_gives_the_simulations_model(start, small_cell, tmp_path):
     flags = "--strategy", OWN["strategy"], "--codec", OWN["codec"], "--rounds", 8, "--edges", 1
     flags += "--participants", 3, "--transforms", "proximal", "--local-steps", 2, "--no-report"
-    flags += PATIENT
+    flags += *PATIENT, "--plain-updates"
     cloud = start("server", "--listen", "127.0.0.1:0", "--ues", 4, "--out", tmp_path / "a", *flags)
     joining = "--listen", "127.0.0.1:0", "--parent", cloud.address, "--name", "edge0"
     edge = start("server", *joining, "--plugins", f"{STRATEGY},{CODEC}")
@@ -77,7 +85,7 @@ def test_classes_from_python_need_no_file(small_cell, tmp_path):
 
 def test_a_path_in_a_config_file_starts_from_its_folder(small_cell, tmp_path):
     (tmp_path / "mine.py").write_text(CODEC.read_text().replace("Ternary", "Mine"))
-    (tmp_path / "my.toml").write_text('codec = "mine.py:Mine"\nrounds = 1')
+    (tmp_path / "my.toml").write_text('codec = "mine.py:Mine"\nrounds = 1\nplain_updates = true')
 
     assert simulate(tmp_path / "run", small_cell, config=tmp_path / "my.toml")["rounds"] == 1
 
@@ -99,4 +107,4 @@ def test_a_mistake_in_a_file_is_named_with_its_line(small_cell, tmp_path, kind, 
     setting = {"UpdateTransform": "transforms"}.get(kind, kind.lower())
 
     with pytest.raises(fedbeam.InputError, match=message):
-        simulate(tmp_path / "run", small_cell, **{setting: f"{file}:Mine"})
+        simulate(tmp_path / "run", small_cell, plain_updates=True, **{setting: f"{file}:Mine"})

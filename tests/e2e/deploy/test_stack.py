@@ -60,7 +60,7 @@ def test_the_stack_trains_and_every_dashboard_query_has_data(network, hold, tmp_
             )
     url, queries = dashboard_queries(deploy / "grafana")
     queries += ["count(up == 1) == 5", 'count({certificate="member"}) == 3']
-    queries += ["sum(fedbeam_optimizer_runs) == 3", 'fedbeam_ues_connected{run="cloud"} == 4']
+    queries += ["sum(fedbeam_optimizer_runs) == 3", 'fedbeam_ues_connected{run="cloud"} == 6']
 
     def get(*urls):
         return network.run("grafana", sys.executable, "-S", "-c", GET, *urls)

@@ -21,6 +21,8 @@ from fedbeam.wire.v1 import jobs_pb2
 
 SERVICE = "fedbeam.wire.v1.JobService"
 
+PLAIN = "--plain-updates"  # No submitter here is served by three UEs.
+
 
 @pytest.fixture(scope="module")
 def certs(shared_site):
@@ -54,13 +56,13 @@ def site(shared_site, certs, no_torch, ues, hold):
     """The edge is not told of jobs. ue0 lists alice and bob, ue2 only bob, and ue3 nobody."""
     site = shared_site
     site.certs = certs / "alice"
-    site.cloud = site.serve("--certs", certs / "cloud", env=hold.env(no_torch))
+    site.cloud = site.serve("--certs", certs / "cloud", PLAIN, env=hold.env(no_torch))
     at_edge = "--listen", "127.0.0.1:0", "--parent", site.address, "--certs", certs / "edge"
     edge = site.start("server", *at_edge, env=no_torch)
 
     def add_agent(data, *consent):
         own = "--data", data, "--certs", certs / data.stem, "--out", site.folder / data.stem
-        site.start("agent", "--server", edge.address, *own, *consent, env=no_torch)
+        site.start("agent", "--server", edge.address, *own, PLAIN, *consent, env=no_torch)
 
     site.add_agent = add_agent
     add_agent(ues[0], "--submitters", "alice,bob")
@@ -85,7 +87,7 @@ def job(site, certs, no_torch, ues, hold):
     until(lambda: len(logged_rounds(run)) > 5)
     site.cloud.process.kill()
     site.cloud.process.wait()
-    site.serve("--certs", certs / "cloud", env=no_torch).says("Resuming after round")
+    site.serve("--certs", certs / "cloud", PLAIN, env=no_torch).says("Resuming after round")
     assert watch.result()["state"] == "done"
     return job_id
 
