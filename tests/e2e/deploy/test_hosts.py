@@ -57,6 +57,9 @@ def test_the_units_resume_after_a_kill_and_stay_finished(network, homes, hold):
         config = (SYSTEMD / f"config/{role}.toml").read_text()
         for old, new in edits:
             config = config.replace(old, new)
+        if role != "optimizer":  # The manual's two phones are too few for masks.
+            config = config.replace("ues = 3", f"ues = {1 + (role == 'server')}")
+            config += "plain_updates = true\n"
         (home / f"{role}.toml").write_text(placed(config))
         unit = (SYSTEMD / f"fedbeam-{role}.service").read_text().replace("\\\n", "")
         line = re.search("ExecStart=/opt/fedbeam/bin/(.*)", unit)[1]
