@@ -4,8 +4,10 @@ Only a plug-in's name crosses the wire. Each process looks that name up among th
 was given: in a file (`--plugins`), as an object in Python, or by an installed package.
 """
 
+import difflib
 import functools
 import importlib.metadata
+import inspect
 import runpy
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
@@ -74,13 +76,39 @@ def find(base: type[P], name: str, options: Mapping[str, float]) -> type[P]:
     if not found and (installed := _installed().select(group=f"fedbeam.{base.kind}", name=name)):
         found = installed[name].load()
     if not (isinstance(found, type) and issubclass(found, base)):
+        for kind in (kind for kind, other in _registered if other == name):
+            raise InputError(f"{name} is a {kind}, not a {base.kind}.")
         raise InputError(
             f"There is no {base.kind} '{name}' here.{suggest(name, names(base))} Choose from "
-            f"{', '.join(names(base)) or 'none'}; or give FILE.py:NAME, where NAME is a "
-            f"subclass of fedbeam.{base.__name__}."
+            f"{', '.join(names(base)) or 'none'}; or give FILE.py:NAME, where NAME is a subclass "
+            f"of fedbeam.{base.__name__}. To resume a run, give the class or --plugins FILE.py."
         )
+    _check_class(found, base)
     chosen = {key: options.get(key, default) for key, default in found.options.items()}
     return type(found.__name__, (found,), {"options": chosen}) if chosen else found
+
+
+def _check_class(plugin: type[Plugin], base: type[Plugin]) -> None:
+    """Refuse a method that would never be called, or that could not take its arguments."""
+    expected = {name: each for name, each in vars(base).items() if inspect.isfunction(each)}
+    expected.setdefault("__init__", lambda self: None)
+    for name, method in inspect.getmembers(plugin, inspect.isfunction):
+        if name in expected:
+            arguments = list(inspect.signature(expected[name]).parameters)
+            try:
+                inspect.signature(method).bind(*arguments)
+            except TypeError:
+                raise InputError(
+                    f"{plugin.__name__}.{name} must take ({', '.join(arguments)})."
+                    + " Numbers go in its `options`." * (name == "__init__")
+                ) from None
+        elif not name.startswith("_"):
+            inherited = [each for each in expected if getattr(plugin, each) is expected[each]]
+            for meant in difflib.get_close_matches(name, inherited, n=1, cutoff=0.85):
+                raise InputError(
+                    f"{plugin.__name__}.{name} would never be called. Did you mean '{meant}'? "
+                    "If it is a helper, begin its name with an underscore."
+                )
 
 
 @contextmanager

@@ -7,7 +7,7 @@ is the root's loop, which also applies the result to the model.
 import copy
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,7 +22,7 @@ from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.selection import ClientInfo, assign
 from fedbeam.learning.state import State
 from fedbeam.learning.strategy import RoundInfo
-from fedbeam.learning.updates import Aggregate, ClientUpdate
+from fedbeam.learning.updates import Aggregate, ClientUpdate, averaging_weights
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tuning.analytics import UeTimes
@@ -157,14 +157,16 @@ def train_round(
     collected = server.collector.updates(version, select, request.hyperparameters.participants)
 
     replies = {sent: sent.reply for sent in collected if isinstance(sent.reply, Update)}
-    info = RoundInfo(server.settings, request.round_key, request.hyperparameters.local_steps)
-    aggregate = server.aggregator.aggregate(
-        _decoded(server, replies),
-        [each.stats.num_rows for each in server.collector.contributors.ready() if not each.is_edge],
-        lambda updates: server.model.as_vector(
-            server.strategy.aggregate(updates, info), "The strategy's aggregate"
-        ),
-    )
+
+    def combine(updates: Sequence[ClientUpdate]) -> FloatArray:
+        step_length, num_rows = averaging_weights(updates).sum(), sum(u.num_rows for u in updates)
+        info = _info(server, request.round_key, request.hyperparameters, step_length, num_rows)
+        change = server.strategy.aggregate(updates, info)
+        return server.model.as_vector(change, "The strategy's aggregate")
+
+    ready = server.collector.contributors.ready()
+    all_rows = [each.stats.num_rows for each in ready if not each.is_edge]
+    aggregate = server.aggregator.aggregate(_decoded(server, replies), all_rows, combine)
     server.clients.counts.num_bounded += aggregate.num_clipped
 
     epochs = {sent.client.name: update.edge for sent, update in replies.items() if update.edge}
@@ -215,7 +217,8 @@ class Selection:
         names = [getattr(client, "name", None) for client in ranking or ()]
         if not names or len(names) != len(clients.keys() & names):
             raise InputError(
-                "The strategy's select must return some of the clients that it is given, each once."
+                "The strategy's select must return some of the clients it is given, each once, "
+                f"not {ranking!r:.80}."
             )
         return assign(ranking, count, info.settings.spares, info.settings.team_size or 1)
 
@@ -276,17 +279,31 @@ def _decoded(server: Server, replies: Mapping[SentRequest, Update]) -> list[Clie
     ]
 
 
+def _info(
+    server: Server,
+    key: tuple[int, ...],
+    asked: Hyperparameters,
+    step_length: float,
+    num_rows: float,
+) -> RoundInfo:
+    share = num_rows / max(num_rows, server.clients.stats().num_rows)
+    return RoundInfo(server.settings, key, asked.local_steps, float(step_length), share)
+
+
 @np.errstate(all="ignore")  # A model that overflows is reported below.
 def _apply(server: Server, weights: FloatArray, result: RoundResult, number: int) -> FloatArray:
     aggregate, model = result.aggregate, server.model
-    share = aggregate.num_rows / max(aggregate.num_rows, server.clients.stats().num_rows)
-    local_steps = result.report.hyperparameters.local_steps
-    info = RoundInfo(server.settings, (number,), local_steps, aggregate.step_length, share)
+    ran_with = result.report.hyperparameters
+    info = _info(server, (number,), ran_with, aggregate.step_length, aggregate.num_rows)
     # The copy lets a strategy work in place: `weights` may still go into a checkpoint.
     applied = server.strategy.apply(weights.copy(), aggregate.change.copy(), info)
     applied = model.as_vector(applied, "The strategy's apply")
     if model.statistics is not None:  # Running statistics are averaged, whatever the strategy.
         applied = np.where(model.statistics, weights - aggregate.change, applied)
+    if np.isnan(applied).any() and np.isfinite(aggregate.change).all():
+        raise DivergedError(
+            f"The strategy's apply has made NaN of finite values in round {number}."
+        )
     if not np.abs(applied).max() < _LARGEST_PARAMETER:
         raise DivergedError.because(f"the model has overflowed in round {number}")
     return applied

@@ -1,5 +1,6 @@
 """What a UE computes on its own rows: local steps of SGD, and scores."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +13,12 @@ from fedbeam.data.split import Part, rows_of
 from fedbeam.learning.codecs.additive import AdditiveCodec
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
-from fedbeam.learning.transforms import TransformHistory, Turn
+from fedbeam.learning.transforms import TransformHistory, Turn, UpdateTransform
 from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.seeds import stream
 from fedbeam.tasks.task import score_rows
+
+logger = logging.getLogger(__name__)
 
 
 class Share(NamedTuple):
@@ -70,7 +73,7 @@ class LocalTrainer:
     def encode(self, update: FloatArray, turn: Turn, share: Share | None = None) -> bytes:
         """Return the payload for the mean gradient of a turn: its own, or its share of a sum."""
         for transform in self._transforms:
-            update = self._checked(transform.transform(update, turn), update)
+            update = self._checked(transform, transform.transform(update, turn), update)
         if share:
             return self._encode_share(update, turn, share)
         payload = self.model.codec.encode(update, turn.rng)
@@ -123,13 +126,20 @@ class LocalTrainer:
     def _gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
         loss, gradient = self._batch_gradient(parameters, turn)
         for transform in self._transforms:
-            gradient = self._checked(transform.correct(gradient, parameters, turn), gradient)
+            gradient = self._checked(
+                transform, transform.correct(gradient, parameters, turn), gradient
+            )
         return loss, gradient
 
     def _batch_gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
         return self.model.runtime.gradient(parameters, self.batch(parameters, turn.rng), turn.rng)
 
-    def _checked(self, changed: FloatArray, original: FloatArray) -> FloatArray:
+    def _checked(
+        self, transform: UpdateTransform, changed: FloatArray, original: FloatArray
+    ) -> FloatArray:
         """Running statistics are no gradients, so no transform may change them."""
-        changed, statistics = self.model.as_vector(changed, "A transform"), self.model.statistics
+        name, statistics = f"The transform {type(transform).__name__}", self.model.statistics
+        changed = self.model.as_vector(changed, name)
+        if np.isnan(changed).any() and np.isfinite(original).all():
+            logger.warning("%s has made NaN of finite values on %s.", name, self._name)
         return changed if statistics is None else np.where(statistics, original, changed)

@@ -38,8 +38,9 @@ class Model:
         self.statistics = bundle.manifest.statistics
         sizes = bundle.manifest.trained_layer_sizes
         if settings.codec:
+            shapes = [each.shape for each in bundle.manifest.layers if each.scope != "statistic"]
             self.codec = self._beside_statistics(
-                own_codec(settings.codec, settings.option_values, sizes)
+                own_codec(settings.codec, settings.option_values, shapes)
             )
         else:
             self.codec = self._beside_statistics(make_codec(sizes, settings.bits, settings.keep))

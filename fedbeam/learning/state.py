@@ -39,7 +39,8 @@ def _to_extension(value: object) -> msgpack.ExtType:
         return msgpack.ExtType(_TUPLE if type(value) is tuple else _SET, pack_state(list(value)))
     raise InputError(
         f"A plug-in's attribute holds a {type(value).__name__}, which a checkpoint cannot store. "
-        "Keep numbers, text, NumPy arrays, and plain lists, tuples, sets and dicts of them."
+        "Keep numbers, text, NumPy arrays, and plain lists, tuples, sets and dicts of them. For "
+        "randomness, use `round.rng(...)` or `turn.rng`."
     )
 
 

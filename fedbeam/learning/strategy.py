@@ -24,8 +24,8 @@ class RoundInfo:
         settings: the run's settings, under their TOML keys.
         key: (round,) at the root and (round, edge round) at an edge, with rounds counted from 1.
         local_steps: the steps that each UE takes in this round (E_c).
-        step_length: in `apply`, the weighted mean of the updates' step lengths.
-        share: in `apply`, the updates' share of all the connected clients' training rows.
+        step_length: except in `select`, the weighted mean of the updates' step lengths.
+        share: except in `select`, the updates' share of all the connected clients' training rows.
     """
 
     settings: RunSettings

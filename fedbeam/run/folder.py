@@ -143,10 +143,15 @@ def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
         try:
             yield folder
         except (InputError, NotInstalledError):
-            if is_new and not folder.log.exists():  # Let the corrected command use the folder.
-                folder.bundle.unlink(missing_ok=True)
-                (path / INHERITED_FILE).unlink(missing_ok=True)
-                (path / SETTINGS_FILE).unlink()
+            # If no round is finished, let the corrected command use the folder.
+            if is_new and not (folder.log.exists() and folder.log.stat().st_size):
+                for file in (
+                    folder.log,
+                    folder.bundle,
+                    path / INHERITED_FILE,
+                    path / SETTINGS_FILE,
+                ):
+                    file.unlink(missing_ok=True)
             raise
 
 
@@ -220,9 +225,15 @@ def with_stored_settings(settings: S) -> S:
         if not is_same and key not in free:
             raise InputError(
                 f"Cannot resume: {settings.out} was run with {_typed(key, was)}, "
-                f"not {_typed(key, value)}."
+                f"not {_typed(key, value)}. To train on from a finished run's model, give that "
+                "folder as the --init of a new run."
             )
-    return settings.with_defaults(stored.given())
+    kept = [file for file in stored.plugins if file.exists()]
+    for file in kept:
+        if file.stat().st_mtime > (settings.out / SETTINGS_FILE).stat().st_mtime:
+            logger.warning("%s has changed since this run began.", file)
+    files = list(dict.fromkeys([*kept, *settings.plugins]))
+    return settings.of(settings.with_defaults(stored.given()), plugins=files)
 
 
 def _check_command(settings: RunSettings, out: Path) -> None:

@@ -1,5 +1,6 @@
 """Codecs: from a float32 vector with known layers to few bytes, and back."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,19 +21,28 @@ def make_codec(layer_sizes: Sequence[int], bits: int, keep: float = 1.0) -> Code
     return Float32(layer_sizes) if bits == 32 else Quantized(layer_sizes, bits)
 
 
-def own_codec(name: str, options: Mapping[str, float], layer_sizes: Sequence[int]) -> Codec:
+def own_codec(name: str, options: Mapping[str, float], shapes: Sequence[tuple[int, ...]]) -> Codec:
     """Return a user's codec, after one trial, so that its faults are not blamed on the UEs."""
-    kind = plugins.find(Codec, name, options)  # type: ignore[type-abstract]
-    if lacking := sorted(kind.__abstractmethods__):
+    found = plugins.find(Codec, name, options)  # type: ignore[type-abstract]
+    if lacking := sorted(found.__abstractmethods__):
         raise InputError(f"The codec {name} lacks the method {lacking[0]}.")
-    codec, rng = kind(layer_sizes), np.random.default_rng(0)
-    payload = codec.encode(rng.standard_normal(codec.num_values, dtype=np.float32), rng)
+    kind: type[Codec] = type(name, (found,), {"shapes": tuple(shapes)})
+    sender, receiver = (kind([math.prod(shape) for shape in shapes]) for _ in range(2))
+    if not hasattr(sender, "num_values"):
+        raise InputError(f"{name}.__init__ must call super().__init__(layer_sizes).")
+    rng = np.random.default_rng(0)
+    payload = sender.encode(rng.standard_normal(sender.num_values, dtype=np.float32), rng)
     if not isinstance(payload, bytes):
         raise InputError(f"The codec {name} must encode to bytes, not {type(payload).__name__}.")
-    codec.decode(payload)  # Unlike `check`, this lets an error show where it arose.
+    decoded = sender.decode(payload)  # Unlike `check`, this lets an error show where it arose.
     try:
-        codec.check(payload)
+        receiver.check(payload)
+        if not np.array_equal(receiver.decode(payload), decoded):
+            raise ValueError("decodes to other values on another instance")
     except ValueError as error:
-        raise InputError(f"The codec {name} cannot decode its own payload: it {error}.") from None
-    codec.payload_bytes = len(payload)
-    return codec
+        raise InputError(
+            f"The codec {name} cannot decode its own payload: it {error}. A server has only the "
+            "payload, and nothing that `encode` has kept."
+        ) from None
+    receiver.payload_bytes = len(payload)
+    return receiver

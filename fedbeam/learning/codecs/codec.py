@@ -21,6 +21,7 @@ class Codec(Plugin, ABC):
 
     Attributes:
         layers: the slice of the vector that each layer takes.
+        shapes: for a user's codec, the shape of each layer.
         num_values: the vector's length.
         payload_bytes: the usual length of a payload, from which tuners predict costs.
         needs_error_feedback: whether the codec is biased, so that a UE must add what one payload
@@ -31,6 +32,7 @@ class Codec(Plugin, ABC):
     built_in: ClassVar[dict[str, type]] = {}
     needs_error_feedback = False
     payload_bytes: int
+    shapes: tuple[tuple[int, ...], ...]
 
     def __init__(self, layer_sizes: Sequence[int]) -> None:
         bounds = list(itertools.accumulate(layer_sizes, initial=0))

@@ -9,6 +9,9 @@ from fedbeam import plugins
 
 STRATEGY, CODEC = (ROOT / "examples" / f"own_{kind}.py" for kind in ("strategy", "codec"))
 OWN = {"strategy": f"{STRATEGY}:TrimmedMean", "codec": f"{CODEC}:Ternary"}
+KEEPS_STATE = (
+    "def encode(s, values, _): s.kept = values; return b''\n def decode(s, _): return s.kept"
+)
 
 
 def simulate(out, data, **values):
@@ -96,6 +99,15 @@ def test_a_path_in_a_config_file_starts_from_its_folder(small_cell, tmp_path):
         ("Strategy", "def apply(s, *_): 1 / 0", "line 3, in apply: ZeroDivisionError"),
         ("Strategy", "def apply(s, *_) pass", "line 3: expected ':'"),
         ("UpdateTransform", "def correct(s, *_): oops", "line 3, in correct: NameError"),
+        ("Strategy", "def agregate(s, *_): pass", "never be called. Did you mean 'aggregate'"),
+        (
+            "Strategy",
+            "def apply(s, a, b): pass",
+            r"apply must take \(self, parameters, change, round",
+        ),
+        ("Strategy", "def __init__(s, eta): pass", "Numbers go in its `options`"),
+        ("Codec", f"def __init__(s, _): pass\n {KEEPS_STATE}", r"must call super\(\).__init__"),
+        ("Codec", KEEPS_STATE, "nothing that `encode` has kept"),
         ("Codec", "def encode(s, *_): pass", "lacks the method decode"),
         ("Codec", "def encode(s, *_): return b''\n decode = encode", "cannot decode its own"),
     ],
@@ -108,3 +120,4 @@ def test_a_mistake_in_a_file_is_named_with_its_line(small_cell, tmp_path, kind, 
 
     with pytest.raises(fedbeam.InputError, match=message):
         simulate(tmp_path / "run", small_cell, plain_updates=True, **{setting: f"{file}:Mine"})
+    assert not list(tmp_path.glob("run/*"))
