@@ -1,10 +1,10 @@
-"""Sets three figures of a run's report side by side, as the README's picture."""
+"""Sets three figures of a search's report side by side, as the README's picture."""
 
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-_STEMS = ("probes", "baselines", "loss_map")
+_STEMS = ("curves", "loss_distribution", "loss_map")
 _MARGIN = 10
 
 

@@ -13,6 +13,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime.tools.mobile_helpers.usability_checker import analyze_model
 
+from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, FloatArray
 
 VARIANT_KEY = "variant"
@@ -27,6 +28,11 @@ _VERDICT = re.compile(r"Model should perform well with (.+) as is: (YES|MAYBE|NO
 def make_variant(path: Path, weights: str, batch_size: int | None) -> bytes:
     """Return the model at `path` in another form, with the same inputs, outputs and metadata."""
     model = onnx.load_from_string(path.read_bytes())
+    if weights == "int8" and any(port.name == "next_state" for port in model.graph.output):
+        raise InputError(
+            f"{path} runs a search, whose probes and tables do not survive rounding to 8 bits. "
+            "Leave out --weights int8."
+        )
     _fold_constants(model)
     if weights == "int8":
         _store_in_8_bits(model.graph)

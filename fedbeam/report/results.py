@@ -18,6 +18,7 @@ from fedbeam.report.words import (
 )
 from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, SIMULATED
 from fedbeam.tasks.metrics import MODEL, WITHIN_DB
+from fedbeam.tasks.searches import BUDGET_TREE, LARGER_BUDGET_TREE, RANDOM_PROBES
 
 _TITLES = SCORES | DETAILS | {"rows": "rows"}
 FORMATS = {title: score_format(key) for key, title in _TITLES.items()}
@@ -29,12 +30,15 @@ _TERMS = {
     "probe for each UE.",
     NEIGHBOURS: "Nearest neighbours needs all UEs' rows in one place, and sees what the model "
     "sees, through any probes that it has learned.",
+    SIMULATED: "Simulation alone is the model before any UE has trained it.",
     "pointing": "Pointing needs all UEs' positions and powers in one place.",
     "within_1db": "'Within' is the share of rows that lose at most so many dB.",
     "rsrp_error_db": "The RSRP error is how far off the chosen beam's predicted power is.",
     "confidence": "Confidence is the mean probability given to the chosen beam, which should equal "
     "top-1. The calibration error is their mean distance in ten bins of that probability.",
 }
+# These are points of the tuned curves, where there are such.
+_ON_CURVES = (BUDGET_TREE, LARGER_BUDGET_TREE, RANDOM_PROBES)
 _MAX_LINES = 8
 
 
@@ -111,6 +115,7 @@ def _table(stem: str, title: str, methods: dict[str, Scores], titles: Mapping[st
 
 def _curves(summary: Summary) -> Figure:
     """Draw a line for each method that has a curve, and a mark for each that has one setting."""
+    tuned_too = "tuned_tree" in summary.curves
     learned, tuned, marks = list[Series](), list[Series](), list[Series]()
     for name in summary.methods:
         x, y = summary.curve(name)
@@ -119,7 +124,7 @@ def _curves(summary: Summary) -> Figure:
             learned.append(line if len(x) > 1 else replace(line, style="points"))
         elif len(x) > 1:
             tuned.append(replace(line, style="dashed"))
-        else:
+        elif not (tuned_too and name in _ON_CURVES):
             marks.append(replace(line, style="mark"))
     caption = "Each point of a dashed curve is tuned for its measurements." if tuned else ""
     if MODEL in summary.curves and (own := summary.test):
@@ -138,7 +143,7 @@ def trade_figure(stem: str, series: list[Series], caption: str) -> Figure:
         caption=f"Lower and further left is better. Both axes turn logarithmic. {caption}",
         x_label="mean measurements",
         y_label="mean dB lost",
-        linear_below=(2, 0.1),
+        linear_below=(2, 0.05),
         series=series,
     )
 
@@ -212,10 +217,14 @@ def _by_snr(summary: Summary, baseline: str | None) -> Figure:
     ]
     counts = [f"{band.get(MODEL, {}).get('rows') or 0:,}" for band in bands]
     told = counts[0] if len(set(counts)) == 1 else "; ".join(counts)
+    caption = f"Test rows at each point: {told}."
+    spent = [f"{band.get(MODEL, {}).get('measurements') or 0:.1f}" for band in bands]
+    if len(set(spent)) > 1:
+        caption += f" The model's measurements: {'; '.join(spent)}."
     return Figure(
         stem="by_snr",
         title="By SNR",
-        caption=f"Test rows at each point: {told}.",
+        caption=caption,
         x_label="SNR (dB)",
         y_label="gain",
         series=series,

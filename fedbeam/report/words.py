@@ -79,7 +79,7 @@ def in_bytes(num_bytes: float) -> str:
 
 def method_title(name: str) -> str:
     words = name.replace("two_", "two-").replace("_plus_", " + ").replace("somp", "SOMP")
-    return words.replace("simulated_model", "model from simulation alone").replace("_", " ")
+    return words.replace("simulated_model", "simulation alone").replace("_", " ")
 
 
 def the_method(name: str) -> str:
@@ -145,6 +145,8 @@ def verdict(results: Mapping[str, Any]) -> str:
             " The best baseline with no learning and no more measurements, "
             f"{the_method(name)}, reaches {reach(baselines[name])}."
         )
+        if "pointing" in name:
+            words += " It needs all UEs' positions and powers in one place."
     if name := cheapest_better(dict(results)):
         better = baselines[name]
         words += f" With {measurements(better)}, {the_method(name)} reaches {reach(better)}."

@@ -85,14 +85,14 @@ def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
 def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
     bands = [{"model": table["test"]} | table["baselines"] for table in by_snr.values()]
     click.echo("\nBy SNR, as gain / dB lost:")
-    rows = [
-        [
-            method_title(name),
-            _cell(first, "measurements"),
-            *(_pair(band.get(name)) for band in bands),
-        ]
-        for name, first in bands[0].items()
-    ]
+    rows = []
+    for name in bands[0]:
+        spent = [_cell(band.get(name, {}), "measurements") for band in bands]
+        is_constant = len(set(spent) - {""}) == 1
+        pairs = [_pair(band.get(name)) for band in bands]
+        rows.append([method_title(name), spent[0] if is_constant else "", *pairs])
+        if not is_constant:
+            rows.append(["  its measures", "", *spent])
     counts = [band["model"]["rows"] for band in bands]
     if set(counts) != {num_rows}:
         rows.append(["rows", "", *(f"{count:,}" for count in counts)])
