@@ -24,7 +24,7 @@ from fedbeam.tasks.task import Layers
 
 # In training, these shares of the searches get a position that is far off, or none. That keeps the
 # model from trusting a position which its measurements contradict.
-_WRONG_SHARE, _WRONG_BY_M, _MISSING_SHARE = 0.12, 40.0, 0.05
+_WRONG_SHARE, _WRONG_BY_M, _MISSING_SHARE = 0.18, 40.0, 0.05
 
 
 class ChannelSearchTask(SearchTask, ChannelProbeTask):
@@ -100,7 +100,7 @@ class ChannelSearchTask(SearchTask, ChannelProbeTask):
 
         def predict_without_sweeps(inputs: Mapping[str, Array]) -> Mapping[str, Array]:
             outputs = predict(inputs)
-            return {**outputs, "num_probes": outputs["num_probes"] * ~outputs["sweep"]}
+            return {**outputs, "num_probes": outputs["num_probes"] * (1 - outputs["sweep"])}
 
         def note(rows: IntArray, inputs: Mapping[str, Array]) -> None:
             searches.append(rows)

@@ -28,7 +28,7 @@ from fedbeam.tasks.tracker import MeasuredTrackerTask
 _SEARCH_MODELS = ("search", "tracker")
 _OF_PROBES = ("phase_bits", "power_step_db", "differential_step_db", "measurement_error_db")
 _DEFAULT_PROBES = 8
-_DEFAULT_ACCEPT_DB = {"search": 1.0, "tracker": 0.8}
+_DEFAULT_ACCEPT_DB = {"search": 0.75, "tracker": 0.8}
 # Fewer antennas need fewer steps on simulated paths.
 _SIMULATION_STEPS, _SIMULATION_STEPS_PER_ANTENNA = 3000, 50
 _MAX_SEARCH_ANTENNAS = 256

@@ -32,6 +32,8 @@ _SITES = {
     "Munich street": ("munich_street_ula64.npz", -118.0),
 }
 _BASELINES = ("two_stage_sweep", "tree_of_4s", "tuned_tree", "pointing")
+# These save time, and leave the model as it is.
+_FEWER_SCORES = {"report_snr_db": 20, "eval_every": 1000}
 _WRONG_BY_M = {"30 m off": 30.0, "in another city": 500_000.0, "missing": np.nan}
 
 
@@ -60,7 +62,7 @@ def _runs(flags: dict[str, Any], num_seeds: int) -> Iterator[tuple[dict[str, Any
     for seed in range(num_seeds):
         with tempfile.TemporaryDirectory() as out:
             run = {"in_process": True, "seed": seed, "out": out, "report": False}
-            summary = train(TrainSettings.parse(flags | run | {"report_snr_db": 20}))
+            summary = train(TrainSettings.parse(flags | run | _FEWER_SCORES))
             model, baselines = summary["test"], summary["baselines"]
             methods = {MODEL: model} | {
                 name: baselines[name] for name in _BASELINES if name in baselines

@@ -67,7 +67,7 @@ class ChannelSearch(SearchNetwork):
         return {
             "num_probes": schedule.num_probes.index_select(0, planned.request) * ~is_sure,
             "probes": policy.probes(planned, phases),
-            "sweep": planned.request == schedule.sweep,
+            "sweep": (planned.request == schedule.sweep).long(),
             "beam": probabilities.argmax(1).where(is_heard, -1),
             "probabilities": probabilities,
             "beam_power_db": beam_power_db,

@@ -150,7 +150,7 @@ class Policy:
 
     def unpack(self, packed: Tensor) -> State:
         maps, request, anchor, *others = torch.split(packed, self._state_sizes, 1)
-        maps = maps.unflatten(1, (NUM_MAPS, self.grid.num_directions))
+        maps = torch.unflatten(maps, 1, (NUM_MAPS, self.grid.num_directions))
         return State(maps, request.long().squeeze(1), anchor.long().squeeze(1), *others)
 
     def started(self, state: State, shares: Tensor) -> State:

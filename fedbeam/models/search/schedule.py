@@ -28,7 +28,7 @@ _NUM_OWN_STAGES = 5
 # late, so the share rises from stage to stage, to 1.
 _FIRST_SHARE, _SHARE_PER_STAGE = 0.25, 0.1
 # A sweep costs as much as many stages, so it takes this many times the accepted dB to ask for one.
-_SWEEP_FACTOR = 4.0
+_SWEEP_FACTOR = 6.0
 
 
 class Request(NamedTuple):
