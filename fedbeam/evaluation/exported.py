@@ -66,7 +66,9 @@ def exported_task(predictor: BeamPredictor, rows: Dataset, given: MeasurementSet
     trained = json.loads(metadata.get("trained_with", "{}"))
     if rows.kind != spec.kind:  # Trained on channels, scored on its codebook's measured powers.
         spec = spec.model_copy(update={"kind": rows.kind, "array": None})
-        trained = {"power_step_db": trained.get("power_step_db")}
+        trained = {
+            key: trained.get(key) for key in ("power_step_db", "accept_db", "position_error_m")
+        }
     changes = MeasurementSettings.of(given).given()
     if "snr_db" in changes:
         trained.pop("noise_floor_db", None)

@@ -110,7 +110,7 @@ MODELS = {
     "beamspace": BuiltInModel("beamspace:Beamspace", {"channel": _BEAMSPACE}),
     "probe": BuiltInModel("probe:probe_network", {"channel": _PROBES, "power": _MEASURED_PROBES}),
     "search": BuiltInModel("search.network:ChannelSearch", {"channel": _SEARCH}),
-    "tracker": BuiltInModel("tracker.network:Tracker", {"power": _TRACKER}),
+    "tracker": BuiltInModel("tracker.network:Tracker", {"channel": _TRACKER, "power": _TRACKER}),
     "flhb": BuiltInModel("flhb:Flhb", {"channel": _FLHB}),
     "mlp": BuiltInModel("mlp:Mlp", {"channel": _MLP}),
     "cnn": BuiltInModel("images:small_cnn", {"image": _IMAGES}),

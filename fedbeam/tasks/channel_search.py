@@ -1,4 +1,4 @@
-"""The search on channels, whose probes are learned and can point anywhere."""
+"""Searches on channels: with learned probes, or with the codebook's own beams along drives."""
 
 import json
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ import numpy as np
 from fedbeam.bundle.manifest import ModelSpec
 from fedbeam.bundle.predictor import as_pairs
 from fedbeam.bundle.search import Predict
+from fedbeam.bundle.set_b import first_logits
 from fedbeam.data.dataset import Dataset
 from fedbeam.ndarrays import Array, ComplexArray, FloatArray, IntArray
 from fedbeam.radio import probes as radio
@@ -19,15 +20,46 @@ from fedbeam.tasks.beams import Trial
 from fedbeam.tasks.channels import ChannelTask
 from fedbeam.tasks.codebook import Codebook
 from fedbeam.tasks.probes import ChannelProbeTask, some_subcarriers
+from fedbeam.tasks.reports import with_error
 from fedbeam.tasks.search import SearchTask
 from fedbeam.tasks.task import Layers
+from fedbeam.tasks.tracker import TrackerTask
 
 # In training, these shares of the searches get a position that is far off, or none. That keeps the
 # model from trusting a position which its measurements contradict.
 _WRONG_SHARE, _WRONG_BY_M, _MISSING_SHARE = 0.18, 40.0, 0.05
 
 
-class ChannelSearchTask(SearchTask, ChannelProbeTask):
+class _OnChannels(SearchTask, ChannelProbeTask):
+    """What both searches on channels share."""
+
+    def true_power_db(self, rows: Dataset) -> FloatArray:
+        return radio.to_db(self.true_power(rows)) + unit_power(rows.values)[1][:, None]
+
+    def artifacts(self, layers: Layers) -> dict[str, Array]:
+        return ChannelTask.artifacts(self, layers)
+
+
+class ChannelTrackerTask(TrackerTask, _OnChannels):
+    """The tracker, whose measurements of the codebook's beams are simulated on channels."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        array: AntennaArray,
+        codebook: Codebook,
+        settings: ExampleSettings,
+        probe_beams: IntArray | None = None,
+    ) -> None:
+        super().__init__(spec, array, codebook, settings, None, probe_beams)
+        is_given = probe_beams is not None
+        self.tables = {"first_logits": first_logits(spec.output_grid, self.probe_beams, is_given)}
+
+    def probes(self, layers: Layers) -> ComplexArray:
+        return self.codebook.vectors[self.set_b(layers)]
+
+
+class ChannelSearchTask(_OnChannels):
     """A UE runs searches on its own channels, and learns from each stage that they have reached."""
 
     def __init__(
@@ -44,9 +76,6 @@ class ChannelSearchTask(SearchTask, ChannelProbeTask):
             fixed = chirps / np.sqrt(array.num_antennas)
         super().__init__(spec, array, codebook, settings, fixed)
         self.tables = spec.direction_grid.beam_tables(codebook.vectors)
-
-    def true_power_db(self, rows: Dataset) -> FloatArray:
-        return radio.to_db(self.true_power(rows)) + unit_power(rows.values)[1][:, None]
 
     def num_broadcast(self) -> int:
         return 0 if self.search_spec.use else self._spec.num_wide_probes
@@ -68,11 +97,12 @@ class ChannelSearchTask(SearchTask, ChannelProbeTask):
         channels, level_db = unit_power(chosen.values)
         snr_db = self.scoring_snr_db(level_db, trial)[searches]
         shape = self._spec.most_probes, self._spec.num_subcarriers
+        offset_db = np.repeat(level_db[searches, None], shape[0], axis=1).astype(np.float32)
         batch = {
             "state": states,
             "channel": as_pairs(some_subcarriers(channels, shape[1], rng)[searches]),
             "noise": as_pairs(draw_noise(snr_db, shape, rng)),
-            "offset_db": np.repeat(level_db[searches, None], shape[0], 1).astype(np.float32),
+            "offset_db": with_error(offset_db, self.settings, rng),
             "beam_db": self._beam_db(chosen)[searches],
         }
         others = rows.take(rng.choice(training, len(searches)))
@@ -84,9 +114,6 @@ class ChannelSearchTask(SearchTask, ChannelProbeTask):
     def metadata(self, layers: Layers) -> dict[str, str]:
         """The probes are outputs of the model, and so need no place here."""
         return ChannelTask.metadata(self, layers) | {"probes": json.dumps({"kind": "learned"})}
-
-    def artifacts(self, layers: Layers) -> dict[str, Array]:
-        return ChannelTask.artifacts(self, layers)
 
     def _stages_reached(self, trial: Trial, predict: Predict) -> tuple[IntArray, FloatArray]:
         """Search the rows. Return the row and the state of every request but the sweeps."""

@@ -18,7 +18,7 @@ from fedbeam.settings.models import models_for
 from fedbeam.settings.task import CUSTOM, ExampleSettings, MeasurementSettings, TaskSettings
 from fedbeam.tasks import images
 from fedbeam.tasks.beams import BeamTask
-from fedbeam.tasks.channel_search import ChannelSearchTask
+from fedbeam.tasks.channel_search import ChannelSearchTask, ChannelTrackerTask
 from fedbeam.tasks.channels import WholeChannelTask
 from fedbeam.tasks.codebook import choose_codebook, measured_grid, spec_codebook
 from fedbeam.tasks.probes import ChannelProbeTask, MeasuredProbeTask
@@ -28,7 +28,9 @@ from fedbeam.tasks.tracker import MeasuredTrackerTask
 _SEARCH_MODELS = ("search", "tracker")
 _OF_PROBES = ("phase_bits", "power_step_db", "differential_step_db", "measurement_error_db")
 _DEFAULT_PROBES = 8
-_DEFAULT_ACCEPT_DB = {"search": 0.75, "tracker": 0.8}
+_DEFAULT_ACCEPT_DB = {"search": 0.6, "tracker": 0.8}
+# With a position the first stage is often the last, and it stops at only a share of this.
+_ACCEPT_DB_WITH_POSITION = 0.75
 # Fewer antennas need fewer steps on simulated paths.
 _SIMULATION_STEPS, _SIMULATION_STEPS_PER_ANTENNA = 3000, 50
 _MAX_SEARCH_ANTENNAS = 256
@@ -52,18 +54,30 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
         defaults["model"] = "probe"
         defaults["probes"] = _default_probes(shape)
         defaults["probe_kind"] = "subset" if shape.kind == "power" else "learned"
+    is_alone = settings.use == ("position",) and not (
+        has_probes or settings.search or settings.ahead
+    )
     if settings.runs_search:
-        defaults["model"] = "tracker" if shape.kind == "power" else "search"
+        tracks = shape.kind == "power" or is_alone or _needs_tracker(settings)
+        defaults |= {"model": "tracker", "probe_kind": "subset"} if tracks else {"model": "search"}
     if settings.probe_beams:
         defaults |= {"probes": len(settings.probe_beams), "probe_kind": "subset"}
     if settings.search:
         defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB[str(defaults["model"])]}
-    elif settings.use == ("position",) and not (has_probes or settings.ahead):
+        if defaults["model"] == "search" and settings.use:
+            defaults["accept_db"] = _ACCEPT_DB_WITH_POSITION
+    elif is_alone:
         defaults["probes"] = 0
     if "position" in settings.use:
         error_m = 0.0 if settings.position_unit == "degrees" else _DEFAULT_POSITION_ERROR_M
         defaults |= {"position_unit": "metres", "position_error_m": error_m}
     return defaults
+
+
+def _needs_tracker(settings: TaskSettings) -> bool:
+    """On channels too, only the tracker follows a drive or measures the codebook's own beams."""
+    uses_codebook = settings.probe_kind == "subset" or settings.probe_beams or settings.probes == 0
+    return bool("history" in settings.use or settings.ahead or uses_codebook)
 
 
 def _default_probes(shape: DataShape) -> int:
@@ -186,6 +200,8 @@ def beam_task(
     codebook = spec_codebook(spec, own_codebook)
     if spec.model == "search":
         return ChannelSearchTask(spec, spec.array, codebook, settings, probes)
+    if spec.search:
+        return ChannelTrackerTask(spec, spec.array, codebook, settings, probe_beams)
     if spec.probes:
         return ChannelProbeTask(spec, spec.array, codebook, settings, probes, probe_beams)
     return WholeChannelTask(codebook, settings)
@@ -227,6 +243,16 @@ def _check_search(settings: TaskSettings, shape: DataShape) -> None:
     ):
         raise InputError(
             "--probe-beams names all the probes. Leave out --search, --probes and --probe-kind."
+        )
+    if settings.model == "search" and (_needs_tracker(settings) or settings.probe_kind == "wide"):
+        raise InputError(
+            "--model search learns its probes, and takes no history and no --ahead. "
+            "Leave out --model and --probe-kind."
+        )
+    if settings.model == "tracker" and shape.kind == "channel" and settings.probe_kind != "subset":
+        raise InputError(
+            "With history, --ahead or position alone, the probes are beams of the codebook. "
+            "Give --probe-kind subset, or neither it nor --model."
         )
     if settings.position_unit and "position" not in settings.use:
         raise InputError("--position-unit applies only with --use position.")

@@ -95,6 +95,8 @@ def test_a_briefly_trained_search_finds_good_beams_and_gives_its_site_gradients(
         ({"search": True, "probes": 8}, "Leave out --probes"),
         ({"search": True, "model": "mlp"}, "do not go with --model mlp"),
         ({"model": "search"}, "needs --search"),
+        ({"search": True, "probe_kind": "wide"}, "learns its probes"),
+        ({"use": "history", "probe_kind": "learned"}, "beams of the codebook"),
         ({"probes": 0}, "0 with --use position"),
         ({"probes": 8, "accept_db": 1}, "--accept-db applies only"),
         ({"search": True, "position_error_m": 3}, "--position-error-m applies only"),
@@ -104,3 +106,20 @@ def test_a_briefly_trained_search_finds_good_beams_and_gives_its_site_gradients(
 def test_flags_that_do_not_go_together_are_refused(flags, message):
     with pytest.raises(InputError, match=message):
         planned(channels("16"), **flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "model", "stages"),
+    [
+        ({"search": True, "use": "position"}, "search", "many"),
+        ({"probes": 4, "use": "position"}, "search", "one"),
+        ({"use": "position"}, "tracker", "none"),
+        ({"search": True, "use": "position,history"}, "tracker", "many"),
+        ({"search": True, "probe_kind": "subset"}, "tracker", "many"),
+        ({"ahead": 2}, "tracker", "one"),
+    ],
+)
+def test_the_flags_choose_the_model(flags, model, stages):
+    spec = planned(channels("16"), **flags)[1]
+
+    assert (spec.model, spec.search.stages) == (model, stages)
