@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from fedbeam.data.dataset import NOT_MEASURED_DB, Dataset, DataShape, beam_labels
-from fedbeam.data.drives import with_steps
 from fedbeam.errors import InputError
 from fedbeam.settings.base import flag
 
@@ -59,12 +58,14 @@ def check_fit(shape: DataShape, wanted: DataShape, holder: str, user: str) -> No
 def check_columns(dataset: Dataset, needed: Iterable[str]) -> None:
     """Refuse data that lacks a column which the model or its loss takes."""
     for name in needed:
-        if name == "group" and "step" not in with_steps(dataset).columns:
+        if name == "group" and name not in dataset.columns:
             raise InputError(
                 f"{dataset.source} has no 'group' that tells its drives apart, which --use history "
                 "and --ahead need. Name a column of drives, or of UEs, with --group-from."
             )
-        if name != "group" and np.isnan(dataset.columns.get(name, np.nan)).all():
+        if name not in dataset.columns or (
+            name != "group" and np.isnan(dataset.columns[name]).all()
+        ):
             raise InputError(
                 f"{dataset.source} has no '{name}' for its rows, which the model needs."
             )

@@ -48,8 +48,8 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
     defaults: dict[str, object] = {}
     if "snr_db" in settings.given():
         defaults["train_snr_db"] = (settings.snr_db,)
-    has_probes = settings.probes or settings.probe_kind or settings.model == "probe"
-    has_probes = has_probes or settings.probe_beams
+    says_probes = settings.probes or settings.probe_kind or settings.probe_beams
+    has_probes = says_probes or settings.model == "probe"
     if shape.kind == "power" or has_probes or settings.runs_search:
         defaults["model"] = "probe"
         defaults["probes"] = _default_probes(shape)
@@ -63,7 +63,7 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
     if settings.probe_beams:
         defaults |= {"probes": len(settings.probe_beams), "probe_kind": "subset"}
     if settings.search:
-        defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB[str(defaults["model"])]}
+        defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB}
         if defaults["model"] == "search" and settings.use:
             defaults["accept_db"] = _ACCEPT_DB_WITH_POSITION
     elif is_alone:

@@ -14,8 +14,8 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.drives import next_rows
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 
-# The chances of each trouble: for a whole replay, or at each of its steps.
-_WRONG_POSITION, _NO_FIX, _JITTER, _ELSEWHERE = 0.08, 0.06, 0.1, 0.06
+# The chances of each trouble: for a whole drive, or at each of its steps.
+_WRONG_POSITION, _NO_FIX, _JITTER, _ELSEWHERE = 0.08, 0.06, 0.1, 0.03
 _LOST_FIX, _STALE_HISTORY, _EARLY_STOP = 0.02, 0.01, 0.08
 # A map fits the drives that it was learned from better than new ones, so errors are made larger.
 _MOST_SPARE = 1.5
@@ -37,7 +37,7 @@ class Routes:
 
     def starts(self) -> tuple[IntArray, IntArray]:
         """Return the index of the step at which each step's drive began."""
-        replays, steps = np.indices(self.rows.shape)
+        replays, steps = np.arange(len(self.rows))[:, None], np.arange(self.rows.shape[1])
         return replays, np.maximum.accumulate(steps * self.is_start, axis=1)
 
 
@@ -74,7 +74,7 @@ def position_errors_m(
     Some are far larger than usual, if the model has measurements with which it `can_check` them.
     """
     shape = routes.rows.shape
-    wrong_m = np.exp(rng.uniform(*np.log(_WRONG_RANGE_M), shape))
+    wrong_m = _log_uniform(_WRONG_RANGE_M, shape, rng)
     size_m = np.where(
         rng.random(shape) < _WRONG_POSITION * can_check,
         wrong_m,
@@ -122,7 +122,7 @@ def replay(
     num_replays, num_calls = routes.rows.shape
     replays, calls = np.arange(num_replays), []
     step, so_far = replays * num_calls, readings[::num_calls] * is_first
-    accept_db = np.exp(rng.uniform(*np.log(_ACCEPT_RANGE_DB), num_replays), dtype=np.float32)
+    accept_db = _log_uniform(_ACCEPT_RANGE_DB, (num_replays,), rng).astype(np.float32)
     goes_on = np.append(~routes.is_start.ravel(), False)
     history: dict[str, Array] = {}
     for stops_early in rng.random((num_calls, num_replays)) < _EARLY_STOP:
@@ -146,3 +146,9 @@ def replay(
             passed_on = outputs["next_history"] * goes_on[step, None]
             history = {"history": np.where(is_done[:, None], passed_on, history["history"])}
     return {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+
+
+def _log_uniform(
+    ends: tuple[float, float], shape: tuple[int, ...], rng: np.random.Generator
+) -> FloatArray:
+    return np.asarray(ends[0] * (ends[1] / ends[0]) ** rng.random(shape))

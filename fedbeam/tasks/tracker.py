@@ -103,10 +103,11 @@ class TrackerTask(SearchTask):
         found = self.search(copies, predict, accept_db, None, following, **known)
 
         truth, ranked = rows.take(self.target_rows(rows)), {}
-        unknown = {"power_error_db": None} if self.search_spec.stages == "none" else {}
         for number, accept in enumerate(accepted):
             own = {name: values[copy == number] for name, values in found.items()}
-            ranked[accept] = self.as_ranked(own, truth)._replace(**unknown)
+            ranked[accept] = self.as_ranked(own, truth)
+            if self.search_spec.stages == "none":  # With nothing measured, no power is predicted.
+                ranked[accept] = ranked[accept]._replace(power_error_db=None)
         return ranked
 
     def probe_db(self, trial: Trial) -> FloatArray:

@@ -187,7 +187,10 @@ def _beside_baseline(summary: Mapping[str, Any]) -> Figures:
 
 def _costs(run: fedbeam.TrainResult) -> Figures:
     """A stage is one call of the file for one handset."""
-    inputs = {"accept_db": np.ones(1, dtype=np.float32), "position": np.zeros((1, 2))}
+    inputs: dict[str, Array] = {
+        "accept_db": np.ones(1, dtype=np.float32),
+        "position": np.zeros((1, 2)),
+    }
     inputs["power_db"] = np.zeros_like((outputs := run.predictor.run(inputs))["probabilities"])
     inputs |= {"state": outputs["next_state"], "history": outputs["next_history"]}
     times_s = []

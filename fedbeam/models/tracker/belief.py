@@ -48,7 +48,7 @@ class Belief(NamedTuple):
     """What the tracker makes of one step.
 
     Attributes:
-        count: [batch, 1], of the beams read.
+        num_read: [batch, 1], how many beams have been read.
         strongest: [batch, 1], the largest reading.
         best: [batch, 1], the best beam's estimated power, as a reading.
         below_best_db: [batch, num_beams], each beam's expected power less that, if any is measured.
@@ -57,7 +57,7 @@ class Belief(NamedTuple):
     """
 
     choice: Choice
-    count: Tensor
+    num_read: Tensor
     strongest: Tensor
     best: Tensor
     below_best_db: Tensor | None
@@ -110,7 +110,7 @@ class BeamFilter(nn.Module):
         agreement = (choice.probabilities * by_map).sum(1, keepdim=True)
         return Belief(
             choice=choice,
-            count=count,
+            num_read=count,
             strongest=strongest,
             best=strongest + (hypotheses * level_db).sum(1, keepdim=True),
             below_best_db=None if pattern_db is None else hypotheses @ pattern_db.T,

@@ -47,7 +47,7 @@ class Chooser(nn.Module):
 
     def forward(self, hypotheses: Tensor, count: Tensor) -> Choice:
         """Take the probabilities of the hypotheses, and how many beams were read, [batch, 1]."""
-        by_pattern = hypotheses.unflatten(1, (NUM_PATTERNS, -1))
+        by_pattern = torch.unflatten(hypotheses, 1, (NUM_PATTERNS, -1))
         probabilities, patterns = by_pattern.sum(1), by_pattern.sum(2)
         losses_db = torch.addmm(self._least, hypotheses.detach(), self.table()[0].T)
         if self.lean is not None:

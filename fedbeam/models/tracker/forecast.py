@@ -26,13 +26,13 @@ class Forecast(nn.Module):
     def forward(self, belief: Belief, later_log_map: Tensor, last: History | None) -> Choice:
         clues = [floored(later_log_map), belief.traces, belief.by_map, *(last[:3] if last else ())]
         logits = self.prior(clues, torch.cat(belief.summary, 1).detach())
-        choice: Choice = self.chooser(logits.softmax(1), belief.count)
+        choice: Choice = self.chooser(logits.softmax(1), belief.num_read)
         return choice
 
 
 def extrapolate(metres: Tensor, motion: Tensor, num_steps: int) -> tuple[Tensor, Tensor]:
     """Return where the handset will be if it goes on as it has, and its motion to remember."""
-    last_metres, had_fix, moves, weight = motion.split(MOTION_SIZES, 1)
+    last_metres, had_fix, moves, weight = torch.split(motion, MOTION_SIZES, 1)
     has_fix = metres[:, :1].abs() < torch.inf
     metres_or_0, has_moved = torch.where(has_fix, metres, 0.0), had_fix * has_fix.float()
     moves = _MOVE_MEMORY * moves + has_moved * (metres_or_0 - last_metres)

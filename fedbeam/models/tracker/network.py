@@ -51,9 +51,9 @@ class Tracker(SearchNetwork):
         if self.stages:
             order, count = self.stages(readings, belief, is_silent, inputs["accept_db"])
         elif self.fixed:
-            order, count = self.fixed(inputs, belief.count)
+            order, count = self.fixed(inputs, belief.num_read)
         else:
-            order, count = readings.long(), belief.count.long()
+            order, count = readings.long(), belief.num_read.long()
         is_asked = torch.arange(readings.shape[1]) < count
 
         loss_db = choice.log_loss.exp()
@@ -96,7 +96,9 @@ class Tracker(SearchNetwork):
 
     def _choose(self, readings: Tensor, inputs: Inputs) -> tuple[Belief, Choice, list[Tensor]]:
         """Return the belief about this step, the wanted step's choice, and the next history."""
-        kept = inputs["history"].split(self._history_sizes, 1) if self._history_sizes else ()
+        kept = (
+            [*torch.split(inputs["history"], self._history_sizes, 1)] if "history" in inputs else []
+        )
         last = History(*kept[: len(History._fields)]) if kept else None
         metres = self.filter.map.metres(inputs["position"]) if "position" in inputs else None
         belief: Belief = self.filter(readings, metres, last)

@@ -60,7 +60,8 @@ class OffsetTables(nn.Module):
             table = lines[..., size - 1 :].transpose(1, 2)
             terms.append(table.reshape(-1, *sizes, NUM_PATTERNS, *sizes))
         num_beams = math.prod(self._grid)
-        return functools.reduce(torch.add, terms).reshape(-1, num_beams, NUM_PATTERNS * num_beams)
+        total: Tensor = functools.reduce(torch.add, terms)
+        return total.reshape(-1, num_beams, NUM_PATTERNS * num_beams)
 
 
 class Likelihood(nn.Module):

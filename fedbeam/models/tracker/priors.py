@@ -99,7 +99,7 @@ class Prior(nn.Module):
     def forward(self, by_beam: list[Tensor], summary: Tensor) -> Tensor:
         """The clues are scaled by scaling their weights, which an exported model does only once."""
         num_clues = self.hidden.in_features
-        clues = torch.cat(by_beam, 1).unflatten(1, (num_clues, -1))
+        clues = torch.unflatten(torch.cat(by_beam, 1), 1, (num_clues, -1))
         weight = self.hidden.weight * self._factors[:num_clues]
         bias = self.hidden.bias - weight @ self._middles[:num_clues]
         shared = nn.functional.linear(summary, self.summary.weight * self._summary_factors, bias)

@@ -35,7 +35,7 @@ class Stages(nn.Module):
         self, readings: Tensor, belief: Belief, is_silent: Tensor, accept_db: Tensor
     ) -> tuple[Tensor, Tensor]:
         """A beam is wanted if it may be the best, and more so if that would be a surprise."""
-        choice, stage = belief.choice, belief.count.long().squeeze(1)
+        choice, stage = belief.choice, belief.num_read.long().squeeze(1)
         promise = choice.probabilities * (choice.losses_db + 1) - readings
         limit_db = accept_db[:, None] * nn.functional.embedding(stage, self._shares)
         is_unsure = (choice.log_loss.exp() > limit_db) | is_silent
