@@ -57,7 +57,7 @@ def with_comparisons(
 def _score_sample(
     task: BeamTask, rows: Dataset, rank: Callable[[Trial], Rankings], rng: np.random.Generator
 ) -> dict[str, MetricSums]:
-    chunks = in_chunks(sample(rows, MAX_SCORED_ROWS, rng))
+    chunks = task.chunks(sample(rows, MAX_SCORED_ROWS, rng))
     return add_sums(task.score_methods(chunk, rank, {}, rng, by_snr=True) for chunk in chunks)
 
 

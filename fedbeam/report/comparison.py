@@ -116,11 +116,8 @@ def _trades(runs: Runs, prefix: str) -> Figure:
         if run.summary and run.test:
             x, y = run.summary.curve(MODEL)
             series.append(Series(label=label, x=x, y=y, style="solid" if len(x) > 1 else "points"))
-    return trade_figure(
-        f"{prefix}curves",
-        series[:_MAX_COLOURED],
-        f"The first {len(series[:_MAX_COLOURED])} finished runs.",
-    )
+    caption = f"These are the first {_MAX_COLOURED} runs." if len(series) > _MAX_COLOURED else ""
+    return trade_figure(f"{prefix}curves", series[:_MAX_COLOURED], caption)
 
 
 def _curves(runs: Runs, key: str, label: str, prefix: str) -> Figure:

@@ -154,7 +154,7 @@ def _plot_lines(figure: Figure, axes: Axes) -> float:
         places = [names.index(x) + aside if isinstance(x, str) else x for x in series.x]
         _line(axes, series, places, COLOURS[hue % len(COLOURS)])
     if figure.linear_below:
-        return _log_axes_from_zero(axes, *figure.linear_below)
+        return _log_axes_with_zero(axes, *figure.linear_below)
     axes.set(xscale="log" if figure.log_x else "linear", yscale="log" if figure.log_y else "linear")
     axes.set_ylim(*figure.y_limits)
     _number_ticks(axes.yaxis, [y for series in figure.series for y in series.y])
@@ -165,15 +165,18 @@ def _plot_lines(figure: Figure, axes: Axes) -> float:
     return _LINES_HEIGHT
 
 
-def _log_axes_from_zero(axes: Axes, first_x: float, first_y: float) -> float:
+def _log_axes_with_zero(axes: Axes, first_x: float, first_y: float) -> float:
     axes.set_xscale("symlog", linthresh=first_x, linscale=0.3)
     axes.set_yscale("symlog", linthresh=first_y, linscale=0.4)
+    axes.autoscale_view()
     for axis, first in ((axes.xaxis, first_x), (axes.yaxis, first_y)):
         ticks = np.outer(10.0 ** np.arange(-2, 5), (1, 2, 5)).ravel()
         axis.set_major_locator(FixedLocator([0, *ticks[ticks >= first]]))
         axis.set_minor_locator(NullLocator())
         axis.set_major_formatter(lambda value, _: compact(value))
-    axes.set(xlim=(-0.15 * first_x, None), ylim=(-0.15 * first_y, None))
+    axes.set_xlim(left=-0.15 * first_x)
+    lowest = axes.dataLim.ymin / 2.5  # So at least one tick is in sight.
+    axes.set_ylim(bottom=lowest if lowest > first_y else -0.15 * first_y)
     axes.grid()
     return 1.5 * _LINES_HEIGHT
 

@@ -54,7 +54,7 @@ class Figure(Picture):
     """A plot of lines or points. A limit of None follows the data.
 
     Attributes:
-        linear_below: an x and a y. Both axes start at 0, and are logarithmic from these on.
+        linear_below: an x and a y. The axes are logarithmic above these, so they can show 0.
     """
 
     series: Sequence[Series]

@@ -140,7 +140,7 @@ def trade_figure(stem: str, series: list[Series], caption: str) -> Figure:
     return Figure(
         stem=stem,
         title="dB lost against measurements",
-        caption=f"Lower and further left is better. Both axes turn logarithmic. {caption}",
+        caption=f"Lower and further left is better. Away from 0, axes are logarithmic. {caption}",
         x_label="mean measurements",
         y_label="mean dB lost",
         linear_below=(2, 0.05),

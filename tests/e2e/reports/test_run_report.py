@@ -58,6 +58,17 @@ def test_the_ues_scores_add_up_to_the_runs_even_behind_edges(request, name, num_
     assert mean == pytest.approx(summary_of(run)["test"]["gain"], abs=1e-6)  # Of float32.
 
 
+def test_the_first_picture_has_every_method_and_the_table_counts_a_cells_probes(probe_run):
+    summary, points = summary_of(probe_run), numbers(probe_run, "curves")
+    test, table = summary["test"], {row["method"]: row for row in numbers(probe_run, "results")}
+
+    drawn = [[float(value) for value in list(point.values())[1:]] for point in points]
+    assert drawn[:2] == [[8, test["loss_db"]], [11, test["top3_loss_db"]]]
+    assert {point["series"] for point in points} == table.keys()
+    assert [table[name]["probes for 10 UEs"] for name in ("model", "tree of 4s")] == ["8", "84"]
+    assert test["top1"] <= test["within_1db"] <= test["within_3db"]
+
+
 def test_the_map_holds_squares_from_its_own_corner_and_agrees_with_the_score(probe_run):
     summary, squares = summary_of(probe_run), numbers(probe_run, "loss_map")
     stored = dict(np.load(probe_run / "loss_map.npz"))
