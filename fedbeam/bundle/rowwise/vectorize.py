@@ -67,6 +67,12 @@ class _Writer:
         self.stored.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
+    def zero_like(self, name: str) -> str:
+        """Add a zero of this value's type to the old graph's values, and return its name there."""
+        zero = "0" * (1 + max(map(len, self.trace.values)))
+        self.trace.values[zero] = np.zeros((), self.trace.values[name].dtype)
+        return zero
+
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{self._prefix}n{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
@@ -152,13 +158,21 @@ def _reduce(writer: _Writer, node: NodeProto) -> None:
 
 def _move(writer: _Writer, node: NodeProto) -> None:
     """An operator that only moves values around becomes a look-up in its flattened inputs."""
-    sources = node.input if node.op_type == "Concat" else node.input[:1]
-    if not writer.trace.fixed.issuperset(node.input[len(sources) :]):
-        return _look_up(writer, node)
-    sizes = [writer.trace.values[name].size for name in sources]
-    flat = [writer.in_lanes(name, (size,)) for name, size in zip(sources, sizes, strict=True)]
+    inputs, trace = [*node.input], writer.trace
+    if node.op_type == "Pad":  # Unless its third input says otherwise, it fills in zeros.
+        inputs[2:3] = ["".join(inputs[2:3]) or writer.zero_like(inputs[0])]
+    usual = range(len(inputs) if node.op_type == "Concat" else 1)
+    moved = (0, 2) if node.op_type in ("Pad", "ScatterElements", "ScatterND") else usual
+    are_fixed = all(name in trace.fixed for at, name in enumerate(inputs) if at not in moved)
+    if not are_fixed or _attributes(node).get("reduction", b"none") != b"none":
+        return _by_indices(writer, node)
+    sizes = [trace.values[inputs[at]].size for at in moved]
+    flat = [writer.in_lanes(inputs[at], (size,)) for at, size in zip(moved, sizes, strict=True)]
     joined = writer.add("Concat", *flat, axis=0) if len(flat) > 1 else flat[0]
-    for name, places in zip(node.output, _places(writer.trace, node, sizes), strict=True):
+    given = {at: trace.values[name] for at, name in enumerate(inputs) if name}
+    for at, numbers in zip(moved, np.split(np.arange(sum(sizes)), np.cumsum(sizes)), strict=False):
+        given[at] = numbers.reshape(given[at].shape)
+    for name, places in zip(node.output, _run_alone(trace, node, given), strict=True):
         if np.array_equal(places.ravel(), np.arange(sum(sizes))):
             writer.define(name, joined, (sum(sizes),))
         else:
@@ -166,37 +180,44 @@ def _move(writer: _Writer, node: NodeProto) -> None:
     return None
 
 
-def _places(trace: Trace, node: NodeProto, sizes: list[int]) -> list[Array]:
-    """Run the node on inputs that hold their own numbers, to see where each value ends up."""
-    numbers = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+def _run_alone(trace: Trace, node: NodeProto, given: dict[int, Array]) -> list[Array]:
+    """Run a node on inputs that hold their own numbers, to see where each value ends up."""
     if node.op_type in _RESHAPES.split():
-        return numbers
-    inputs = [name and f"input{at}" for at, name in enumerate(node.input)]
-    given = [trace.values.get(name, np.zeros(0)) for name in node.input]
-    given[: len(sizes)] = [each.reshape(x.shape) for each, x in zip(numbers, given, strict=False)]
-    stored = [numpy_helper.from_array(x, name) for x, name in zip(given, inputs, strict=True)]
+        return [given[0]]
+    inputs = [f"input{at}" * (at in given) for at in range(max(given) + 1)]
     outputs = [f"output{at}" for at in range(len(node.output))]
+    stored = [numpy_helper.from_array(values, inputs[at]) for at, values in given.items()]
     alone = helper.make_node(node.op_type, inputs, outputs, **_attributes(node))
-    graph = trace.packed([alone], [], outputs, [each for each in stored if each.name])
-    return list(open_session(graph).run(outputs, {}))
+    return list(open_session(trace.packed([alone], [], outputs, stored)).run(outputs, {}))
 
 
-def _look_up(writer: _Writer, node: NodeProto) -> None:
+def _by_indices(writer: _Writer, node: NodeProto) -> None:
     """Indices are clipped to their range, or else one row's could fail the run of all."""
-    (source, indices), shape = node.input, writer.shape(node.input[0])
-    axis, picked = _axis(_attributes(node).get("axis", 0), shape), writer.shape(indices)
+    if node.op_type not in ("Gather", "GatherElements", "ScatterElements"):
+        raise NotVectorizableError(node.op_type)
+    (source, indices, *updates), shape = node.input, writer.shape(node.input[0])
+    attributes, picked = _attributes(node), writer.shape(indices)
+    attributes["axis"] = axis = _axis(attributes.get("axis", 0), shape)
     if node.op_type == "Gather":
         picked = (1,) * axis + (math.prod(picked),) + (1,) * (len(shape) - axis - 1)
-    elif node.op_type != "GatherElements":
-        raise NotVectorizableError(node.op_type)
     dtype = writer.trace.values[indices].dtype
     limits = writer.constant(-shape[axis], dtype), writer.constant(shape[axis] - 1, dtype)
     chosen = writer.add("Clip", writer.in_lanes(indices, picked), *limits)
     if node.op_type == "Gather":
         picked = (*shape[:axis], picked[axis], *shape[axis + 1 :])
         chosen = writer.add("Expand", chosen, writer.constant([*picked, writer.num_lanes]))
-    result = writer.add("GatherElements", writer.in_lanes(source), chosen, axis=axis)
-    writer.define(node.output[0], result, picked)
+    inputs = writer.in_lanes(source), chosen, *map(writer.in_lanes, updates)
+    result = writer.add("ScatterElements" if updates else "GatherElements", *inputs, **attributes)
+    writer.define(node.output[0], result, shape if updates else picked)
+
+
+def _running_sum(writer: _Writer, node: NodeProto) -> None:
+    source, named = node.input
+    if named not in writer.trace.fixed:
+        raise NotVectorizableError(node.op_type)
+    axis = writer.constant(_axis(writer.trace.values[named].item(), writer.shape(source)))
+    result = writer.add("CumSum", writer.view(source), axis, **_attributes(node))
+    writer.define(node.output[0], result)
 
 
 def _matmul(writer: _Writer, node: NodeProto) -> None:
@@ -251,7 +272,9 @@ _OPERATORS_BY_RULE: dict[Callable[[_Writer, NodeProto], None], str] = {
     _clip: "Clip",
     _along_axis: "ArgMax ArgMin LogSoftmax Softmax",
     _reduce: REDUCTIONS,
-    _move: f"{_RESHAPES} Concat Expand Gather GatherElements GatherND Slice Split Tile Transpose",
+    _running_sum: "CumSum",
+    _move: f"""{_RESHAPES} Concat Expand Gather GatherElements GatherND Pad ScatterElements
+        ScatterND Slice Split Tile Transpose""",
     _matmul: "Gemm MatMul",
     _pool: "AveragePool",
 }

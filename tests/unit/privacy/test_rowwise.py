@@ -69,6 +69,10 @@ class RandomGraph:
             ("Gather", [a, constant(pick([-1, [0, 0], [[0], [-1]]]))], {"axis": axis}),
             (pick(["Gather", "GatherElements"]), [a, pick(indices)], {"axis": axis}),
             ("GatherND", [a, constant([[0], [-1]])], {}),
+            ("Pad", [a, constant([1] * rank + [flag] * rank), pick(["", b])], {}),
+            ("ScatterND", [a, constant([[0]]), b], {}),
+            ("ScatterElements", [a, pick(indices), b], {"axis": axis, "reduction": "add"}),
+            ("CumSum", [a, constant(axis)], {"reverse": flag}),
             ("MatMul", [a, b], {}),
             ("MatMul", [a, "w"], {}),
             ("Gemm", [a, "w", c][: 2 + flag], {"transB": pick([0, 1])}),
@@ -171,7 +175,7 @@ def test_adding_a_row_moves_the_clipped_sum_by_at_most_the_norm(trick, opset):
     rows[::2] *= 1e-5
     trace = Trace(gradient_graph(HOSTILE[trick], opset), SHARED, {"x": rows})
     clipped = ClippedGradients(trace, 4, LANES)
-    assert clipped.graph.is_vectorized == (opset == 18 and trick != "a running sum")
+    assert clipped.graph.is_vectorized == (opset == 18)
 
     without = clipped.sum(SHARED, {"x": rows}, 0.5)
 
