@@ -44,12 +44,11 @@ class Runtime:
         self.bundle, tables = bundle, {**bundle.frozen, **tables}
         self._statistics, self._local_rate = bundle.manifest.statistics, local_rate
         self._gradient = Graph(bundle.gradient_graph, tables)
-        self._inference = Graph(bundle.inference_graph, tables)
-        self.output_names = self._inference.output_names
+        self.inference = Graph(bundle.inference_graph, tables)
 
     def row_shapes(self) -> dict[str, list[int]]:
         """Return the shape of one row of each input that an app feeds."""
-        shapes = self._inference.input_shapes.items()
+        shapes = self.inference.input_shapes.items()
         return {name: shape[1:] for name, shape in shapes if shape and isinstance(shape[0], str)}
 
     def gradient(
@@ -82,7 +81,7 @@ class Runtime:
         self, parameters: FloatArray, inputs: Mapping[str, Array], names: Sequence[str] = ()
     ) -> dict[str, Array]:
         """Return some of the model's outputs by name, or all of them."""
-        return self._inference.run({**inputs, **self.bundle.layers(parameters)}, names)
+        return self.inference.run({**inputs, **self.bundle.layers(parameters)}, names)
 
 
 class Graph:
@@ -97,12 +96,17 @@ class Graph:
         self.input_shapes = {node.name: node.shape for node in self.session.get_inputs()}
         self.output_names = [node.name for node in self.session.get_outputs()]
 
+    def with_blanks(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Add zeros for those blank inputs of a search that the graph takes and that are absent."""
+        filled = dict(inputs)
+        for name in BLANK_INPUTS:
+            if name in self.input_shapes and name not in filled:
+                shape = len(next(iter(inputs.values()))), *self.input_shapes[name][1:]
+                filled[name] = np.zeros(shape, dtype=np.float32)
+        return filled
+
     def run(self, inputs: Mapping[str, Array], names: Sequence[str] = ()) -> dict[str, Array]:
         """Return some outputs by name, or all. The blank inputs of a search may be left out."""
-        offered, names = {**self._tables, **inputs}, names or self.output_names
-        for name in BLANK_INPUTS:
-            if name in self.input_shapes and name not in offered:
-                shape = len(next(iter(inputs.values()))), *self.input_shapes[name][1:]
-                offered[name] = np.zeros(shape, dtype=np.float32)
+        offered, names = {**self._tables, **self.with_blanks(inputs)}, names or self.output_names
         values = self.session.run([*names], {name: offered[name] for name in self.input_shapes})
         return dict(zip(names, values, strict=True))

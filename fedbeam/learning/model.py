@@ -105,8 +105,11 @@ class Model:
                 "--epsilon cannot protect the running statistics of batch normalisation, which mix "
                 "rows. Use group or layer normalisation."
             )
-        if self.bundle.manifest.spec.search:
-            raise InputError("--epsilon does not go with --search, --use or --ahead.")
+        if not self.task.keeps_rows_apart:
+            raise InputError(
+                "--epsilon cannot protect this model, whose batches mix rows. Of the models with "
+                "--search, --use or --ahead, it takes only learned probes with no history."
+            )
 
     def predict_with(self, parameters: FloatArray) -> Predict:
         """Return the model with these parameters. Its graphs are loaded only once it is called."""

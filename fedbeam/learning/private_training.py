@@ -19,6 +19,7 @@ from fedbeam.bundle.rowwise.graph import RowwiseGraph, lanes_for
 from fedbeam.bundle.rowwise.trace import Trace
 from fedbeam.data.dataset import Column, Dataset, DataShape
 from fedbeam.data.split import Part, rows_of
+from fedbeam.errors import InputError
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
@@ -75,7 +76,7 @@ class PrivateTrainer(LocalTrainer):
         # The server knows the run's seed, so not even simulated radio noise may come from it.
         self._rng = np.random.default_rng()
         self._last: tuple[object, FloatArray] | None = None
-        self._has_warned = False
+        self._warnings: set[str] = set()
 
     def descend(self, turn: Turn) -> tuple[float, FloatArray]:
         """Give no loss. A request that is repeated gets the same gradient again, at no cost."""
@@ -87,13 +88,10 @@ class PrivateTrainer(LocalTrainer):
         self._noise = self._budget.noise_for(share, self._chance)
         cost = num_steps * step_cost(self._chance, self._noise)
         if not self._ledger.charge(self._key, "update", cost):
-            if not self._has_warned:
-                logger.warning(
-                    "%s has made all the updates that its --epsilon was planned for, since some "
-                    "rounds were repeated. Its further ones in this run are empty.",
-                    self._name,
-                )
-            self._has_warned = True
+            self._warn_once(
+                "has made all the updates that its --epsilon was planned for. Its further ones in "
+                "this run are empty."
+            )
             return 0.0, np.zeros_like(turn.parameters)
         self._last = asked, super().descend(turn)[1]
         return 0.0, self._last[1].copy()
@@ -107,7 +105,8 @@ class PrivateTrainer(LocalTrainer):
         by_row = []
         for row in sample:
             with suppress(Exception):  # The failure, and its text, would tell of this row.
-                by_row.append(self._graphs.score(parameters, self._rows.take(row[None]), self._rng))
+                own, (rng,) = self._rows.take(row[None]), self._rng.spawn(1)
+                by_row.append(self._graphs.score(parameters, own, rng))
         return Metrics({MODEL: noised_sums(by_row, noise, self.model.task.num_sums)}, 1)
 
     def finish(self) -> None:
@@ -119,15 +118,22 @@ class PrivateTrainer(LocalTrainer):
         return 0.0, noised.astype(np.float32)
 
     def _clipped_sum(self, parameters: FloatArray, sample: IntArray) -> Array:
-        """If anything fails, find the rows that it fails on, and leave them out in silence."""
-        if len(sample):
-            with suppress(Exception):
+        """If anything fails, find the rows that it fails on, and tell only the UE's own log."""
+        try:
+            if len(sample):
                 rows = self._rows.take(sample)
                 return self._graphs.clipped_sum(parameters, rows, self._norm, self._rng)
+        except Exception as error:
+            self._warn_once(f"leaves out the rows on which a step fails ({type(error).__name__}).")
         total = np.zeros(len(parameters))
         for half in np.array_split(sample, 2) if len(sample) > 1 else ():
             total += self._clipped_sum(parameters, half)
         return total
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
+            logger.warning("%s %s", self._name, warning)
 
     def _noised_count(self, share: float) -> tuple[int, Cost]:
         """Gradients are divided by the count, so it is kept from falling below its own noise."""
@@ -143,6 +149,7 @@ class RowwiseModel:
         manifest = model.bundle.manifest
         model.check_protectable()
         self._model, self._inference = model, dict[frozenset[str], RowwiseGraph]()
+        self._num_lanes = lanes_for(model.settings.batch_size)
         columns: dict[Column, Array] = {"direction": np.zeros(1), "label": np.zeros(1, np.int64)}
         columns["position"] = np.ones((1, *COLUMN_INPUTS["position"]))
         values: Array = np.ones((1, *shape.row_shape), _DTYPES[shape.kind])
@@ -151,8 +158,7 @@ class RowwiseModel:
         self.score(parameters, row, rng)
         batch = self._batch(parameters, row, rng)
         trace = Trace(model.bundle.gradient_graph, self._shared(parameters), batch)
-        num_lanes = lanes_for(model.settings.batch_size)
-        self.gradients = ClippedGradients(trace, manifest.num_parameters, num_lanes)
+        self.gradients = ClippedGradients(trace, manifest.num_parameters, self._num_lanes)
 
     @classmethod
     @functools.lru_cache(maxsize=1)
@@ -174,16 +180,34 @@ class RowwiseModel:
     def _batch(
         self, parameters: FloatArray, rows: Dataset, rng: np.random.Generator
     ) -> dict[str, Array]:
-        return self._model.runtime.with_masks(self._model.task.batch(rows, rng), rng)
+        batch = self._model.task.batch_by_row(
+            rows, functools.partial(self._predict, parameters), rng
+        )
+        return self._model.runtime.with_masks(batch, rng)
 
     def _predict(self, parameters: FloatArray, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        shared, names = self._shared(parameters), self._model.runtime.output_names
+        shared, plain = self._shared(parameters), self._model.runtime.inference
+        inputs, names = plain.with_blanks(inputs), plain.output_names
         if (given := frozenset(inputs)) not in self._inference:
             trace = Trace(self._model.bundle.inference_graph, shared, inputs)
-            self._inference[given] = RowwiseGraph(trace, names, lanes_for(1))
+            if "num_probes" in names:
+                _check_stages_fit(trace)
+            self._inference[given] = RowwiseGraph(trace, names, self._num_lanes)
         chunks = zip(*self._inference[given].run(shared, inputs), strict=True)
         return {name: np.concatenate(each)[:, 0] for name, each in zip(names, chunks, strict=True)}
 
     def _shared(self, parameters: FloatArray) -> dict[str, Array]:
         bundle = self._model.bundle
         return {**bundle.frozen, **self._model.task.tables, **bundle.layers(parameters)}
+
+
+def _check_stages_fit(trace: Trace) -> None:
+    """Otherwise a whole batch would fail if any one of its rows went on to a second stage."""
+    for taken, given in (("state", "next_state"), ("power_db", "probabilities")):
+        kinds = {
+            (x.shape, x.dtype)
+            for x in (trace.values.get(taken), trace.values.get(given))
+            if x is not None
+        }
+        if len(kinds) > 1:
+            raise InputError(f"The model's output {given} does not fit its input {taken}.")

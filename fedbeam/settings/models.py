@@ -96,7 +96,9 @@ _MEASURED_PROBES = Recipe(
     rates=_rates(0.1, 0.5, 0.02),
     private={"rounds": 150, "batch_size": 96},
 )
-_SEARCH = Recipe(rounds=130, batch_size=64, rates=_rates(0.1, 0.5, 0.1))
+_SEARCH = Recipe(
+    rounds=130, batch_size=64, rates=_rates(0.1, 0.5, 0.1), clip_norm=2.0, private={"rounds": 30}
+)
 _TRACKER = Recipe(rounds=150, batch_size=16, rates=_rates(0.005, 0.02, 0.03), eval_every=50)
 _FLHB = Recipe(rounds=150, batch_size=16, rates=_rates(0.001, 0.02, 0.001))
 _MLP = Recipe(rounds=300, batch_size=32, rates=_rates(0.05, 0.2, 0.003))

@@ -164,8 +164,8 @@ class UeSettings(ExampleSettings):
         None,
         ge=1e-6,
         le=1e6,
-        description="Under --epsilon, shorten each row's gradient to this norm. Default: 5 for "
-        "beamspace, 10 for probes on channels, else 1.",
+        description="Under --epsilon, shorten each row's gradient to this norm. Default: the "
+        "model's own, from 1 to 10.",
     )
     codec: PluginName | None = Field(
         None,

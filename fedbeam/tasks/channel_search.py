@@ -90,33 +90,57 @@ class ChannelSearchTask(_OnChannels):
     ) -> dict[str, Array]:
         """Return a row for each stage of `size` searches, with the state in which it was asked."""
         chosen = rows.take(rng.choice(training, size, replace=False, shuffle=False))
-        if not self.search_spec.use:  # A position would no longer fit a channel that is turned.
-            chosen = replace(chosen, values=chosen.values * self._turns(size, rng)[:, None])
-        trial = Trial(chosen, {}, rng, rng.choice(self.settings.train_snr_db))
+        trial = self._training_trial(chosen, rng)
+        # The first call takes in no answers, so there is nothing to learn from it.
+        searches, states = (each[size:] for each in self._stages_reached(trial, predict))
+        batch = self._stage_inputs(trial, searches, states)
+        return batch | self._map_inputs(trial, rows.take(rng.choice(training, len(searches))))
+
+    @property
+    def keeps_rows_apart(self) -> bool:
+        return True
+
+    def batch_by_row(
+        self, rows: Dataset, predict: Predict, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Return one stage of each row's search, drawn at random: the first only if no other."""
+        trial = self._training_trial(rows, rng)
         searches, states = self._stages_reached(trial, predict)
+        order = np.argsort(rng.random(len(searches)) + (np.arange(len(searches)) < len(rows)))
+        own, places = np.unique(searches[order], return_index=True)
+        return self._stage_inputs(trial, own, states[order[places]]) | self._map_inputs(trial, rows)
+
+    def _training_trial(self, rows: Dataset, rng: np.random.Generator) -> Trial:
+        if not self.search_spec.use:  # A position would no longer fit a channel that is turned.
+            rows = replace(rows, values=rows.values * self._turns(len(rows), rng)[:, None])
+        return Trial(rows, {}, rng, rng.choice(self.settings.train_snr_db))
+
+    def _stage_inputs(self, trial: Trial, searches: IntArray, states: Array) -> dict[str, Array]:
+        chosen, rng = trial.rows, trial.rng
         channels, level_db = unit_power(chosen.values)
         snr_db = self.scoring_snr_db(level_db, trial)[searches]
         shape = self._spec.most_probes, self._spec.num_subcarriers
         offset_db = np.repeat(level_db[searches, None], shape[0], axis=1).astype(np.float32)
-        batch = {
+        return {
             "state": states,
             "channel": as_pairs(some_subcarriers(channels, shape[1], rng)[searches]),
             "noise": as_pairs(draw_noise(snr_db, shape, rng)),
             "offset_db": with_error(offset_db, self.settings, rng),
             "beam_db": self._beam_db(chosen)[searches],
         }
-        others = rows.take(rng.choice(training, len(searches)))
-        if (position := self.positions(replace(trial, rows=others))) is not None:
-            position[rng.random(len(others)) < _MISSING_SHARE] = np.nan
-            batch |= {"position": position, "beam_db_at_position": self._beam_db(others)}
-        return batch
+
+    def _map_inputs(self, trial: Trial, rows: Dataset) -> dict[str, Array]:
+        if (position := self.positions(replace(trial, rows=rows))) is None:
+            return {}
+        position[trial.rng.random(len(rows)) < _MISSING_SHARE] = np.nan
+        return {"position": position, "beam_db_at_position": self._beam_db(rows)}
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         """The probes are outputs of the model, and so need no place here."""
         return ChannelTask.metadata(self, layers) | {"probes": json.dumps({"kind": "learned"})}
 
-    def _stages_reached(self, trial: Trial, predict: Predict) -> tuple[IntArray, FloatArray]:
-        """Search the rows. Return the row and the state of every request but the sweeps."""
+    def _stages_reached(self, trial: Trial, predict: Predict) -> tuple[Array, Array]:
+        """Search the rows, with no sweeps. Return the row and the state of every call."""
         rng, size, known = trial.rng, len(trial.rows), {}
         if self.search_spec.use:
             lot = rng.random((size, 1))
@@ -126,8 +150,17 @@ class ChannelSearchTask(_OnChannels):
         searches, states = [], []
 
         def predict_without_sweeps(inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-            outputs = predict(inputs)
-            return {**outputs, "num_probes": outputs["num_probes"] * (1 - outputs["sweep"])}
+            """Keep each request within bounds, so that no row's can fail the others' searches."""
+            outputs, most = predict(inputs), self._spec.most_probes
+            num_rows, num_beams = outputs["probabilities"].shape
+            counts = (outputs["num_probes"] * (outputs["sweep"] == 0)).astype(np.int64)
+            probes = np.ascontiguousarray(outputs["probes"], np.float32)
+            return {
+                "num_probes": counts.reshape(num_rows).clip(0, min(most, num_beams)),
+                "probes": probes.reshape(num_rows, most, self._array.num_antennas, 2),
+                "probabilities": outputs["probabilities"],
+                "next_state": outputs["next_state"],
+            }
 
         def note(rows: IntArray, inputs: Mapping[str, Array]) -> None:
             searches.append(rows)
@@ -135,8 +168,7 @@ class ChannelSearchTask(_OnChannels):
 
         accept_db = (self.settings.accept_db or 0) * rng.lognormal(-0.3, 0.7, size)
         self.search(trial, predict_without_sweeps, accept_db, note, None, **known)
-        # The first call takes in no answers, so there is nothing to learn from it.
-        return np.concatenate(searches[1:]), np.concatenate(states[1:])
+        return np.concatenate(searches), np.concatenate(states)
 
     def _beam_db(self, rows: Dataset) -> FloatArray:
         return np.maximum(self.true_power_db(rows), -1000, dtype=np.float32)

@@ -31,6 +31,10 @@ class SearchTask(ProbeTask):
     def search_spec(self) -> SearchSpec:
         return self._spec.search or SearchSpec()
 
+    @property
+    def keeps_rows_apart(self) -> bool:
+        return False
+
     @abstractmethod
     def true_power_db(self, rows: Dataset) -> FloatArray:
         """Return `true_power` in dB, at the offset at which the meter reports."""

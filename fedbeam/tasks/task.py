@@ -38,6 +38,17 @@ class Task(Protocol):
         """Return a batch of `size` of the `training` rows. `predict` is the model as it is now."""
         return self.batch(rows.take(rng.choice(training, size, replace=False, shuffle=False)), rng)
 
+    @property
+    def keeps_rows_apart(self) -> bool:
+        """Whether `batch_by_row` and `score` need no other rows, as `--epsilon` demands."""
+        return True
+
+    def batch_by_row(
+        self, rows: Dataset, predict: Predict, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Return a batch with one entry for each row, which no other row has any part in."""
+        return self.batch(rows, rng)
+
     def chunks(self, rows: Dataset) -> Iterator[Dataset]:
         """Cut rows into the parts that are scored together."""
         return in_chunks(rows)

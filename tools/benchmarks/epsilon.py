@@ -15,7 +15,7 @@ from fedbeam.tasks.results import best_unlearned
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    yield from (step_row(bench, name) for name in MODELS)
+    yield from (step_row(bench, name) for name in (*MODELS, "search"))
     yield gain_row(bench, "paper's setting", 1, target=0.985)
     for site in bench.sites:
         for epsilon in (None, 8, 3, 1):
@@ -26,18 +26,20 @@ def step_row(bench: Bench, name: str) -> Row:
     """Both steps make a batch of the plain default size. The private one adds the noise too."""
     model, data = open_model(name)
     rowwise, rng = RowwiseModel(model, data.shape), np.random.default_rng(0)
-    rows = data.take(slice(model.settings.batch_size))
+    every = rng.choice(len(data), model.settings.batch_size, replace=False)
     parameters = model.bundle.first_parameters(0) + np.float32(0.001)
-    plain, private = medians_s(
-        [
-            lambda: model.runtime.gradient(parameters, model.task.batch(rows, rng), rng),
-            lambda: with_noise(rowwise.clipped_sum(parameters, rows, 1.0, rng), 1.0),
-        ],
-        bench.window_s,
-    )
+
+    def plain_step() -> object:
+        batch = model.task.draw_batch(data, every, len(every), model.predict_with(parameters), rng)
+        return model.runtime.gradient(parameters, batch, rng)
+
+    def private_step() -> object:
+        return with_noise(rowwise.clipped_sum(parameters, data.take(every), 1.0, rng), 1.0)
+
+    plain, private = medians_s([plain_step, private_step], bench.window_s)
     how = "vectorized" if rowwise.gradients.graph.is_vectorized else "row by row"
     return Row(
-        f"private step of {name}, {len(rows)} rows, {how}",
+        f"private step of {name}, {len(every)} rows, {how}",
         f"{private * 1e3:.2f} against {plain * 1e3:.2f} ms ({private / plain:.1f}x)",
         "5x",
         private <= 5 * plain,

@@ -22,6 +22,7 @@ _BEAM_MODELS: dict[str, dict[str, Any]] = {
     "mlp": {"model": "mlp"},
     "flhb": {"model": "flhb"},
 }
+_SEARCH = {"data": SAMPLE, "search": True}
 _IMAGE_MODELS = {"cnn": (1, 28, 28), "dense": (1, 28, 28), "resnet18": (3, 32, 32)}
 MODELS = (*_BEAM_MODELS, *_IMAGE_MODELS)
 _DEFAULTS = ("beamspace", "probe")
@@ -54,7 +55,9 @@ def open_model(name: str) -> tuple[Model, Dataset]:
         data = Dataset(kind="image", values=pixels, source="", columns={"label": np.arange(10)})
         settings = TrainSettings.parse({"model": name})
     else:
-        settings, federation = gather_federation(TrainSettings.parse(_BEAM_MODELS[name]))
+        settings, federation = gather_federation(
+            TrainSettings.parse(_BEAM_MODELS.get(name, _SEARCH))
+        )
         data = federation.rows
     settings = resolve(settings, data.shape)
     return Model(prepare_bundle(settings, data.shape), settings), data

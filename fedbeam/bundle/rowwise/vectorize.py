@@ -193,20 +193,21 @@ def _run_alone(trace: Trace, node: NodeProto, given: dict[int, Array]) -> list[A
 
 def _by_indices(writer: _Writer, node: NodeProto) -> None:
     """Indices are clipped to their range, or else one row's could fail the run of all."""
-    if node.op_type not in ("Gather", "GatherElements", "ScatterElements"):
-        raise NotVectorizableError(node.op_type)
-    (source, indices, *updates), shape = node.input, writer.shape(node.input[0])
-    attributes, picked = _attributes(node), writer.shape(indices)
+    source, indices, *updates = node.input
+    shape, given, attributes = writer.shape(source), writer.shape(indices), _attributes(node)
     attributes["axis"] = axis = _axis(attributes.get("axis", 0), shape)
-    if node.op_type == "Gather":
-        picked = (1,) * axis + (math.prod(picked),) + (1,) * (len(shape) - axis - 1)
+    if node.op_type in ("GatherElements", "ScatterElements"):
+        picked = given
+    elif node.op_type == "Gather" or (node.op_type == "ScatterND" and given[-1] == 1):
+        picked = (*shape[:axis], math.prod(given), *shape[axis + 1 :])  # Whole slices.
+        given = tuple(size if at == axis else 1 for at, size in enumerate(picked))
+    else:
+        raise NotVectorizableError(node.op_type)
     dtype = writer.trace.values[indices].dtype
     limits = writer.constant(-shape[axis], dtype), writer.constant(shape[axis] - 1, dtype)
-    chosen = writer.add("Clip", writer.in_lanes(indices, picked), *limits)
-    if node.op_type == "Gather":
-        picked = (*shape[:axis], picked[axis], *shape[axis + 1 :])
-        chosen = writer.add("Expand", chosen, writer.constant([*picked, writer.num_lanes]))
-    inputs = writer.in_lanes(source), chosen, *map(writer.in_lanes, updates)
+    chosen = writer.add("Clip", writer.view(indices, given), *limits)
+    chosen = writer.add("Expand", chosen, writer.constant([*picked, writer.num_lanes]))
+    inputs = writer.in_lanes(source), chosen, *(writer.in_lanes(name, picked) for name in updates)
     result = writer.add("ScatterElements" if updates else "GatherElements", *inputs, **attributes)
     writer.define(node.output[0], result, shape if updates else picked)
 

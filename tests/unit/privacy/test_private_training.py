@@ -22,7 +22,9 @@ from fedbeam.learning.downlink import ModelVersion
 from fedbeam.privacy.accounting import epsilon_of, step_cost
 from fedbeam.privacy.rules import Rules
 from fedbeam.privacy.scores import standard_error
-from fedbeam.settings.commands import AgentSettings, RunSettings
+from fedbeam.run.train import plan
+from fedbeam.settings.commands import AgentSettings, RunSettings, TrainSettings
+from fedbeam.tasks.choose import beam_task, choose_model
 from fedbeam.tasks.images import ImageTask
 from fedbeam.tuning.hyperparameters import Hyperparameters
 from ue_agent.local_data import LocalDataset
@@ -166,6 +168,34 @@ def test_a_row_that_raises_an_error_is_left_out_in_silence(tmp_path, monkeypatch
 
     total = gradient(ue) * ue.trainer.num_rows
     assert np.linalg.norm(total) == pytest.approx(NUM_ROWS - 1, rel=1e-6)
+
+
+def test_a_search_gives_each_row_one_entry_of_its_own_whatever_the_model_asks_for(sample):
+    given = {"data": sample, "search": True, "use": "position", "position_error_m": 0}
+    settings, federation = plan(TrainSettings.parse(given))
+    rows, rng = federation.rows.take(slice(0, 4000, 100)), np.random.default_rng(0)
+    spec = choose_model(settings, rows.shape)[0]
+    task, names = beam_task(spec, settings, None), rng.random((len(rows), 1))
+
+    def predict(inputs):
+        """Its state is a row's name and stage. It asks for any number of probes, or none."""
+        state = inputs.get("state", np.hstack([names, 0 * names])) + np.array([0, 1])
+        return {
+            "num_probes": rng.integers(-500, 500, len(state)),
+            "sweep": np.zeros(len(state), np.int64),
+            "probes": np.full((len(state), spec.most_probes, 64, 2), 0.1),
+            "probabilities": np.zeros((len(state), 64), np.float32),
+            "next_state": state,
+        }
+
+    batch = task.batch_by_row(rows, predict, rng)
+
+    assert {len(values) for values in batch.values()} == {len(rows)}
+    name, stage = batch["state"].T
+    assert (name == np.where(stage > 0, names[:, 0], 0)).all()
+    assert {0, 1, 2} <= set(stage)
+    for key in ("beam_db", "beam_db_at_position"):
+        assert (batch[key].argmax(axis=1) == task.true_power(rows).argmax(axis=1)).all()
 
 
 def test_what_cannot_be_protected_is_refused_before_anything_is_spent(tmp_path):

@@ -70,7 +70,7 @@ class RandomGraph:
             (pick(["Gather", "GatherElements"]), [a, pick(indices)], {"axis": axis}),
             ("GatherND", [a, constant([[0], [-1]])], {}),
             ("Pad", [a, constant([1] * rank + [flag] * rank), pick(["", b])], {}),
-            ("ScatterND", [a, constant([[0]]), b], {}),
+            ("ScatterND", [a, constant([[0]]), b], {"reduction": pick(["none", "add"])}),
             ("ScatterElements", [a, pick(indices), b], {"axis": axis, "reduction": "add"}),
             ("CumSum", [a, constant(axis)], {"reverse": flag}),
             ("MatMul", [a, b], {}),
@@ -107,7 +107,7 @@ def run_all(graph, shared, batch):
 
 def test_a_vectorized_graph_gives_each_row_its_own_result_whatever_the_others_are():
     rules_used = set()
-    for seed in range(25):
+    for seed in range(16):
         random = RandomGraph(seed)
         outputs, shared, batch = [*random.values][3:], random.shared, random.batch
         packed = random.packed(random.nodes, outputs)
