@@ -28,7 +28,7 @@ from fedbeam.tasks.tracker import MeasuredTrackerTask
 _SEARCH_MODELS = ("search", "tracker")
 _OF_PROBES = ("phase_bits", "power_step_db", "differential_step_db", "measurement_error_db")
 _DEFAULT_PROBES = 8
-_DEFAULT_ACCEPT_DB = {"search": 0.6, "tracker": 0.8}
+_DEFAULT_ACCEPT_DB = {"search": 0.6, "tracker": 1.0}
 # With a position the first stage is often the last, and it stops at only a share of this.
 _ACCEPT_DB_WITH_POSITION = 0.75
 # Fewer antennas need fewer steps on simulated paths.
@@ -63,7 +63,7 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
     if settings.probe_beams:
         defaults |= {"probes": len(settings.probe_beams), "probe_kind": "subset"}
     if settings.search:
-        defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB}
+        defaults |= {"probes": None, "accept_db": _DEFAULT_ACCEPT_DB[str(defaults["model"])]}
         if defaults["model"] == "search" and settings.use:
             defaults["accept_db"] = _ACCEPT_DB_WITH_POSITION
     elif is_alone:

@@ -22,7 +22,7 @@ _ERROR_DB, _ERROR_M, _WRONG_M, _AHEAD = 1.0, 3.0, 30.0, 4
 # A beam not heard counts as just below the files' floor. Rows too near that floor are left out.
 _NOT_HEARD_DBM, _LEAST_BEST_DBM = -113, -110
 _NUM_DRAWS = 4
-_OTHER_ACCEPT_DB = (0.6, 1.1)
+_OTHER_ACCEPT_DB = (0.6, 1.4)
 _BOTH = {"use": "position,history"}
 _ON_WALKS = {"beams": "4x16", "measurement_error_db": _ERROR_DB, "position_error_m": _ERROR_M}
 
