@@ -34,7 +34,9 @@ class _OnChannels(SearchTask, ChannelProbeTask):
     """What both searches on channels share."""
 
     def true_power_db(self, rows: Dataset) -> FloatArray:
-        return radio.to_db(self.true_power(rows)) + unit_power(rows.values)[1][:, None]
+        """A beam in an exact null counts as 90 dB down."""
+        level_db = unit_power(rows.values)[1][:, None].astype(np.float32)
+        return radio.to_db(np.maximum(self.true_power(rows), 1e-9)) + level_db
 
     def artifacts(self, layers: Layers) -> dict[str, Array]:
         return ChannelTask.artifacts(self, layers)
@@ -126,14 +128,14 @@ class ChannelSearchTask(_OnChannels):
             "channel": as_pairs(some_subcarriers(channels, shape[1], rng)[searches]),
             "noise": as_pairs(draw_noise(snr_db, shape, rng)),
             "offset_db": with_error(offset_db, self.settings, rng),
-            "beam_db": self._beam_db(chosen)[searches],
+            "beam_db": self.true_power_db(chosen)[searches],
         }
 
     def _map_inputs(self, trial: Trial, rows: Dataset) -> dict[str, Array]:
         if (position := self.positions(replace(trial, rows=rows))) is None:
             return {}
         position[trial.rng.random(len(rows)) < _MISSING_SHARE] = np.nan
-        return {"position": position, "beam_db_at_position": self._beam_db(rows)}
+        return {"position": position, "beam_db_at_position": self.true_power_db(rows)}
 
     def metadata(self, layers: Layers) -> dict[str, str]:
         """The probes are outputs of the model, and so need no place here."""
@@ -169,6 +171,3 @@ class ChannelSearchTask(_OnChannels):
         accept_db = (self.settings.accept_db or 0) * rng.lognormal(-0.3, 0.7, size)
         self.search(trial, predict_without_sweeps, accept_db, note, None, **known)
         return np.concatenate(searches), np.concatenate(states)
-
-    def _beam_db(self, rows: Dataset) -> FloatArray:
-        return np.maximum(self.true_power_db(rows), -1000, dtype=np.float32)
