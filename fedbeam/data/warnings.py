@@ -6,6 +6,7 @@ import numpy as np
 
 from fedbeam.data.array_shape import unstated_planar_array
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.split import are_degrees, has_position
 from fedbeam.radio.channels import unit_power
 
 logger = logging.getLogger(__name__)
@@ -40,4 +41,17 @@ def warn_if_drowned(rows: Dataset, noise_floor_db: float | None) -> None:
             rows.source,
             noise_floor_db,
             median_db,
+        )
+
+
+def warn_of_position_unit(rows: Dataset, unit: str) -> None:
+    """Warn if positions look like the other unit. Those of a UE that never moves tell nothing."""
+    fixes = rows.columns["position"][has_position(rows), :2]
+    looks_like = "degrees" if are_degrees(fixes) else "metres"
+    if looks_like != unit and np.ptp(fixes, axis=0).any():
+        logger.warning(
+            "The positions of %s look like %s, but the model takes %s. See --position-unit.",
+            rows.source,
+            looks_like,
+            unit,
         )

@@ -10,6 +10,7 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.fit import check_columns
 from fedbeam.data.split import Part, rows_of
+from fedbeam.data.warnings import warn_of_position_unit
 from fedbeam.learning.codecs.additive import AdditiveCodec
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
@@ -39,6 +40,8 @@ class LocalTrainer:
         self, name: str, rows: Dataset, model: Model, folder: Path | None = None, run: str = ""
     ) -> None:
         check_columns(rows, model.bundle.manifest.columns)
+        if (search := model.bundle.manifest.spec.search) and "position" in search.use:
+            warn_of_position_unit(rows, search.position_unit)
         self._name, self._rows, self.model = name, rows, model
         self._training = rows_of(rows, Part.TRAIN)
         self.num_rows = len(self._training)

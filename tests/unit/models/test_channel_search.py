@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fedbeam.data.dataset import Dataset
+from fedbeam.data.warnings import warn_of_position_unit
 from fedbeam.errors import InputError
 from fedbeam.models.network import build_network
 from fedbeam.models.search.simulation import draw_paths
@@ -123,3 +124,15 @@ def test_the_flags_choose_the_model(flags, model, stages):
     spec = planned(channels("16"), **flags)[1]
 
     assert (spec.model, spec.search.stages) == (model, stages)
+
+
+@pytest.mark.parametrize(
+    ("step", "unit", "warns"),
+    [(1e-5, "metres", True), (1, "degrees", True), (1, "metres", False), (0, "metres", False)],
+)
+def test_a_ue_warns_of_positions_in_the_other_unit(step, unit, warns, caplog):
+    rows = channels("4").with_column("position", 48 + step * np.arange(400.0).reshape(200, 2))
+
+    warn_of_position_unit(rows, unit)
+
+    assert ("--position-unit" in caplog.text) == warns
