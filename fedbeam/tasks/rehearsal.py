@@ -15,11 +15,11 @@ from fedbeam.data.drives import next_rows
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 
 # The chances of each trouble: for a whole drive, or at each of its steps.
-_WRONG_POSITION, _NO_FIX, _JITTER, _ELSEWHERE = 0.08, 0.06, 0.1, 0.03
+_WRONG_POSITION, _NO_FIX, _JITTER, _ELSEWHERE = 0.08, 0.06, 0.1, 0.05
 _LOST_FIX, _STALE_HISTORY, _EARLY_STOP = 0.02, 0.01, 0.08
 # A map fits the drives that it was learned from better than new ones, so errors are made larger.
 _MOST_SPARE = 1.5
-_WRONG_RANGE_M, _ACCEPT_RANGE_DB = (5.0, 100.0), (0.35, 2.0)
+_WRONG_RANGE_M, _ACCEPT_RANGE_DB = (5.0, 100.0), (0.3, 1.6)
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from fedbeam.tasks.rehearsal import as_if_elsewhere, draw_routes, position_error
 from fedbeam.tasks.search import SearchTask
 from fedbeam.tasks.task import Layers
 
-# How often a replay calls the model: enough for a few steps of a drive, or for one search.
-_NUM_CALLS = 20
+# How often a replay calls the model. In shorter ones, the starts of drives would count too much.
+_CALLS_OF_A_SEARCH, _CALLS = 32, 10
 # Training counts no loss as worse than this, so that one deep miss does not swamp a batch.
 _MOST_LOSS_DB = 30.0
 _ROWS_PER_CHUNK = 2048
@@ -45,9 +45,9 @@ class TrackerTask(SearchTask):
         search, rows = self.search_spec, rows.take(training)
         has_history = "history" in search.use
         if search.stages == "many":
-            shape = size, _NUM_CALLS
+            shape = size, _CALLS_OF_A_SEARCH
         else:
-            shape = (size, _NUM_CALLS // 2) if has_history else (size * _NUM_CALLS // 2, 1)
+            shape = (size, _CALLS) if has_history else (size * _CALLS, 1)
         if not (routes := draw_routes(rows, shape, search.ahead, has_history, rng)):
             raise InputError(
                 f"{rows.source}: a UE has no drive with two training rows {search.ahead} steps "

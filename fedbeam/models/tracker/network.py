@@ -71,9 +71,9 @@ class Tracker(SearchNetwork):
             "next_state": torch.cat([readings, order.float(), is_asked.float()], 1),
         }
         if history:
-            # A step in which nothing was heard leaves nothing to remember.
+            # A search that has heard no beam at all leaves nothing to remember.
             kept = torch.cat(history, 1)
-            outputs["next_history"] = kept * ~is_silent if self.filter.likelihood else kept
+            outputs["next_history"] = kept * ~is_silent if self.stages else kept
         return outputs
 
     def loss(self, inputs: Inputs) -> Tensor:
