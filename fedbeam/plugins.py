@@ -10,7 +10,7 @@ import importlib.metadata
 import inspect
 import runpy
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -90,8 +90,8 @@ def find(base: type[P], name: str, options: Mapping[str, float]) -> type[P]:
 
 def _check_class(plugin: type[Plugin], base: type[Plugin]) -> None:
     """Refuse a method that would never be called, or that could not take its arguments."""
-    expected = {name: each for name, each in vars(base).items() if inspect.isfunction(each)}
-    expected.setdefault("__init__", lambda self: None)
+    expected: dict[str, Callable[..., object]] = {"__init__": lambda self: None}
+    expected |= {name: each for name, each in vars(base).items() if inspect.isfunction(each)}
     for name, method in inspect.getmembers(plugin, inspect.isfunction):
         if name in expected:
             arguments = list(inspect.signature(expected[name]).parameters)

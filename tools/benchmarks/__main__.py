@@ -14,7 +14,7 @@ from benchmarks.bench import REPOSITORY, SAMPLE, Bench, Row, install_peers
 # Each is a function `rows` in the module of its name.
 _BESIDE_PEERS = ("echo", "masks", "whole_command", "simulation", "superlink")
 _SPEED = ("traffic", "steps", "footprint", "commands", *_BESIDE_PEERS)
-_FAULTS = ("kills", "bad_network", "stragglers", "leaks")
+_FAULTS = ("kills", "bad_network", "lost_answers", "stragglers", "leaks")
 _PRIVACY = ("curious", "epsilon")
 _GROUPS = {"speed": _SPEED, "faults": _FAULTS, "privacy": _PRIVACY}
 _INSIDE = "FEDBEAM_BENCHMARK_NAMESPACE"

@@ -14,10 +14,10 @@ class Deployment:
 
 
 def three_tiers(bench: Bench, *flags: object) -> Deployment:
-    """A cloud with a tuner in its optimizer, two edges and four agents, training without end."""
+    """A cloud with a tuner in its optimizer, two edges and six agents, training without end."""
     out, cloud, optimizer = bench.fresh(), free_address(), f"tcp://{free_address()}"
     tuning = "--optimizer", optimizer, "--tuner", "fedtune", "--max-tuned-local-steps", 2
-    endless = "--ues", 4, "--rounds", 10**8, "--out", out, "--resume"
+    endless = "--ues", 6, "--rounds", 10**8, "--out", out, "--resume"
     commands: dict[str, Command] = {
         "cloud": [*FEDBEAM, "server", "--listen", cloud, *endless, *tuning, *flags],
         "optimizer": [*FEDBEAM, "optimizer", "--listen", optimizer],
@@ -34,7 +34,7 @@ def three_tiers(bench: Bench, *flags: object) -> Deployment:
             "--name",
             name,
         ]
-    for number, data in enumerate(bench.dealt(bench.generate("--array", 16, "--ues", 4))):
+    for number, data in enumerate(bench.dealt(bench.generate("--array", 16, "--ues", 6))):
         server = edges[f"edge{number % 2}"]
         commands[f"agent{number}"] = [*FEDBEAM, "agent", "--server", server, "--data", data]
     return Deployment(out, commands)

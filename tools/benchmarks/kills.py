@@ -67,7 +67,7 @@ def _is_whole_since(out: Path, earlier: Path) -> bool:
 
 def _wait_for_everyone(out: Path) -> None:
     give_up_at = time.monotonic() + 120
-    while json.loads(_lines(out)[-1])["connected"] < 4:
+    while json.loads(_lines(out)[-1])["connected"] < 6:
         if time.monotonic() > give_up_at:
             raise TimeoutError("A UE has not come back.")
         time.sleep(0.2)

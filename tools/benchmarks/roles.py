@@ -22,13 +22,15 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import Part
 from fedbeam.federation.client import ClientSession, UeClient
-from fedbeam.federation.messages import TrainRequest, Update
+from fedbeam.federation.messages import Done, TrainRequest, Update
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.pki.credentials import CertsFolder
+from fedbeam.seeds import stream
 from fedbeam.settings.data import ReadSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, take_part
+from fedbeam.wire.serialization import Received, reply_message
 
 _ROWS = Dataset(
     kind="channel",
@@ -99,6 +101,20 @@ def paced_agent(address: str, data: str, step_s: str) -> None:
 
     ue = PacedUe(Path(data).stem, read_dataset(Path(data), ReadSettings.parse({})))
     take_part(Dialler(Address.parse(address)), ClientSession(ue))
+
+
+def lossy_agent(address: str, data: str, seed: str) -> None:
+    """An agent that computes each update, and one time in ten sends an empty answer instead."""
+    rng = stream(int(seed), "lost answers", Path(data).stem)
+
+    class LossySession(ClientSession):
+        def respond(self, received: Received) -> bytes:
+            answer, order_id = super().respond(received), received.message.order_id
+            is_lost = isinstance(received.request, TrainRequest) and rng.random() < 0.1
+            return reply_message(order_id, Done()).SerializeToString() if is_lost else answer
+
+    ue = UeClient(Path(data).stem, read_dataset(Path(data), ReadSettings.parse({})))
+    take_part(Dialler(Address.parse(address)), LossySession(ue))
 
 
 def _mark(line: dict[str, Any], _: int) -> None:

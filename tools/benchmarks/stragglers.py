@@ -1,4 +1,4 @@
-"""Time to a target when two UEs of eight are ten times slower than the rest."""
+"""Time to a target when two of eight UEs, in one team, are ten times slower than the rest."""
 
 import json
 import statistics
@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.bench import Bench, Row
 from benchmarks.measure import FEDBEAM, ROLE, free_address, whole
+from fedbeam.federation.teams import deal
 
 _STEP_S = 0.03
 
@@ -30,12 +31,16 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def _train(bench: Bench, ues: list[Path], seed: int, *flags: object) -> dict[str, Any]:
-    """The slow UEs differ from seed to seed. Each is the only one to know its area."""
+    """The slow UEs differ from seed to seed. Each is the only one to know its area.
+
+    They are teammates. A slow UE slows its team, so with one in each no order of rounds could help.
+    """
+    slow = deal([data.stem for data in ues], 4)[seed % 2][seed // 2 * 2 :][:2]
     address = free_address()
     server = [*FEDBEAM, "server", "--listen", address, "--probes", 8, "--seed", seed, *flags]
     agents = (
-        [*ROLE, "paced_agent", address, data, _STEP_S * (10 if number % 4 == seed else 1)]
-        for number, data in enumerate(ues)
+        [*ROLE, "paced_agent", address, data, _STEP_S * (10 if data.stem in slow else 1)]
+        for data in ues
     )
     summary: dict[str, Any] = json.loads(
         whole([*server, "--out", bench.fresh(), "--json"], *agents)[1]

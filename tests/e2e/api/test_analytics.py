@@ -56,7 +56,7 @@ def test_a_server_that_loses_updates_is_told_to_ask_more_ues(
     optimizer, start, small_cell, tmp_path
 ):
     flags = "--ues", 4, "--participants", 2, "--rounds", 30, "--optimizer", optimizer.address
-    steady = "--tuner", "fedtune", "--fedtune-threshold", 0.99, *PATIENT
+    steady = "--tuner", "fedtune", "--fedtune-threshold", 0.99, "--plain-updates", *PATIENT
     server = start(*SERVER, "--out", tmp_path / "lossy", *flags, *steady)
     turns = itertools.count()
 

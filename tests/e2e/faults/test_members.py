@@ -80,7 +80,7 @@ def recoded(factor):
     ids=["long", "huge"],
 )
 def test_one_faulty_ue_cannot_wreck_the_model(serve, ues, spoil, counter):
-    server = serve("--rounds", 60)
+    server = serve("--rounds", 60, "--plain-updates")
     join(server.address, ues[0], spoil)
     for path in ues[1:]:
         join(server.address, path)

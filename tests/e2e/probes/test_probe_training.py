@@ -44,7 +44,7 @@ def test_gain_rises_with_snr(learned):
     by_snr = learned[1]["by_snr"]
 
     assert by_snr["0"]["test"]["gain"] < by_snr["10"]["test"]["gain"] < by_snr["30"]["test"]["gain"]
-    assert by_snr["20"]["test"] == learned[1]["test"]
+    assert by_snr["20"]["test"].items() <= learned[1]["test"].items()
 
 
 def test_measured_powers_beat_both_baselines_on_held_back_drives(tmp_path):

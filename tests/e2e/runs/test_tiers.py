@@ -102,7 +102,8 @@ def test_measured_costs_are_samples_and_bytes(small_cell, tmp_path):
 
     assert summary["costs_are"] == "measured"
     assert summary["costs"]["comp_load"] == 5 * 4 * 16
-    assert summary["costs"]["trans_load"] == 5 * 4 * 4 * summary["parameters"]
+    # A masked update has 20 bytes of numbers, and its 170 values are padded to 176.
+    assert summary["costs"]["trans_load"] == 5 * 4 * (20 + 4 * 176)
     assert 0 < summary["costs"]["comp_time"] < summary["train_seconds"]
 
 
@@ -114,7 +115,8 @@ def test_a_thousand_simulated_ues(tmp_path):
 
     assert summary["ues"] == 1000
     assert summary["test"]["gain"] > 0.97  # Seeds give 0.986 to 0.989.
-    assert {line["participants"] for line in logged_rounds(tmp_path)} == {50}
+    # That is 13 teams, and each edge has two teams of five.
+    assert all(52 <= line["participants"] <= 60 for line in logged_rounds(tmp_path))
 
 
 def test_training_outlives_its_optimizer(start, small_cell, tmp_path):

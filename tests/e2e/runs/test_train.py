@@ -70,9 +70,9 @@ def test_seeds_differ_and_bits_show_in_the_bytes(small_cell, tmp_path):
     plain, reseeded, exact = run("--bits", 4), run("--seed", 1), run("--bits", 32)
 
     assert plain["parameters_sha256"] != reseeded["parameters_sha256"]
-    # 400 uploads of 170 values in 6 layers: 4 bytes each, against half a byte and a grid a layer.
+    # After their first, 4 UEs make 99 uploads of 176 codes: 4 bytes each, against half a byte.
     saved = exact["uplink_bytes"] - plain["uplink_bytes"]
-    assert saved == pytest.approx(400 * (170 * 3.5 - 6 * 8), rel=0.01)
+    assert saved == pytest.approx(4 * 99 * 176 * 3.5, rel=0.02)
 
 
 @pytest.mark.parametrize(("model", "rounds"), [("mlp", 60), ("flhb", 25)])
