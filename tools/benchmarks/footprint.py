@@ -22,8 +22,8 @@ _LIBRARIES = "import numpy.random, grpc, onnxruntime, google.protobuf.descriptor
 
 def rows(bench: Bench) -> Iterator[Row]:
     paper = "--codebook", "angle", "--beams", 360
-    yield from _agent(bench, "beamspace", bench.paper_ues[0], *paper)
-    yield from _agent(bench, "probe", bench.dealt(SAMPLE)[0], "--probes", 8)
+    yield from _agent(bench, "beamspace", bench.paper_ues[:3], *paper)
+    yield from _agent(bench, "probe", bench.dealt(SAMPLE)[:3], "--probes", 8)
     with running(
         [sys.executable, "-c", f"import fedbeam; {_LIBRARIES}; print(flush=True); time.sleep(9)"]
     ) as (bare,):
@@ -57,13 +57,11 @@ def _many_agents(count: int, window_s: float) -> _Load:
         return _Load(usage.wall_s, usage.cpu_s, status_mb(server, "VmHWM"))
 
 
-def _agent(bench: Bench, model: str, data: Path, *flags: object) -> Iterator[Row]:
+def _agent(bench: Bench, model: str, team: list[Path], *flags: object) -> Iterator[Row]:
     address, out = free_address(), bench.fresh()
-    server = [*FEDBEAM, "server", "--listen", address, "--ues", 1, "--rounds", 10**8, "--out", out]
-    with running([*server, *flags], [*FEDBEAM, "agent", "--server", address, "--data", data]) as (
-        _,
-        agent,
-    ):
+    server = [*FEDBEAM, "server", "--listen", address, "--ues", 3, "--rounds", 10**8, "--out", out]
+    agents = ([*FEDBEAM, "agent", "--server", address, "--data", data] for data in team)
+    with running([*server, *flags], *agents) as (_, agent, *_):
         wait_for_round(out, 1)
         cpu_s = sum(agent.cpu_times()[:2])
         wait_for_round(out, 200)

@@ -16,6 +16,10 @@ from support import ROOT, absent, program, shared
 # Long enough for a page's cold compiles on a busy machine.
 PATIENCE_S = 600
 
+pytestmark = pytest.mark.skipif(
+    os.environ.get("CI") != "true", reason="the manual's examples take minutes: set CI=true"
+)
+
 
 def script_of(page):
     """Return a page as one shell script. Python blocks in a row make one program."""
