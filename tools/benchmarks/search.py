@@ -22,7 +22,7 @@ from fedbeam.run.train import train
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import MeasurementSettings
-from fedbeam.tasks.metrics import MODEL
+from fedbeam.tasks.metrics import MODEL, MetricSums
 from fedbeam.tasks.task import score_rows
 
 # Each site's file, and the noise floor that puts its median user at 20 dB.
@@ -34,31 +34,31 @@ _SITES = {
 _BASELINES = ("two_stage_sweep", "tree_of_4s", "tuned_tree", "pointing")
 # These save time, and leave the model as it is.
 _FEWER_SCORES = {"report_snr_db": 20, "eval_every": 1000}
+_COUNTS = ("measurements", "stages")
 _WRONG_BY_M = {"30 m off": 30.0, "in another city": 500_000.0, "missing": np.nan}
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--seeds", default=3, type=click.IntRange(1), help="Runs with the defaults.")
-@click.option("--only", type=click.Choice(["search", "position", "floor"]), multiple=True)
-def main(data: Path, seeds: int, only: Sequence[str]) -> None:
+def main(data: Path, seeds: int) -> None:
     logging.disable(logging.WARNING)
-    for variant in only or ("search", "position", "floor"):
+    for variant, use in {"with position": "position", "without position": ()}.items():
         for site, (name, floor_db) in _SITES.items():
-            flags: dict[str, Any] = {"data": data / "sionna" / name, "search": True}
-            flags |= {"use": "position"} if variant != "search" else {}
-            flags |= {"noise_floor_db": floor_db} if variant == "floor" else {}
+            flags = {"data": data / "sionna" / name, "search": True, "use": use}
             click.echo(
                 f"\n{site}, {variant}\n\n| method | measurements | stages | gain | dB lost |"
             )
             click.echo("|---|--:|--:|--:|--:|")
-            runs = list(_runs(flags, seeds))
+            runs = list(_runs(flags, floor_db, seeds))
             for method in runs[0][0]:
                 _print_row(method, [methods[method] for methods, _ in runs])
             _print_costs([summary for _, summary in runs])
 
 
-def _runs(flags: dict[str, Any], num_seeds: int) -> Iterator[tuple[dict[str, Any], Summary]]:
+def _runs(
+    flags: dict[str, Any], floor_db: float, num_seeds: int
+) -> Iterator[tuple[dict[str, Any], Summary]]:
     for seed in range(num_seeds):
         with tempfile.TemporaryDirectory() as out:
             run = {"in_process": True, "seed": seed, "out": out, "report": False}
@@ -70,7 +70,12 @@ def _runs(flags: dict[str, Any], num_seeds: int) -> Iterator[tuple[dict[str, Any
             methods["simulated paths alone"] = _at(summary["curves"]["simulated_model"], model)
             predictor, rows = BeamPredictor(out), stored_federation(Path(out))[1].rows
             test = rows.take(rows_of(rows, Part.TEST))
-            if "use" in flags and "noise_floor_db" not in flags:
+            if flags["use"]:
+                floor = _scores(predictor, test, seed, noise_floor_db=floor_db, report_snr_db=20)
+                for name in (MODEL, "two_stage_sweep"):
+                    methods[f"{name}, under one noise floor"] = floor[name].means() | (
+                        {} if name == MODEL else {key: baselines[name][key] for key in _COUNTS}
+                    )
                 for name, distance_m in _WRONG_BY_M.items():
                     methods[f"position {name}"] = _with_moved(predictor, test, distance_m, seed)
             yield methods, summary | {"call_s": _seconds_per_call(predictor)}
@@ -91,8 +96,15 @@ def _with_moved(predictor: BeamPredictor, rows: Dataset, distance_m: float, seed
     angles = rng.uniform(0, 2 * np.pi, len(rows))
     moved = rows.columns["position"][:, :2] + distance_m * np.c_[np.cos(angles), np.sin(angles)]
     rows = replace(rows, columns={"position": moved})
-    task = exported_task(predictor, rows, MeasurementSettings.parse({}))
-    return score_rows(task, rows, predictor.run, {}, rng, with_baselines=False)[MODEL].means()
+    return _scores(predictor, rows, seed)[MODEL].means()
+
+
+def _scores(
+    predictor: BeamPredictor, rows: Dataset, seed: int, **noise: float
+) -> dict[str, MetricSums]:
+    """Score the model; and, under other noise than that of its training, the baselines too."""
+    task = exported_task(predictor, rows, MeasurementSettings.parse(noise))
+    return score_rows(task, rows, predictor.run, {}, stream(seed, "benchmark"), bool(noise))
 
 
 def _seconds_per_call(predictor: BeamPredictor) -> float:
