@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fedbeam.ndarrays import Array, BoolArray, IntArray
+from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 from fedbeam.settings.data import ArraySettings
 
 Kind = Literal["channel", "power", "image"]
@@ -29,6 +29,11 @@ NOT_MEASURED_DB = float(np.finfo(np.float32).min)
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,14}[1-9])?")
 
 
+def are_degrees(position: FloatArray) -> bool:
+    """Tell latitude and longitude from metres: no site is under a metre across."""
+    return bool(np.ptp(position[:, :2], axis=0).max() < 1 and np.abs(position[:, 0]).max() <= 90)
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataShape:
     """All that a server learns of an agent's data when it joins."""
@@ -38,6 +43,8 @@ class DataShape:
     conventions: ArraySettings
     has_direction: bool
     beam_names: tuple[str, ...] | None = None
+    in_degrees: bool = field(default=False, compare=False)
+    """Whether it has positions that are latitudes and longitudes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,12 +87,15 @@ class Dataset:
 
     @property
     def shape(self) -> DataShape:
+        position = self.columns.get("position", np.empty((0, 2)))[:, :2]
+        fixes = position[np.isfinite(position).all(axis=1)]
         return DataShape(
             kind=self.kind,
             row_shape=self.values.shape[1:],
             conventions=self.conventions,
             has_direction="direction" in self.columns,
             beam_names=self.beam_names,
+            in_degrees=len(fixes) > 0 and are_degrees(fixes),
         )
 
     def blocked(self) -> BoolArray:

@@ -12,7 +12,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbeam.data.dataset import Column, Dataset
+from fedbeam.data.dataset import Column, Dataset, are_degrees
 from fedbeam.errors import InputError
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 from fedbeam.settings.data import SplitSettings
@@ -95,11 +95,6 @@ def has_position(dataset: Dataset) -> BoolArray:
     if "position" not in dataset.columns:
         return np.zeros(len(dataset), dtype=np.bool_)
     return np.asarray(np.isfinite(dataset.columns["position"][:, :2]).all(axis=1))
-
-
-def are_degrees(position: FloatArray) -> bool:
-    """Tell latitude and longitude from metres: no site is under a metre across."""
-    return bool(np.ptp(position[:, :2], axis=0).max() < 1 and np.abs(position[:, 0]).max() <= 90)
 
 
 def ground_metres(position: FloatArray, latitude_deg: FloatArray | None = None) -> FloatArray:

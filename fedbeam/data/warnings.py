@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from fedbeam.data.array_shape import unstated_planar_array
-from fedbeam.data.dataset import Dataset
-from fedbeam.data.split import are_degrees, has_position
+from fedbeam.data.dataset import Dataset, are_degrees
+from fedbeam.data.split import has_position
 from fedbeam.radio.channels import unit_power
 
 logger = logging.getLogger(__name__)

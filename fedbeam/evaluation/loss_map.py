@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fedbeam.data.dataset import Column, Dataset
-from fedbeam.data.split import are_degrees, ground_metres, has_position
+from fedbeam.data.dataset import Column, Dataset, are_degrees
+from fedbeam.data.split import ground_metres, has_position
 from fedbeam.files import replacing
 from fedbeam.ndarrays import Array, BoolArray, FloatArray, IntArray
 from fedbeam.tasks.beams import BeamTask, Trial

@@ -156,7 +156,9 @@ class ClientManager:
             fitting = [shape for shape in votes if fits(shape, proposed)]
             shape = replace(proposed, has_direction=any(each.has_direction for each in fitting))
             proposals.append((shape, sum(votes[each] for each in fitting)))
-        return max(proposals, key=lambda proposal: proposal[1])
+        shape, num_ues = max(proposals, key=lambda proposal: proposal[1])
+        units = [c.shape.in_degrees for c in self.connected.values() if fits(c.shape, shape)]
+        return replace(shape, in_degrees=2 * sum(units) > len(units)), num_ues
 
     def set_up(self, setup: Setup, shape: DataShape) -> None:
         """Send the run's bundle and settings to those who are here, and to those who come."""

@@ -12,11 +12,10 @@ from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.export import stored_tensors
 from fedbeam.bundle.manifest import ModelSpec, SearchSpec
-from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit, describe
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.seen_rows import SEEN_FILE
-from fedbeam.data.split import are_degrees, has_position
 from fedbeam.errors import InputError
 from fedbeam.files import write_whole
 from fedbeam.learning.strategies import strategy_class, with_strategy_settings
@@ -59,15 +58,6 @@ def resolve(settings: S, shape: DataShape) -> S:
     if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:
         raise InputError("Images have no gain: give a --target such as top1=0.8.")
     return settings.with_defaults(defaults)
-
-
-def with_position_unit(settings: S, rows: Dataset) -> S:
-    """Tell metres from degrees, where the rows are at hand and no stored model has decided."""
-    is_stored = resumed_bundle(settings) or settings.bundle or settings.init
-    if "position" not in settings.use or is_stored or not has_position(rows).any():
-        return settings
-    in_degrees = are_degrees(rows.columns["position"][has_position(rows)])
-    return settings.with_defaults({"position_unit": "degrees" if in_degrees else "metres"})
 
 
 def with_masks(settings: S, has_keys: bool = False) -> S:
@@ -204,13 +194,9 @@ def write_bundle(settings: CompileSettings) -> dict[str, Any]:
     """Compile a bundle for a run that will take place elsewhere, and describe it."""
     if settings.out.exists():
         raise InputError(f"{settings.out} already exists. Choose another --out.")
-    run = RunSettings.of(settings, out=None)
-    if settings.data:
-        rows = read_dataset(settings.data, settings)
-        run, shape = with_position_unit(run, rows), rows.shape
-    else:
-        shape = _stated_shape(settings)
-    bundle = prepare_bundle(resolve(run, shape), shape)
+    data = settings.data
+    shape = read_dataset(data, settings).shape if data else _stated_shape(settings)
+    bundle = prepare_bundle(resolve(RunSettings.of(settings, out=None), shape), shape)
     write_whole(settings.out, packed := bundle.to_bytes(), private=False)
     return {
         "out": str(settings.out),

@@ -24,7 +24,6 @@ from fedbeam.run.planning import (
     resolve,
     resumed_bundle,
     with_masks,
-    with_position_unit,
 )
 from fedbeam.run.root import OnRound
 from fedbeam.run.simulation import simulate
@@ -68,7 +67,7 @@ def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
         stored = settings.bundle or settings.init
         model = data_for(read_bundle(stored).manifest.spec) if stored else None
         check_array(federation.rows, model)
-    settings = resolve(with_position_unit(settings, federation.rows), federation.rows.shape)
+    settings = resolve(settings, federation.rows.shape)
     settings = with_masks(settings)
     return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
 

@@ -183,7 +183,7 @@ class TaskSettings(ExampleSettings, CodebookSettings):
     position_unit: PositionUnit | None = Field(
         None,
         description="With --use position: x and y in metres, or latitude and longitude in degrees. "
-        "Default: as the data shows; on a server, which sees none, metres.",
+        "Default: as the data shows.",
     )
     simulation_steps: int | None = Field(
         None,

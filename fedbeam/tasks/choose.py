@@ -73,8 +73,9 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
     elif is_alone:
         defaults["probes"] = 0
     if "position" in settings.use:
-        error_m = 0.0 if settings.position_unit == "degrees" else _DEFAULT_POSITION_ERROR_M
-        defaults |= {"position_unit": "metres", "position_error_m": error_m}
+        unit = settings.position_unit or ("degrees" if shape.in_degrees else "metres")
+        error_m = 0.0 if unit == "degrees" else _DEFAULT_POSITION_ERROR_M
+        defaults |= {"position_unit": unit, "position_error_m": error_m}
     return defaults
 
 

@@ -235,6 +235,7 @@ def shape_message(shape: DataShape) -> pb.Shape:
         row_shape=shape.row_shape,
         conventions=shape.conventions.stated(),
         has_direction=shape.has_direction,
+        in_degrees=shape.in_degrees,
         beam_names=shape.beam_names,
     )
 
@@ -252,6 +253,7 @@ def read_shape(shape: pb.Shape) -> DataShape:
         row_shape=tuple(shape.row_shape),
         conventions=ArraySettings.parse(dict(shape.conventions)),
         has_direction=shape.has_direction,
+        in_degrees=shape.in_degrees,
         beam_names=names or None,
     )
 

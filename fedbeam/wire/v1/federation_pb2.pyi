@@ -97,7 +97,7 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., bundle_sha256: _Optional[bytes] = ..., ticket: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Shape(_message.Message):
-    __slots__ = ("kind", "row_shape", "conventions", "has_direction", "beam_names")
+    __slots__ = ("kind", "row_shape", "conventions", "has_direction", "beam_names", "in_degrees")
     class ConventionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -110,12 +110,14 @@ class Shape(_message.Message):
     CONVENTIONS_FIELD_NUMBER: _ClassVar[int]
     HAS_DIRECTION_FIELD_NUMBER: _ClassVar[int]
     BEAM_NAMES_FIELD_NUMBER: _ClassVar[int]
+    IN_DEGREES_FIELD_NUMBER: _ClassVar[int]
     kind: str
     row_shape: _containers.RepeatedScalarFieldContainer[int]
     conventions: _containers.ScalarMap[str, str]
     has_direction: bool
     beam_names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ..., beam_names: _Optional[_Iterable[str]] = ...) -> None: ...
+    in_degrees: bool
+    def __init__(self, kind: _Optional[str] = ..., row_shape: _Optional[_Iterable[int]] = ..., conventions: _Optional[_Mapping[str, str]] = ..., has_direction: bool = ..., beam_names: _Optional[_Iterable[str]] = ..., in_degrees: bool = ...) -> None: ...
 
 class Setup(_message.Message):
     __slots__ = ("bundle", "bundle_sha256", "settings_json", "split_rule", "num_updates")

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from toy_federation import (
     BUNDLE,
@@ -17,7 +18,10 @@ from toy_federation import (
 )
 from version1 import frozen_json
 
+from fedbeam.data.dataset import Dataset
+from fedbeam.federation.client import UeClient
 from fedbeam.federation.server import Server
+from fedbeam.run.planning import resolve
 from fedbeam.settings.commands import SharedSettings
 from fedbeam.wire.v1 import federation_pb2 as pb
 
@@ -143,3 +147,14 @@ def test_a_resumed_server_makes_do_with_a_quorum_after_a_while():
     root.wait_for_clients(4, 0, or_at_least=2)
 
     assert root.clock() == pytest.approx(15, abs=0.3)
+
+
+@pytest.mark.parametrize(("step", "unit"), [(1e-5, "degrees"), (1, "metres")])
+def test_a_server_takes_the_unit_of_positions_from_most_of_its_ues(step, unit):
+    def ue(name, step):
+        columns = {"split": np.zeros(9, int), "position": 48 + step * np.arange(18.0).reshape(9, 2)}
+        return UeClient(name, Dataset(kind="power", values=np.eye(9), source="", columns=columns))
+
+    root = toy_root([ue("a", 1 + 1e-5 - step), ue("b", step), ue("c", step)], use="position")
+
+    assert resolve(root.settings, root.wait_for_data(3)).position_unit == unit
