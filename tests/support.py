@@ -24,6 +24,7 @@ TRAIN = "train", "--no-report"
 SERVER = "server", "--listen", "127.0.0.1:0", "--no-report"
 # A late answer, of a UE or of an optimizer, would rightly change the model.
 PATIENT = "--min-deadline-s", 60, "--optimizer-timeout-s", 60
+only_in_ci = pytest.mark.skipif(os.environ.get("CI") != "true", reason="it is long: set CI=true")
 _LOGGERS = "fedbeam", "fedbeam.wire", "fedbeam_tools", "bs_server", "ue_agent", "edge_optimizer"
 
 

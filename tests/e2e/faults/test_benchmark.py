@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
-from support import absent, program
+from support import absent, only_in_ci, program
+
+pytestmark = only_in_ci
 
 
 def test_every_kind_of_process_can_be_killed_and_started_again():

@@ -11,14 +11,12 @@ from contextlib import suppress
 
 import pytest
 from manual_pages import PAGES, Page
-from support import ROOT, absent, program, shared
+from support import ROOT, absent, only_in_ci, program, shared
 
 # Long enough for a page's cold compiles on a busy machine.
 PATIENCE_S = 600
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("CI") != "true", reason="the manual's examples take minutes: set CI=true"
-)
+pytestmark = only_in_ci
 
 
 def script_of(page):

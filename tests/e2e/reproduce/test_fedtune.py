@@ -6,12 +6,14 @@ import shutil
 from unittest import mock
 
 import pytest
-from support import fedbeam, fedbeam_json, shared
+from support import fedbeam, fedbeam_json, only_in_ci, shared
 
 from fedbeam_tools.reproduce.fedtune.paper import FEDERATION
 from fedbeam_tools.reproduce.fedtune.plan import find_images
 
 SMALL = ("--quick", "--mixes", 1, "--target", 0.4, "--curve-targets", 0.75)
+
+pytestmark = only_in_ci
 
 
 @pytest.fixture(scope="module", autouse=True)

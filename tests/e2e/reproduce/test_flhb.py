@@ -7,7 +7,7 @@ import tomllib
 
 import numpy as np
 import pytest
-from support import fedbeam
+from support import fedbeam, only_in_ci
 
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.split import Part, rows_of
@@ -33,6 +33,8 @@ TINY = Size(
     array_sizes=(21,),
     num_scored=32,
 )
+
+pytestmark = only_in_ci
 
 
 def run_tiny(out):

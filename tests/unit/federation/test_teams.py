@@ -318,7 +318,8 @@ def test_sums_follow_gradients_from_zero_up_and_down_to_the_optimum(bits):
 
     *_, last = rounds
 
-    np.testing.assert_allclose(last.progress.master_weights, optimum, rtol=1e-4)
+    # The flattest direction shrinks its error by 5% a round, to 2e-4 of it in the end.
+    np.testing.assert_allclose(last.progress.master_weights, optimum, rtol=2e-3)
     assert last.progress.history.counts.num_rejected == 0
 
 

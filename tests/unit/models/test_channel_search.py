@@ -10,15 +10,15 @@ from fedbeam.errors import InputError
 from fedbeam.models.network import build_network
 from fedbeam.models.search.simulation import draw_paths
 from fedbeam.radio.directions import DirectionGrid
+from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.data import ArraySettings
-from fedbeam.settings.task import TaskSettings
 from fedbeam.tasks.beams import Trial
 from fedbeam.tasks.choose import beam_task, choose_model, task_defaults
 from fedbeam.tasks.metrics import chosen_share
 
 
 def planned(rows, **flags):
-    settings = TaskSettings.parse(flags)
+    settings = RunSettings.parse(flags)
     settings = settings.with_defaults(task_defaults(settings, rows.shape))
     return settings, *choose_model(settings, rows.shape)
 
