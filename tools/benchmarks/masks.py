@@ -1,27 +1,32 @@
-"""The cost of a masked round over gRPC, beside Flower's SecAgg+ and Flower with no protection."""
+"""The cost of a masked round, beside Flower's SecAgg+ and Flower with no protection."""
 
 from collections.abc import Iterator
 
 from benchmarks import echo
 from benchmarks.bench import Bench, Row
-from benchmarks.measure import Command, Usage, median_usage, per_round, running
+from benchmarks.measure import ROLE, Command, Usage, median_usage, per_round, running
 
 _FACTOR = 15
 
 
 def rows(bench: Bench) -> Iterator[Row]:
     for num_ues in (8, 64):
-        ours, our_bytes = _steady(bench, echo.ours(num_ues, 514, 4, masked=True))
         theirs, their_bytes = _steady(bench, [[*bench.peer("flower_secagg"), num_ues, 514]])
-        cpu_ratio, bytes_ratio = theirs.cpu_s / ours.cpu_s, their_bytes / our_bytes
-        yield Row(
-            f"{num_ues} UEs, 514 parameters, against SecAgg+",
-            f"CPU {ours.cpu_s * 1e3:.1f} against {theirs.cpu_s * 1e3:.0f} ms ({cpu_ratio:.1f}x); "
-            f"{our_bytes // num_ues:,} against {their_bytes // num_ues:,} bytes a UE "
-            f"({bytes_ratio:.1f}x)",
-            f"{_FACTOR}x",
-            min(cpu_ratio, bytes_ratio) >= _FACTOR,
-        )
+        in_one_process = [*ROLE, "echo_server", "", num_ues, 514, 4, "", "masked"]
+        for how, commands in {
+            "in one process too": [in_one_process],
+            "over gRPC": echo.ours(num_ues, 514, 4, masked=True),
+        }.items():
+            ours, our_bytes = _steady(bench, commands)
+            cpu_ratio, bytes_ratio = theirs.cpu_s / ours.cpu_s, their_bytes / our_bytes
+            yield Row(
+                f"{num_ues} UEs, 514 parameters, against SecAgg+ in one process; fedbeam {how}",
+                f"CPU {ours.cpu_s * 1e3:.1f} against {theirs.cpu_s * 1e3:.0f} ms "
+                f"({cpu_ratio:.1f}x); {our_bytes // num_ues:,} against "
+                f"{their_bytes // num_ues:,} bytes a UE ({bytes_ratio:.1f}x)",
+                f"{_FACTOR}x",
+                min(cpu_ratio, bytes_ratio) >= _FACTOR,
+            )
     ours = echo.steady(bench, echo.ours(8, 603_648, 4, masked=True))
     theirs = echo.steady(bench, echo.flower(bench, 8, 603_648))
     yield echo.compared("8 UEs, 603,648 parameters, against no protection", ours, theirs, 1, "ms")

@@ -58,12 +58,20 @@ def echo_server(
     address: str, num_agents: str, num_parameters: str, bits: str, certs: str = "", masked: str = ""
 ) -> None:
     from bs_server.serve import serve_root
+    from fedbeam.federation.server import Server
     from fedbeam.run.folder import claim_folder
     from fedbeam.run.planning import prepare_bundle, resolve
+    from fedbeam.run.root import run_root
     from fedbeam.settings.commands import ServerSettings
+    from fedbeam.simulation.local import LocalTransport
 
     settings = ServerSettings.parse(
-        {"listen": address, "ues": num_agents, "bits": bits, "certs": certs or None}
+        {
+            "listen": address or "127.0.0.1:0",
+            "ues": num_agents,
+            "bits": bits,
+            "certs": certs or None,
+        }
         | ({"team_size": 4} if masked else {"plain_updates": True})
         # Plain averaging, as Flower does it. The rate keeps the model from fading to denormals.
         | {"server_optimizer": "sgd", "rate": 1e-5, "rounds": 10**9, "eval_every": 10**9}
@@ -74,7 +82,11 @@ def echo_server(
     resized = replace(real, manifest=Manifest(spec=real.manifest.spec, layers=layers))
     with tempfile.TemporaryDirectory() as out:
         with claim_folder(settings := ServerSettings.of(settings, out=out)) as folder:
-            folder.lay_out(resolve(settings, _ROWS.shape), resized.with_first_parameters(first))
+            settings = resolve(settings, _ROWS.shape)
+            folder.lay_out(settings, resized.with_first_parameters(first))
+            if not address:  # The UEs are in this process.
+                ues = [_EchoUe(f"ue{index}", _ROWS) for index in range(int(num_agents))]
+                run_root(Server("echo", settings, LocalTransport(ues)), folder, "", _mark)
         serve_root(ServerSettings.of(settings, resume=True), _mark)
 
 
