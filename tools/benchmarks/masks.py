@@ -13,10 +13,11 @@ def rows(bench: Bench) -> Iterator[Row]:
     for num_ues in (8, 64):
         theirs, their_bytes = _steady(bench, [[*bench.peer("flower_secagg"), num_ues, 514]])
         in_one_process = [*ROLE, "echo_server", "", num_ues, 514, 4, "", "masked"]
-        for how, commands in {
+        ways: dict[str, list[Command]] = {
             "in one process too": [in_one_process],
             "over gRPC": echo.ours(num_ues, 514, 4, masked=True),
-        }.items():
+        }
+        for how, commands in ways.items():
             ours, our_bytes = _steady(bench, commands)
             cpu_ratio, bytes_ratio = theirs.cpu_s / ours.cpu_s, their_bytes / our_bytes
             yield Row(
