@@ -16,6 +16,7 @@ import numpy as np
 
 from fedbeam.learning.codecs.codec import NotFiniteError
 from fedbeam.learning.codecs.dense import dither
+from fedbeam.learning.codecs.packing import pack_scales, unpack_scales
 from fedbeam.ndarrays import Array, FloatArray, IntArray
 
 # With fewer, the rounding noise of four UEs would fill the codes' whole range.
@@ -77,8 +78,7 @@ class SumPlan:
     def scales(self, mean_squares: FloatArray) -> bytes:
         """No layer's scale is far below the whole's, or one that wakes up would wreck the sum."""
         least = _MIN_SCALE_RATIO**2 * float(mean_squares @ self.counts) / sum(self.counts)
-        scales: Array = np.sqrt(np.clip(mean_squares, max(least, 1e-16), 1e50)).astype(np.float32)
-        return (scales.view(np.uint32) >> 16).astype("<u2").tobytes()
+        return pack_scales(np.sqrt(np.clip(mean_squares, max(least, 1e-16), 1e50)))
 
     def places(self, cycle: int) -> IntArray:
         """Return each layer's next values, in an order that strides evenly through all of them."""
@@ -111,7 +111,7 @@ class AdditiveCodec:
         self._num_sent = sum(plan.counts)
         self.bits, step = _grid(32 if form.is_wide else plan.bits, team_size)
         self.dtype = np.dtype("<u4" if self.bits == 32 else "u1")
-        scales = (np.frombuffer(form.scales, "<u2").astype(np.uint32) << 16).view(np.float32)
+        scales = unpack_scales(form.scales)
         if len(scales) != len(plan.counts) or not (np.isfinite(scales) & (scales > 0)).all():
             raise ValueError("its scales do not fit the model")
         # An odd number of blocks keeps each from falling on one column of a layer's matrix.

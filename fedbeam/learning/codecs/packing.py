@@ -7,6 +7,8 @@ divide a byte, so 7 bits are 4 + 2 + 1.
 import numpy as np
 from numpy.typing import NDArray
 
+from fedbeam.ndarrays import Array, FloatArray
+
 Codes = NDArray[np.uint8]
 
 
@@ -40,6 +42,15 @@ def unpack(packed: bytes | memoryview, num_codes: int, bits: int) -> Codes:
             plane |= field * np.uint8(1 << shift) if shift else field
         shift += width
     return codes
+
+
+def pack_scales(scales: Array) -> bytes:
+    """Write each scale as a bfloat16, the upper two bytes of its float32."""
+    return (scales.astype(np.float32).view(np.uint32) >> 16).astype("<u2").tobytes()
+
+
+def unpack_scales(packed: bytes) -> FloatArray:
+    return (np.frombuffer(packed, "<u2").astype(np.uint32) << 16).view(np.float32)
 
 
 def _widths(bits: int) -> list[int]:

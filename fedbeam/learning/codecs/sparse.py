@@ -8,7 +8,7 @@ import numpy as np
 
 from fedbeam.learning.codecs.codec import Codec, FixedLengthCodec
 from fedbeam.learning.codecs.dense import Float32, Quantized
-from fedbeam.learning.codecs.packing import pack, packed_size, unpack
+from fedbeam.learning.codecs.packing import pack, pack_scales, packed_size, unpack, unpack_scales
 from fedbeam.ndarrays import FloatArray, IntArray
 
 _RAW_DEFLATE = -15
@@ -25,13 +25,11 @@ class Signs(FixedLengthCodec):
         self.payload_bytes = self._header_bytes + -(-self.num_values // 8)
 
     def encode(self, values: FloatArray, rng: np.random.Generator | None) -> bytes:
-        scales = (np.add.reduceat(np.abs(values), self.starts) / self._sizes).astype(np.float32)
-        halves = (scales.view(np.uint32) >> 16).astype("<u2")
-        return bytes(halves.data) + bytes(np.packbits(values < 0).data)
+        scales = np.add.reduceat(np.abs(values), self.starts) / self._sizes
+        return pack_scales(scales) + bytes(np.packbits(values < 0).data)
 
     def decode(self, payload: bytes) -> FloatArray:
-        halves = np.frombuffer(payload, dtype="<u2", count=len(self.layers))
-        scales = (halves.astype(np.uint32) << 16).view(np.float32).repeat(self._sizes)
+        scales = unpack_scales(payload[: self._header_bytes]).repeat(self._sizes)
         bits = np.frombuffer(payload, dtype=np.uint8, offset=self._header_bytes)
         return np.where(np.unpackbits(bits, count=self.num_values), -scales, scales)
 
