@@ -76,7 +76,7 @@ def split_rows(
     rows = without_blocked(dataset)
     if settings.test_area_m:
         rows = _with_positions(rows)
-    is_stated = "split" in rows.columns and not settings.test_area_m
+    is_stated = "split" in rows.columns and not settings.overrides_stated_split
     parts = rows.columns["split"] if is_stated else split.assign_parts(rows, settings, is_agent)
     rows = rows.with_column("split", seen.carry_over(rows, parts))
     if settings.test is None:
@@ -106,24 +106,31 @@ def require_parts(
         return
     names = " or ".join("training" if part == Part.TRAIN else part.name.lower() for part in empty)
     fault = f"{rows.source} gets no {names} rows"
-    if "split" in dataset.columns and not settings.test_area_m:
+    if "split" in dataset.columns and not settings.overrides_stated_split:
         raise InputError(f"{fault}: its 'split' column has none that can be used.")
     rows = without_blocked(dataset)
     rows = _with_positions(rows) if settings.test_area_m else rows
-    keys = split.row_keys(rows, settings.test_area_m)
+    side_m, parts_for = split.square_side_m(rows, settings), split.parts_by_seed(rows, settings)
+    keys = split.row_keys(rows, side_m)
     units = [name for name in ("group", "position") if name in rows.columns]
-    unit = "area" if settings.test_area_m else [*units, "row"][0]
+    unit = "area" if side_m else [*units, "row"][0]
     fault += f" from its {counted(len(np.unique(keys)), f'distinct {unit}')}"
     fault += ", some of which the model of --init has seen." if seen else "."
     fullness = [
-        min(0.5, split.fullness(seen.carry_over(rows, split.parts_by_hash(keys, seed))))
+        min(0.5, split.fullness(seen.carry_over(rows, parts_for(seed))))
         for seed in range(split.MAX_SEEDS)
     ]
     remedies = [f"add --split-seed {np.argmax(fullness)}"] if max(fullness) else []
+    if side_m:
+        remedies.append(f"give a --test-area-m below {side_m:g}")
+    if settings.folds and unit == "group":
+        remedies.append("give fewer --folds")
     if unit == "position":
         remedies.append("add --position-from none, if these are fixed devices, to split by row")
     remedies.append(
-        "give more data" if Part.TRAIN in empty else "give --validation and --test files"
+        "give more data"
+        if Part.TRAIN in empty or settings.folds
+        else "give --validation and --test files"
     )
     raise InputError(f"{fault} To fill every part, {'; or '.join(remedies)}.")
 

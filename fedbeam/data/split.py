@@ -4,9 +4,11 @@ A row's part follows from a hash of the row, or of its group, and from the setti
 or file plays a part, so a row that one run has trained on is no test row of another.
 """
 
+import functools
 import hashlib
 import math
 import re
+from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
@@ -21,12 +23,15 @@ Keys = NDArray[np.uint64]
 
 MAX_SEEDS = 200
 """How many values of `split_seed` are tried in search of one that fills every part."""
+FOLD_AREA_M = 20.0
+"""The side of the squares that make up folds, unless `test_area_m` gives another."""
 _MIN_POSITIONS_OF_RULE_1 = 100
 _ROWS_PER_CHUNK = 512  # Few enough for their 64-bit copy to stay in the cache.
 METRES_PER_DEGREE = 111_320.0
 # The reader names drive 3 "scenario1:3" in a folder of DeepSense scenarios, and a table may write
 # it as "003" or "3.0". All of these are group 3.
 _NUMBERED_GROUP = re.compile(r"(?:scenario\d+:)?0*(\d+)(?:\.0*)?", re.ASCII)
+_FINAL_NUMBER = re.compile(r"\d{1,15}\Z", re.ASCII)
 _FINGERPRINTED: tuple[Column, ...] = ("direction", "group", "label", "position", "split", "ue")
 
 
@@ -45,10 +50,27 @@ def rows_of(dataset: Dataset, part: Part) -> IntArray:
 
 def assign_parts(dataset: Dataset, settings: SplitSettings, is_agent: bool = False) -> IntArray:
     """Return a `Part` for each row, under the rule that the settings name."""
-    if settings.split_rule == 1:
+    if settings.split_rule == 1 and not settings.folds:
         keys = _keys_of_rule_1(dataset, settings.test_area_m)
         return parts_by_hash(keys, 0 if is_agent else _seed_of_rule_1(keys))
-    return parts_by_hash(row_keys(dataset, settings.test_area_m), settings.split_seed)
+    return parts_by_seed(dataset, settings)(settings.split_seed)
+
+
+def parts_by_seed(dataset: Dataset, settings: SplitSettings) -> Callable[[int], IntArray]:
+    """Return the function that gives each row's `Part` for a value of `split_seed`."""
+    keys = row_keys(dataset, square_side_m(dataset, settings))
+    if not settings.folds:
+        return functools.partial(parts_by_hash, keys)
+    numbers = keys >> np.uint64(1)
+    if "group" in dataset.columns and not settings.test_area_m:
+        keys, numbers = _group_series(dataset)
+    return functools.partial(_parts_of_fold, keys, numbers, settings.folds, settings.fold or 0)
+
+
+def square_side_m(dataset: Dataset, settings: SplitSettings) -> float | None:
+    """Return the side of the squares of the map that are held back whole, if any are."""
+    has_only_places = "position" in dataset.columns and "group" not in dataset.columns
+    return settings.test_area_m or (FOLD_AREA_M if settings.folds and has_only_places else None)
 
 
 def rows_under_rule(rows: Dataset, rule: int) -> Dataset:
@@ -67,16 +89,54 @@ def row_keys(dataset: Dataset, area_m: float | None = None) -> Keys:
     """Hash what rows must share to stay together: area, group, position, or else their values."""
     columns = dataset.columns
     if area_m is not None:
-        position = columns["position"]
-        return _square_keys(ground_metres(position, position[:, 0]), area_m)
-    if "group" in columns:
-        names, group_of_row = np.unique(columns["group"], return_inverse=True)
-        plain = [m[1] if (m := _NUMBERED_GROUP.fullmatch(n)) else n for n in map(str, names)]
-        return hash_names(plain)[group_of_row]
-    if "position" not in columns:
+        has_fix = has_position(dataset)
+        position = columns["position"][has_fix]
+        keys = np.zeros(len(dataset), dtype=np.uint64)
+        if len(position):
+            keys[has_fix] = _square_keys(ground_metres(position, position[:, 0]), area_m)
+    elif "group" in columns:
+        names, group_of_row = _plain_groups(dataset)
+        return hash_names(names)[group_of_row]
+    elif "position" in columns:
+        keys, has_fix = hash_rows(np.nan_to_num(columns["position"]) + 0.0), has_position(dataset)
+    else:
         return hash_rows(dataset.values)
-    keys, has_fix = hash_rows(np.nan_to_num(columns["position"]) + 0.0), has_position(dataset)
     return keys if has_fix.all() else np.where(has_fix, keys, hash_rows(dataset.values))
+
+
+def _plain_groups(dataset: Dataset) -> tuple[list[str], IntArray]:
+    """Return the groups' names, each in its plainest spelling, and each row's index into them."""
+    names, group_of_row = np.unique(dataset.columns["group"], return_inverse=True)
+    plain = [m[1] if (m := _NUMBERED_GROUP.fullmatch(n)) else n for n in map(str, names)]
+    return plain, group_of_row
+
+
+def _group_series(dataset: Dataset) -> tuple[Keys, Keys]:
+    """Return for each row the hash of its group's series, and the group's place in that series.
+
+    "drive7" has place 6 in the series "drive". A name with no final number has a place by hash.
+    """
+    names, group_of_row = _plain_groups(dataset)
+    series = hash_names([_FINAL_NUMBER.sub("", name) for name in names])
+    places = series >> np.uint64(1)
+    for index, name in enumerate(names):
+        if number := _FINAL_NUMBER.search(name):
+            places[index] = (int(number[0]) - 1) % 2**63
+    return series[group_of_row], places[group_of_row]
+
+
+def _parts_of_fold(series: Keys, places: Keys, num_folds: int, fold: int, seed: int) -> IntArray:
+    """Return a `Part` for each row: one fold is tested, and a share of the next one validates.
+
+    Each block of `num_folds` consecutive places gives one place to every fold, starting at a fold
+    that a hash picks. So a dozen numbered drives fill all folds, which pure chance often would not.
+    """
+    size = np.uint64(num_folds)
+    blocks = places // size
+    folds = (places % size + _mix(_mix(series + np.uint64(seed)) + blocks) % size) % size
+    is_validating_block = blocks % np.uint64(max(1, round(10 / num_folds))) == 0  # About a tenth.
+    validates = is_validating_block & (folds == (fold + 1) % num_folds)
+    return np.select([folds == fold, validates], [Part.TEST, Part.VALIDATION], Part.TRAIN)
 
 
 def parts_by_hash(keys: Keys, seed: int = 0) -> IntArray:

@@ -10,7 +10,7 @@ from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.partition import describe_regrouping
 from fedbeam.data.seen_rows import SEEN_FILE
-from fedbeam.data.split import Part, hash_rows, rows_of
+from fedbeam.data.split import Part, hash_rows, rows_of, square_side_m
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.evaluation.loss_map import record_loss_map
 from fedbeam.evaluation.pooled import with_comparisons
@@ -122,6 +122,8 @@ def _describe_split(settings: TrainSettings, rows: Dataset) -> str:
         return f"those of {settings.test.name}"
     if settings.init:
         return "rows that neither this run nor the one that it continues has trained on"
-    if settings.test_area_m:
-        return f"squares of {settings.test_area_m:g} m held back from training"
-    return f"{'whole groups' if 'group' in rows.columns else 'single rows'} held back from training"
+    units = "whole groups" if "group" in rows.columns else "single rows"
+    if side_m := square_side_m(rows, settings):
+        units = f"squares of {side_m:g} m"
+    fold = f", as fold {settings.fold or 0} of {settings.folds}" if settings.folds else ""
+    return f"{units} held back from training{fold}"

@@ -63,7 +63,7 @@ class Settings(BaseModel):
     def parse(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
         """Check what a user wrote. `origins` says where a key stood, if it was no flag."""
         try:
-            return cls.model_validate({key: cls.fold(key, values[key]) for key in values})
+            return cls.model_validate({key: cls.plain_word(key, values[key]) for key in values})
         except ValidationError as error:
             # A misspelt key explains a missing one, so it is reported first.
             first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
@@ -88,7 +88,7 @@ class Settings(BaseModel):
         return list(choices(cls.model_fields[key].annotation)) if key in cls.model_fields else []
 
     @classmethod
-    def fold(cls, key: str, value: Any) -> Any:
+    def plain_word(cls, key: str, value: Any) -> Any:
         """Let a choice of words be written in any letter case, or in full-width letters."""
         word = normalize("NFKC", value).strip().lower() if isinstance(value, str) else None
         return word if word in cls._choices(key) else value

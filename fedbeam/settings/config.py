@@ -139,7 +139,7 @@ def _interpret(key: str, value: Any, kind: type[Settings], config: Path) -> Any:
     if (
         isinstance(value, str)
         and Path in types
-        and kind.fold(key, value) not in choices(annotation)
+        and kind.plain_word(key, value) not in choices(annotation)
     ):
         return config.parent / Path(value).expanduser()
     return value

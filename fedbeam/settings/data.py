@@ -3,7 +3,7 @@
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -200,6 +200,32 @@ class SplitSettings(SplitRuleSettings, ReadSettings):
         lt=2**63,
         description="Draws another split. Give the same to every run and agent on the same rows.",
     )
+    folds: int | None = Field(
+        None,
+        ge=2,
+        le=100,
+        description="Cut the rows into this many folds of whole groups, or else of squares of the "
+        "map, and test on one of them. A sweep tests on each in turn.",
+    )
+    fold: int | None = Field(
+        None, ge=0, description="The fold to test on, counted from 0. Default: the first."
+    )
+
+    @model_validator(mode="after")
+    def _names_a_fold(self) -> Self:
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            raise ValueError(
+                f"--fold {self.fold} needs --folds {max(2, self.fold + 1)} or more, since folds "
+                "are counted from 0."
+            )
+        if self.folds and self.test:
+            raise ValueError("--folds does not go with --test: each says which rows are tested.")
+        return self
+
+    @property
+    def overrides_stated_split(self) -> bool:
+        """Whether these settings ask for a split of their own, whatever a `split` column says."""
+        return bool(self.test_area_m or self.folds)
 
 
 class SyntheticSettings(Settings):
