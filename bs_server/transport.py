@@ -16,6 +16,7 @@ from bs_server.health import add_health_service
 from fedbeam.errors import FedbeamError
 from fedbeam.pki.credentials import Identity
 from fedbeam.settings.network import Address
+from fedbeam.waiting import take
 from fedbeam.wire import limits
 from fedbeam.wire.serialization import METHOD
 from fedbeam.wire.transport import Event
@@ -116,7 +117,7 @@ class GrpcTransport:
     def receive(self, timeout_s: float) -> list[Event]:
         events = []
         with suppress(queue.Empty):
-            events.append(self._events.get(timeout=timeout_s))
+            events.append(take(self._events, timeout_s))
             events += [self._events.get() for _ in range(self._events.qsize())]
         for event in events:
             if event.message is not None and (link := self._links.get(event.link)):

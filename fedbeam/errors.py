@@ -10,7 +10,6 @@ _EXTRA_MODULES = {
     "service": (
         "zmq",
         "prometheus_client",
-        "filelock",
         "grpc_health",
         "grpc_reflection",
         "jinja2",

@@ -5,6 +5,8 @@ Most of what fedbeam stores holds rows, positions or keys, so private is the def
 
 import os
 import stat
+import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +21,8 @@ ROUNDS_FILE = "rounds.jsonl"
 MODEL_FILE = "model.onnx"
 SUMMARY_FILE = "summary.json"
 
+_REPLACE_WAIT_S = 5.0
+
 
 def make_private_folder(path: Path) -> None:
     """Make a folder that only its owner can enter. One that exists keeps its mode."""
@@ -29,6 +33,8 @@ def make_private_folder(path: Path) -> None:
 
 def restrict_folder(path: Path) -> None:
     """Shut other users out of a folder that holds nothing but fedbeam's files, if it is ours."""
+    if sys.platform == "win32":  # It has access lists in place of modes, and those are left alone.
+        return
     with suppress(OSError):  # Some file systems have no modes.
         status = path.stat()
         # The sticky bit marks a folder that all users share, such as an empty /tmp.
@@ -54,7 +60,7 @@ def replacing(path: Path, sync: bool = True, private: bool = True) -> Iterator[B
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
         if sync:
             _sync_folder(path.parent)
     except OSError as error:
@@ -75,7 +81,9 @@ def write_whole(path: Path, content: bytes, private: bool = True) -> None:
 
 def pack_files(paths: Iterable[Path], folder: Path) -> dict[str, bytes]:
     """Return the content of files by their place in `folder`, for another machine."""
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths if path.is_file()}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()
+    }
 
 
 def unpack_files(files: Mapping[str, bytes], folder: Path) -> None:
@@ -83,7 +91,20 @@ def unpack_files(files: Mapping[str, bytes], folder: Path) -> None:
         write_whole(folder / name, content)
 
 
+def _replace(source: Path, target: Path) -> None:
+    """Windows replaces no file that is open, as it is while a reader or a virus scanner has it."""
+    give_up_at = time.monotonic() + _REPLACE_WAIT_S
+    while sys.platform == "win32" and time.monotonic() < give_up_at:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.02)
+    source.replace(target)
+
+
 def _sync_folder(folder: Path) -> None:
+    if sys.platform == "win32":  # It cannot open a folder as a file.
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import resource
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -35,10 +34,22 @@ logger = logging.getLogger(__name__)
 _SUPERVISE_EVERY_S = 0.05
 
 
+def require_confinement() -> None:
+    """Refuse to serve jobs where nothing would limit their time. Warn if their memory is free."""
+    if sys.platform == "win32":
+        raise FedbeamError(
+            "This server runs jobs, and on Windows an agent cannot limit a job's time and memory. "
+            "Run this agent under WSL 2 or on Linux, or use a server without --jobs."
+        )
+    if sys.platform != "linux":
+        logger.warning("Only Linux can hold a job to --max-memory-mb, so here it has no effect.")
+
+
 def serve_confined(
     name: str, rows: Dataset, call: Call, settings: AgentSettings, supervise: Callable[[], None]
 ) -> None:
     """Return when the run is over. If `supervise` raises meanwhile, the child is killed."""
+    assert sys.platform != "win32"
     with Children() as children, ThreadPoolExecutor(1) as waiter:
         children.spawn(call.job, "ue_agent.confinement")
         try:
@@ -115,6 +126,7 @@ def _limited(settings: AgentSettings) -> Iterator[None]:
 
     The timer's signal has no handler, so it ends the process even in the middle of an operator.
     """
+    assert sys.platform != "win32"
     _limit_memory(settings.max_memory_mb << 20)
     signal.setitimer(signal.ITIMER_PROF, settings.max_order_s)
     try:
@@ -132,9 +144,12 @@ def _limited(settings: AgentSettings) -> Iterator[None]:
 @functools.cache
 def _limit_memory(more_bytes: int) -> None:
     """Limit the growth from the first call on, when the rows and gRPC's threads are in place."""
+    assert sys.platform != "win32"
+    import resource
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not write the rows out.
     if sys.platform == "linux":
-        held_bytes = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        held_bytes = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
         _, most = resource.getrlimit(resource.RLIMIT_AS)
         if most == resource.RLIM_INFINITY or held_bytes + more_bytes < most:
             resource.setrlimit(resource.RLIMIT_AS, (held_bytes + more_bytes,) * 2)

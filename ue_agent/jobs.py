@@ -9,7 +9,7 @@ from fedbeam.jobs.calls import Call, Fleet, PresenceStream, UeProfile
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.settings.network import LOCAL_SUBMITTER
 from fedbeam.wire.grpc_client import Dialler
-from ue_agent.confinement import serve_confined
+from ue_agent.confinement import require_confinement, serve_confined
 from ue_agent.local_data import LocalDataset
 
 logger = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ def allowed_submitters(settings: AgentSettings) -> frozenset[str]:
 def serve_jobs(
     name: str, settings: AgentSettings, data: LocalDataset, dialler: Dialler
 ) -> NoReturn:
+    require_confinement()
     submitters = allowed_submitters(settings)
     presence = PresenceStream(name, False, lambda: Fleet([UeProfile(data.rows.shape, submitters)]))
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,10 +18,11 @@ from fedbeam.files import make_private_folder, write_whole
 from fedbeam.jobs.calls import Call
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import total_metrics
+from fedbeam.locks import locked_folder
 from fedbeam.ndarrays import FloatArray
 from fedbeam.report.writing import add_report
 from fedbeam.run import checkpoint
-from fedbeam.run.folder import RunFolder, lock_folder, read_summary
+from fedbeam.run.folder import RunFolder, read_summary
 from fedbeam.run.planning import with_masks
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
@@ -65,9 +65,9 @@ class JobRunner:
             return bool(summary["accepted"])
         settings = with_masks(settings, self._server.has_keys)
         comparison = _Comparison(self._standing_model(job))
-        make_private_folder(path)  # `lock_folder` would blame a full disk on the user's input.
-        folder = RunFolder(path, lock_folder(path))
-        try:
+        make_private_folder(path)  # `locked_folder` would blame a full disk on the user's input.
+        with locked_folder(path) as lock:
+            folder = RunFolder(path, lock)
             self._lay_out(folder, job, settings, comparison.standing)
             with self._server.for_job(settings, self._clients) as server:
                 summary = run_root(
@@ -78,8 +78,6 @@ class JobRunner:
                 summary | {"out": ".", "job": job.id, "run": job.runs + 1} | verdict
             )
             add_report(folder, settings)
-        finally:
-            os.close(folder.lock)
         return comparison.is_accepted
 
     def _bundle(self, job: Job) -> Bundle:

@@ -1,7 +1,6 @@
 """Starts the root of a job server, or makes an edge relay its parent's jobs."""
 
 import logging
-import os
 import time
 from pathlib import Path
 from typing import NoReturn
@@ -17,7 +16,7 @@ from fedbeam.federation.client import ClientSession
 from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server
 from fedbeam.jobs.calls import Call, PresenceStream
-from fedbeam.run.folder import lock_folder
+from fedbeam.locks import locked_folder
 from fedbeam.settings.commands import JOB_KEYS, RunSettings, ServerSettings
 from fedbeam.settings.network import Address
 from fedbeam.settings.task import TaskSettings
@@ -42,8 +41,7 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
     tls, out = open_tls(settings), settings.out or _DEFAULT_OUT
     if (out / "run.toml").exists():
         raise InputError(f"{out} holds a single run. Give the jobs another --out.")
-    lock = lock_folder(out)
-    try:
+    with locked_folder(out):
         transport = GrpcTransport(Address.parse(settings.listen), tls)
         store, clients = JobStore(out), WaitingClients(transport)
         transport.add_services.append(JobService(store, clients, transport.auth).add_to)
@@ -55,8 +53,6 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
             while True:
                 clients.receive(_IDLE_S)
                 scheduler.step()
-    finally:
-        os.close(lock)
 
 
 def relay_jobs(edge: Server, transport: Transport, dialler: Dialler) -> NoReturn:

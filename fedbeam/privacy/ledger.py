@@ -1,6 +1,5 @@
 """The file in which a UE records the privacy that it has spent, across restarts, runs and jobs."""
 
-import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -108,10 +107,11 @@ class Ledger:
 
     @contextmanager
     def _changing(self) -> Iterator[_Content]:
+        from filelock import FileLock  # Agents with no ledger are spared its import.
+
         try:
             make_private_folder(self.path.parent)
-            with self.path.with_suffix(".lock").open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with FileLock(self.path.with_suffix(".lock"), mode=0o600):
                 yield (content := self._read())
                 write_whole(self.path, content.model_dump_json().encode())
         except OSError as error:

@@ -1,13 +1,12 @@
-"""The run folder: its files, the lock that keeps a second run out, and the rules for resuming."""
+"""The run folder: its files, and the rules for claiming and resuming it."""
 
-import fcntl
 import itertools
 import json
 import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,6 +28,7 @@ from fedbeam.files import (
     restrict_folder,
     write_whole,
 )
+from fedbeam.locks import locked_folder
 from fedbeam.ndarrays import Array
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings, ServerSettings, TrainSettings
@@ -49,17 +49,15 @@ FREE_ON_RESUME = NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
     *("quorum", "min_deadline_s", "patience_s", "report", "plugins"),
 }
-# After a launcher is killed, its children need a moment to exit and release the lock.
-_LOCK_WAIT_S = 2.0
 _COMMANDS: dict[str, type[RunSettings]] = {"train": TrainSettings, "server": ServerSettings}
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The files of one run. The folder is in use while any process has the descriptor `lock`."""
+    """The files of one run. A child that inherits the descriptor `lock` shares its lock."""
 
     path: Path
-    lock: int
+    lock: int | None = None
 
     @property
     def name(self) -> str:
@@ -133,9 +131,8 @@ def read_rounds(path: Path) -> list[dict[str, Any]]:
 @contextmanager
 def claim_folder(settings: RunSettings) -> Iterator[RunFolder]:
     """Lock a folder that is new, empty or, with `resume`, an earlier run's."""
-    with given_or_fresh(settings.out) as path, ExitStack() as held:
-        folder = RunFolder(path, lock_folder(path))
-        held.callback(os.close, folder.lock)
+    with given_or_fresh(settings.out) as path, locked_folder(path) as lock:
+        folder = RunFolder(path, lock)
         is_new = _check_usable(path, settings.resume)
         restrict_folder(path)
         if is_new:
@@ -165,27 +162,6 @@ def given_or_fresh(out: Path | None) -> Iterator[Path]:
         if is_new:
             with suppress(OSError):
                 path.rmdir()
-
-
-def lock_folder(path: Path) -> int:
-    """Make the folder if need be, and return a descriptor that locks it until it is closed.
-
-    This is a bare `flock`, since a child must inherit it: a server keeps the folder for as long as
-    it writes there, even if its launcher is killed. Lock libraries unlock for both when one leaves.
-    """
-    try:
-        make_private_folder(path)
-        lock = os.open(path, os.O_RDONLY)
-    except OSError as error:
-        raise InputError(f"{path} cannot be a run folder: {error.strerror}.") from None
-    give_up_at = time.monotonic() + _LOCK_WAIT_S
-    while time.monotonic() < give_up_at:
-        with suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return lock
-        time.sleep(0.05)
-    os.close(lock)
-    raise InputError(f"{path} is in use by a run that is still going.")
 
 
 def _check_usable(path: Path, resume: bool) -> bool:

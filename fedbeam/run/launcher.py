@@ -25,7 +25,7 @@ def launch(
     with ThreadPoolExecutor(1) as background, Children() as children:
         optimizers = {name: f"the optimizer of {name}" for name in _tuning(settings, federation)}
         # All start at once, and load their code while the first ones bind their ports.
-        children.spawn(_ROOT, "bs_server", keep_fds=[folder.lock])
+        children.spawn(_ROOT, "bs_server", lock=folder.lock)
         children.spawn_fork_pool(list(federation.ues), "ue_agent")
         for name in federation.edges:
             children.spawn(name, "bs_server")

@@ -6,7 +6,10 @@ which even `kill -9` brings about, the first child exits, and after it the rest.
 a server that saw its agents die would close a round without them, and might save it.
 
 A fork pool starts many children of one module from a process that has imported it once. Importing
-numpy, gRPC and onnxruntime is most of what a short run costs each agent.
+numpy, gRPC and onnxruntime is most of what a short run costs each agent. Only Linux has the pool:
+Windows cannot fork, and the system libraries of macOS are not safe to use after a fork.
+
+Windows has no SIGTERM between processes, so there a byte on the child's pipe stands for it.
 """
 
 import gc
@@ -26,12 +29,14 @@ from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from fedbeam.errors import FedbeamError, Terminated, raise_on_sigterm
+from fedbeam.waiting import take
 
 logger = logging.getLogger(__name__)
 
 
 _GRACE_S = 10.0
 _FORK_POOL_FLAG = "--fork-pool"
+_STOP = b"\0"
 
 Tell = Callable[[str, Any], None]
 """A child calls this to send its parent an event: the kind, and a value."""
@@ -50,6 +55,13 @@ class Event:
     value: Any
 
 
+def num_cores() -> int:
+    """Return the number of processor cores that this process may use."""
+    if sys.platform == "linux" and hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 class Children:
     """The parent's handle on its child processes. Leaving the `with` block ends them all."""
 
@@ -58,8 +70,10 @@ class Children:
         self._inboxes: dict[str, IO[bytes]] = {}
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._first: str | None = None
+        self._first_pid = 0
         # Nothing is written to this pipe. Later children read it to learn that both this process
-        # and the first child, which hold its other end, have gone.
+        # and the first child, which hold its other end, have gone. On Windows, whose children
+        # inherit no descriptors, they wait for the first child by its process id instead.
         self._lifeline, self._lifeline_writer = os.pipe()
 
     def __enter__(self) -> Self:
@@ -71,12 +85,16 @@ class Children:
         The first child is stopped before the rest, since it must not see them leave.
         """
         give_up_at = time.monotonic() + _GRACE_S
-        processes = [*dict.fromkeys(self._processes.values())]
+        processes = [*{process: name for name, process in self._processes.items()}.items()]
         try:
             for group in (processes[:1], processes[1:]):
-                for process in group:
-                    process.terminate()
-                for process in group:
+                for process, name in group:
+                    if sys.platform == "win32":
+                        with suppress(OSError):
+                            os.write(self._inboxes[name].fileno(), _STOP)
+                    else:
+                        process.terminate()
+                for process, _name in group:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(max(0, give_up_at - time.monotonic()))
         finally:
@@ -85,16 +103,21 @@ class Children:
             os.close(self._lifeline)
             os.close(self._lifeline_writer)
 
-    def spawn(self, name: str, module: str, keep_fds: Sequence[int] = ()) -> None:
-        """Start a child, which loads its code and then waits for `instruct`."""
+    def spawn(self, name: str, module: str, lock: int | None = None) -> None:
+        """Start a child, which loads its code and waits for `instruct`. It inherits `lock`."""
         self._first = self._first or name
         end = self._lifeline_writer if name == self._first else self._lifeline
         # The child ignores its name, which is on the command line only to be shown by `ps`.
-        process = _start([module, name], subprocess.PIPE, (*keep_fds, end))
+        process = _start([module, name], subprocess.PIPE, [end] if lock is None else [end, lock])
+        self._first_pid = self._first_pid or process.pid
         self._adopt(name, process, cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
 
     def spawn_fork_pool(self, names: Sequence[str], module: str) -> None:
         """Start many children from one import of their module. In the end they are killed."""
+        if sys.platform != "linux" or not hasattr(os, "fork"):
+            for name in names:
+                self.spawn(name, module)
+            return
         pipes = {name: (*os.pipe(), *os.pipe()) for name in names}
         theirs = {name: (stdin, stdout) for name, (stdin, _, _, stdout) in pipes.items()}
         workers = [f"{stdin}:{stdout}:{name}" for name, (stdin, stdout) in theirs.items()]
@@ -107,9 +130,10 @@ class Children:
 
     def instruct(self, name: str, /, **arguments: Any) -> None:
         """Send a child the arguments of its work."""
-        with suppress(BrokenPipeError):  # A child that has died is reported as an event.
-            lifeline = None if name == self._first else self._lifeline
-            pickle.dump((arguments, lifeline), self._inboxes[name], pickle.HIGHEST_PROTOCOL)
+        first = self._first_pid if sys.platform == "win32" else self._lifeline
+        work = arguments, None if name == self._first else first
+        with suppress(OSError):  # A child that has died is reported as an event.
+            pickle.dump(work, self._inboxes[name], pickle.HIGHEST_PROTOCOL)
             self._inboxes[name].flush()
 
     def dismiss(self, name: str) -> int:
@@ -117,12 +141,12 @@ class Children:
         process = self._processes.pop(name)
         process.kill()
         process.wait()
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             self._inboxes.pop(name).close()
         return process.returncode
 
     def next_event(self) -> Event:
-        while (event := self._events.get()).kind == "log":
+        while (event := take(self._events)).kind == "log":
             logger.warning("%s", event.value)
         return event
 
@@ -146,13 +170,18 @@ class Children:
 
 
 def _start(arguments: list[str], pipes: int, keep_fds: Sequence[int]) -> subprocess.Popen[bytes]:
+    # In a group of its own, a child does not get Ctrl-C. The parent does, and stops all in order.
+    options: dict[str, Any]
+    if sys.platform == "win32":
+        options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    else:
+        options = {"process_group": 0, "pass_fds": keep_fds}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", *arguments],
         stdin=pipes,
         stdout=pipes,
-        pass_fds=keep_fds,
-        process_group=0,  # Ctrl-C reaches the parent alone, which stops the rest in order.
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        **options,
     )
 
 
@@ -160,11 +189,13 @@ def serve_parent(work: Callable[..., Any]) -> None:
     """Run as a child: call `work(tell, **arguments)`, and send back its result or its error."""
     if sys.argv[1:2] == [_FORK_POOL_FLAG]:
         _fork_workers(sys.argv[2:])
-    pipe, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+    inbox, pipe, lock = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)  # Whatever a library prints must not get among the events.
+    if sys.platform == "win32":  # There, loading a library can hang while a thread reads stdin.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def tell(kind: str, value: Any) -> None:
-        with lock, suppress(BrokenPipeError):
+        with lock, suppress(OSError):
             pipe.write(pickle.dumps((kind, value)))
             pipe.flush()
 
@@ -175,8 +206,8 @@ def serve_parent(work: Callable[..., Any]) -> None:
     logging.basicConfig(handlers=[Forward()])
     raise_on_sigterm()
     with suppress(Terminated, EOFError, pickle.UnpicklingError):
-        arguments, lifeline = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
+        arguments, first = pickle.load(inbox)
+        threading.Thread(target=_exit_with_parent, args=(inbox, first), daemon=True).start()
         try:
             ending = "done", work(tell, **arguments)
         except (FedbeamError, OSError) as error:
@@ -186,11 +217,27 @@ def serve_parent(work: Callable[..., Any]) -> None:
     os._exit(0)  # Everything is written; tearing the interpreter down would only take time.
 
 
-def _exit_with_parent(lifeline: int | None) -> None:
-    os.read(0, 1)
-    if lifeline is not None:
-        os.read(lifeline, 1)
+def _exit_with_parent(inbox: IO[bytes], first: int | None) -> None:
+    """Exit once the parent has gone, and so has the first child, if `first` tells of another."""
+    wait_for_first = _waiter(first)
+    while inbox.read(1):
+        signal.raise_signal(signal.SIGTERM)
+    wait_for_first()
     os._exit(1)
+
+
+def _waiter(first: int | None) -> Callable[[], object]:
+    """Return what waits for the first child, given the lifeline or, on Windows, its process id."""
+    if first is None:
+        return lambda: None
+    if sys.platform == "win32":
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(first)  # This notices if the id is later given to another.
+            return lambda: process.is_running() and process.wait()
+        return lambda: None
+    return lambda: os.read(first, 1)
 
 
 def _fork_workers(arguments: Sequence[str]) -> None:
@@ -198,6 +245,7 @@ def _fork_workers(arguments: Sequence[str]) -> None:
 
     Forking is safe because no library has started a thread yet.
     """
+    assert sys.platform == "linux"
     workers = [argument.split(":", 2) for argument in arguments]
     pipes = [int(pipe) for worker in workers for pipe in worker[:2]]
     gc.freeze()  # Without this, the first garbage collection would copy every shared page.
@@ -207,12 +255,12 @@ def _fork_workers(arguments: Sequence[str]) -> None:
             os.dup2(int(stdin), 0)
             os.dup2(int(stdout), 1)
             _close(pipes)
-            with suppress(OSError):  # On Linux, this names the process in `ps`.
-                Path("/proc/self/comm").write_text(name)
+            with suppress(OSError):  # This names the process in `ps`.
+                Path("/proc/self/comm").write_bytes(os.fsencode(name))
             return
         living.add(pid)
     _close(pipes)
-    signal.signal(signal.SIGTERM, lambda *_: _kill(living))
+    signal.signal(signal.SIGTERM, lambda *_: _kill(living, signal.SIGKILL))
     while living:
         living.discard(os.wait()[0])
     os._exit(0)
@@ -223,7 +271,7 @@ def _close(descriptors: list[int]) -> None:
         os.close(descriptor)
 
 
-def _kill(pids: set[int]) -> None:
+def _kill(pids: set[int], number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)

@@ -4,6 +4,7 @@ Beyond loopback a link takes mutual TLS. On loopback, one user's processes may g
 """
 
 import logging
+import math
 import queue
 import random
 import re
@@ -20,6 +21,7 @@ from google.protobuf.message import DecodeError
 from fedbeam.errors import DivergedError, FedbeamError, InputError
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.network import Address
+from fedbeam.waiting import take
 from fedbeam.wire import limits, loopback
 from fedbeam.wire.diagnosis import NOBODY_LISTENS, Fault, diagnose
 from fedbeam.wire.serialization import METHOD, Received, decode_request
@@ -272,7 +274,7 @@ class _Stream:
     def _next(self, session: StreamSession) -> Received | None:
         while True:
             with suppress(queue.Empty):
-                return self._inbox.get(timeout=_TEND_EVERY_S if session.needs_tending else None)
+                return take(self._inbox, _TEND_EVERY_S if session.needs_tending else math.inf)
             if news := session.tend():
                 self._outbox.put(news)
 

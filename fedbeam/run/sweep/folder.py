@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
@@ -13,7 +12,8 @@ import tomli_w
 
 from fedbeam.errors import InputError, require_path
 from fedbeam.files import restrict_folder, write_whole
-from fedbeam.run.folder import NOT_STORED, lock_folder
+from fedbeam.locks import locked_folder
+from fedbeam.run.folder import NOT_STORED
 from fedbeam.settings.base import Settings
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import (
@@ -44,15 +44,12 @@ def as_stored(settings: Settings) -> bytes:
 @contextmanager
 def claim(settings: Settings, file: Path) -> Iterator[None]:
     """Lock the folder of `file`, which is new, empty or has that file, and store the settings."""
-    lock = lock_folder(file.parent)
-    try:
+    with locked_folder(file.parent):
         if not file.exists() and any(file.parent.iterdir()):
             raise InputError(f"{file.parent} is not empty. Choose another --out.")
         restrict_folder(file.parent)
         write_whole(file, as_stored(settings))
         yield
-    finally:
-        os.close(lock)
 
 
 class PlacedRun(NamedTuple):

@@ -85,13 +85,13 @@ def cancel(settings: OneJobSettings) -> Result:
 def fetch(settings: FetchSettings) -> Result:
     """Copy the run folder of a job of your own, and draw its report."""
     from fedbeam.report.writing import add_report
-    from fedbeam.run.folder import RunFolder, lock_folder, read_summary
+    from fedbeam.run.folder import RunFolder, read_summary
 
     Operator(settings).fetch(settings.id, settings.run, out := settings.out)
     if not (summary := read_summary(out)):
         raise FedbeamError(f"The summary.json that the server sent to {out} cannot be read.")
     wanted = {"report": read_toml(out / SETTINGS_FILE).get("report", True)}
-    add_report(RunFolder(out, lock_folder(out)), RunSettings.parse(wanted))
+    add_report(RunFolder(out), RunSettings.parse(wanted))
     return summary | {"out": str(out)}
 
 

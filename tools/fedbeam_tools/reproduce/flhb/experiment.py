@@ -1,7 +1,6 @@
 """The whole reproduction: train every case, score it, and write the results."""
 
 import logging
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.store import write_dataset
+from fedbeam.run.processes import num_cores
 from fedbeam.tasks.results import Results
 from fedbeam_tools.reproduce.flhb.plan import (
     Case,
@@ -61,7 +61,7 @@ def measure(settings: FlhbSettings, size: Size) -> Findings:
 
     logger.info("Scoring the models.")
     scores, started = {}, time.monotonic()
-    with ThreadPoolExecutor(settings.workers or len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(settings.workers or num_cores()) as pool:
         for case, scored in zip(longest_first, pool.map(score, longest_first), strict=True):
             scores[case] = scored
             left_s = (time.monotonic() - started) * (len(runs) / len(scores) - 1)
