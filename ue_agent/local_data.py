@@ -49,7 +49,7 @@ class LocalDataset:
     def _read(self) -> None:
         path, settings = self._path, self._settings
         if not (dataset := read_images(path)):
-            reading = self._read_folder() if path.is_dir() else read(path, settings, unused=["ue"])
+            reading = self._read_folder() if path.is_dir() else read(path, settings, unused=_UNUSED)
             dataset = reading.announce()
         check_array(dataset)
         if settings.epsilon and dataset.omits_unheard:
@@ -108,7 +108,7 @@ class LocalDataset:
         return None
 
     def _join(self, records: list[Record], expect: DataShape | None = None) -> Reading:
-        return read_records(self._path, records, self._settings, expect, unused=["ue"])
+        return read_records(self._path, records, self._settings, expect, unused=_UNUSED)
 
 
 def _stamps(path: Path) -> Stamps:

@@ -16,6 +16,7 @@ Column = Literal[
     "position",
     "group",
     "ue",
+    "site",
     "direction",
     "time",
     "label",
@@ -62,6 +63,7 @@ class Dataset:
             time: float64, in seconds from any origin (1970 for dates), NaN if not known;
             group: int64 or str; rows of one group stay together in a split;
             ue: int64 or str, the UE that holds the row;
+            site: int64 or str, the base station that the row belongs to;
             direction: float64, the user's azimuth in radians;
             label: int64, an image's class;
             split: int64, a `Part` that was decided beforehand;

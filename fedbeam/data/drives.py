@@ -1,4 +1,4 @@
-"""The order of rows in time. A drive is the rows of one group on one UE.
+"""The order of rows in time. A drive is the rows of one group on one UE, at one site.
 
 Each row gets a `step`, a number that grows by 1 from a row to the next one of its drive, and jumps
 at a gap in time. Any selection of rows therefore still shows which of them follow each other.
@@ -27,7 +27,7 @@ def with_steps(rows: Dataset) -> Dataset:
     if "step" in columns or "group" not in columns or rows.kind == "image" or not len(rows):
         return rows
     drive = np.zeros(len(rows), dtype=np.uint64)
-    for column in (columns[name] for name in ("group", "ue") if name in columns):
+    for column in (columns[name] for name in ("group", "ue", "site") if name in columns):
         names, name_of_row = np.unique(column, return_inverse=True)
         drive = drive * np.uint64(3) + hash_names(list(map(str, names)))[name_of_row]
     time_s = columns.get("time", np.zeros(len(rows)))

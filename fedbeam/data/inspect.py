@@ -70,7 +70,7 @@ def _understood(reading: Reading) -> Facts:
     columns: Facts = {name: {"from": str(found[name])} for name in dataset.columns}
     if "time" in columns and np.isfinite(times := dataset.columns["time"]).any():
         columns["time"]["span_s"] = round(float(np.nanmax(times) - np.nanmin(times)), 3)
-    for name in dataset.columns.keys() & {"group", "ue"}:
+    for name in dataset.columns.keys() & {"group", "ue", "site"}:
         columns[name]["distinct"] = len(np.unique(dataset.columns[name]))
     return {
         "path": dataset.source,

@@ -90,7 +90,7 @@ def _check_keys(key: str, given: Mapping[Any, Any], settings: ReadSettings) -> N
     from fedbeam.data.reading.tables import roles
 
     keys = list(map(str, given))
-    flags = (settings.position_from, settings.group_from, settings.ue_from)
+    flags = settings.column_sources
     known = {*_DATA_KEYS, *_OTHER_KEYS, *map(str, flags), *(settings.beam_names or ())}
     known |= {*(settings.variable or "").split(",")}
     if is_table(given):

@@ -164,13 +164,23 @@ class ReadSettings(ArraySettings):
         description="The variable or file that says which UE holds each row. With 'file', each "
         "file of a folder is a UE.",
     )
+    site_from: ColumnSource = Field(
+        None,
+        description="The variable or file that says which base station each row belongs to. With "
+        "'file', each file of a folder is a site.",
+    )
     read_rule: int = Field(
         2,
         ge=1,
         le=2,
         description="Runs that were stored under 1 keep it, so that they resume on the same rows. "
-        "It takes ids such as 007 for numbers, and marks for no reading for powers.",
+        "It takes ids such as 007 for numbers, and marks for no reading for powers, and "
+        "knows no sites.",
     )
+
+    @property
+    def column_sources(self) -> tuple[ColumnSource, ...]:
+        return self.position_from, self.group_from, self.ue_from, self.site_from
 
 
 class SplitRuleSettings(Settings):

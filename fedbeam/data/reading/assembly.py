@@ -92,7 +92,7 @@ def read_records(
     unused: Collection[Column] = (),
 ) -> Reading:
     """Read these files of the folder or file `path` into one dataset."""
-    sources = (settings.imag_from, settings.position_from, settings.group_from, settings.ue_from)
+    sources = (settings.imag_from, *settings.column_sources)
     if len(records) > 1 and any(isinstance(file, Path) and file.is_file() for file in sources):
         raise InputError(f"{path} holds several data files, which one other file cannot describe.")
     if settings.imag_from:
@@ -223,8 +223,8 @@ def _conventions(plan: Plan) -> str:
 
 
 def _columns(plan: Plan) -> str:
-    needed = [column for column in plan.columns if column in ("group", "ue", "split")]
-    return f"the columns {', '.join(needed)}" if needed else "no groups, UEs or split"
+    needed = [column for column in plan.columns if column in ("group", "ue", "site", "split")]
+    return f"the columns {', '.join(needed)}" if needed else "no groups, UEs, sites or split"
 
 
 def _allocate(source: str, plans: list[Plan], beam_names: tuple[str, ...] | None) -> Array:

@@ -1,4 +1,4 @@
-"""What is known of each row besides its data: position, time, group, UE, direction and split."""
+"""What is known of each row besides its data: position, time, group, UE, site, and so on."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ from fedbeam.settings.data import ReadSettings
 
 logger = logging.getLogger(__name__)
 
-_WITH_FLAG = ("position", "group", "ue")
+_WITH_FLAG = ("position", "group", "ue", "site")
 MAY_BE_MISSING: tuple[Column, ...] = ("position", "time")
 """These columns are NaN in a row for which they are not known."""
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2}
@@ -39,8 +39,11 @@ def find_columns(
     found: dict[Column, Variable] = {}
     for column in (each for each in names.COLUMN_NAMES if each not in unused):
         source = getattr(settings, f"{column}_from") if column in _WITH_FLAG else None
+        if column == "site" and settings.read_rule == 1:
+            continue
         if source == "file":
-            found[column] = _file_name(record.path)
+            name = record.scenario if column == "site" else None
+            found[column] = _constant(record.path, name or record.path.stem)
         elif isinstance(source, Path):
             found[column] = _pointed_at(source, column, record, variables)
         elif source is None and len(variables) > 1 and (named := _named(variables, column)):
@@ -55,7 +58,7 @@ def read_column(
 ) -> tuple[Array | None, list[str]]:
     """Return a column, and what was left out of it. A time or direction that fails is None."""
     if variable.path.suffix.lower() in TABLE_SUFFIXES and variable.dtype.kind in "fT":
-        is_label = column in ("group", "ue", "split")
+        is_label = column in ("group", "ue", "site", "split")
         variable = replace(variable, dtype=TEXT if is_label else np.dtype(np.float64))
     try:
         variable.check()
@@ -111,10 +114,8 @@ def _in_file(path: Path, column: Column) -> Variable:
     raise InputError(f"{path} should hold one array, or one named '{column}'. It holds {held}.")
 
 
-def _file_name(path: Path) -> Variable:
-    return Variable(
-        path=path, name=path.stem, shape=(), dtype=TEXT, fill=lambda one: one.fill(path.stem)
-    )
+def _constant(path: Path, label: str) -> Variable:
+    return Variable(path=path, name=label, shape=(), dtype=TEXT, fill=lambda one: one.fill(label))
 
 
 def _by_row(column: Column, variable: Variable, num_rows: int) -> Array:

@@ -15,6 +15,7 @@ COLUMN_NAMES: dict[Column, tuple[str, ...]] = {
     "position": ("position", "positions"),
     "group": ("group", "groups", "seq_index"),
     "ue": ("ue", "ue_id"),
+    "site": ("site", "site_id", "site_name"),
     "direction": ("direction",),
     "split": ("split",),
     "time": ("time", "times", "timestamp", "timestamps"),

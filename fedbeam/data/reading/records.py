@@ -123,6 +123,7 @@ def _column_of(file: Path) -> tuple[Column, Key] | None:
     if _DATA_WORDS.isdisjoint(names.words(stem)):
         for column, spellings in names.COLUMN_NAMES.items():
             for spelling in reversed(spellings):
-                if f"_{spelling}_" in stem:
+                # A file called `site1` holds the data of a site, and not the sites of some data.
+                if f"_{spelling}_" in stem and (column != "site" or stem == f"_{spelling}_"):
                     return column, tuple(names.words(stem.replace(f"_{spelling}_", "_", 1)))
     return None

@@ -43,8 +43,12 @@ def long_log(
         raise NoRowsError(f"{names.shown(table.path)} has no line that names a beam.")
     table = table.keeping(_changes(table.frame.hash_rows()).to_numpy(), "repeated line")
     beam, beam_names = _beams([table.texts(column) for column in by_role["cell"] + beams])
-    flagged = [s.name for s in (settings.ue_from, settings.group_from) if isinstance(s, Path)]
-    owners = _called(header, [*names.COLUMN_NAMES["ue"], *names.COLUMN_NAMES["group"], *flagged])
+    sources = settings.ue_from, settings.group_from, settings.site_from
+    flagged = [source.name for source in sources if isinstance(source, Path)]
+    has_sites = settings.site_from is None and settings.read_rule > 1
+    sites = names.COLUMN_NAMES["site"] if has_sites else ()
+    usual = [*names.COLUMN_NAMES["ue"], *names.COLUMN_NAMES["group"], *sites]
+    owners = _called(header, [*usual, *flagged])
     moments = [by_role["sweep"], by_role["time"]]
     if not any(moments):  # Then whatever else is the same on several lines tells the sweep.
         others = (by_role["known"] + by_role["unknown"], by_role["aside"])
