@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedbeam.data.array_shape import check_array
-from fedbeam.data.dataset import Dataset, DataShape
+from fedbeam.data.dataset import Column, Dataset, DataShape
 from fedbeam.data.images import read_images
 from fedbeam.data.prepare import split_for_agent
 from fedbeam.data.reading.assembly import Reading, read, read_records
@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 # A half-written table can look whole, so a file must not have grown for this long.
 _STEADY_S = 1.0
+# All of an agent's rows are one UE's, at the site that it dials.
+_UNUSED: tuple[Column, ...] = ("ue", "site")
 
 Stamps = dict[Path, tuple[int, float]]
 """Each file's size, and the time of its last change."""

@@ -90,6 +90,8 @@ class Dataset:
     @property
     def shape(self) -> DataShape:
         position = self.columns.get("position", np.empty((0, 2)))[:, :2]
+        if len(position) and (site := self.columns.get("site")) is not None:
+            position = position[site == site[0]]  # Sites may lie many degrees apart.
         fixes = position[np.isfinite(position).all(axis=1)]
         return DataShape(
             kind=self.kind,

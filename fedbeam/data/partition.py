@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from fedbeam.ndarrays import Array, BoolArray, IntArray
 from fedbeam.plurals import counted
 
 logger = logging.getLogger(__name__)
+
+_UES_AT_A_SITE = 4
+_MAX_NAME_LENGTH = 64
 
 
 def count_ues(dataset: Dataset) -> int | None:
@@ -54,6 +58,20 @@ def deal(dataset: Dataset, num_ues: int, by_drive: bool = False) -> dict[str, Da
         parts = _cut(np.arange(len(dataset)), places, is_training, num_ues)
         shares = {f"ue{index}": rows for index, rows in enumerate(parts)}
     return {name: dataset.take(np.sort(rows)) for name, rows in shares.items()}
+
+
+def ues_at_each_site(sites: Iterable[Dataset]) -> int:
+    """Return the default for `--ues`: the most UEs that the data names at any site, or else 4."""
+    return max(count_ues(rows) or _UES_AT_A_SITE for rows in sites)
+
+
+def deal_site(name: str, rows: Dataset, num_ues: int, by_drive: bool = False) -> dict[str, Dataset]:
+    """Deal one site's rows. If they name fewer UEs than `num_ues`, those UEs stay as they are."""
+    shares = deal(rows, min(count_ues(rows) or num_ues, num_ues), by_drive)
+    names = [f"{name}-{ue}" for ue in shares]
+    if max(map(len, names)) > _MAX_NAME_LENGTH:
+        names = [f"{name}-ue{index}" for index in range(len(shares))]
+    return dict(zip(names, shares.values(), strict=True))
 
 
 def _by_id(ids: Array, is_training: BoolArray) -> dict[str, IntArray]:

@@ -13,6 +13,7 @@ from fedbeam.data.drives import with_steps
 from fedbeam.data.fit import fitted
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.seen_rows import SeenRows
+from fedbeam.data.sites import by_site, joined, of_sites
 from fedbeam.data.split import Part, hash_rows
 from fedbeam.errors import InputError
 from fedbeam.plurals import counted
@@ -74,15 +75,24 @@ def split_rows(
     `seen` holds the rows that an earlier run has used. They keep the part that they had in it.
     """
     rows = without_blocked(dataset)
+    test = None
+    if settings.test:
+        test = without_seen(read_part(settings.test, settings, rows.shape, Part.TEST), seen)
+    if not (sites := by_site(rows)):
+        return _with_test_file(_with_parts(rows, settings, seen, is_agent), test)
+    tests = of_sites(test, sites) if test else {}
+    for name, own in sites.items():
+        own = _with_parts(own, settings, seen, is_agent)
+        sites[name] = _with_test_file(own, tests.get(name))
+    return joined(sites, rows.source)
+
+
+def _with_parts(rows: Dataset, settings: SplitSettings, seen: SeenRows, is_agent: bool) -> Dataset:
     if settings.test_area_m:
         rows = _with_positions(rows)
     is_stated = "split" in rows.columns and not settings.overrides_stated_split
     parts = rows.columns["split"] if is_stated else split.assign_parts(rows, settings, is_agent)
-    rows = rows.with_column("split", seen.carry_over(rows, parts))
-    if settings.test is None:
-        return rows
-    test = read_part(settings.test, settings, rows.shape, Part.TEST)
-    return _with_test_file(rows, without_seen(test, seen))
+    return rows.with_column("split", seen.carry_over(rows, parts))
 
 
 def split_for_agent(dataset: Dataset, settings: SplitSettings) -> Dataset:
@@ -147,8 +157,10 @@ def _with_positions(rows: Dataset) -> Dataset:
     return rows.take(is_known)
 
 
-def _with_test_file(rows: Dataset, test: Dataset) -> Dataset:
+def _with_test_file(rows: Dataset, test: Dataset | None) -> Dataset:
     """The rows' own test part goes to training, and any copy of a test row is left out."""
+    if test is None:
+        return rows
     if test.values.shape[1:] != rows.values.shape[1:]:
         raise InputError(f"{test.source} and {rows.source} differ in their number of subcarriers.")
     parts = rows.columns["split"]

@@ -1,7 +1,7 @@
 """The sites of a dataset. A site is one base station, with the rows of the UEs that it serves."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -38,6 +38,21 @@ def by_site(dataset: Dataset) -> dict[str, Dataset]:
         name: replace(without_sites(dataset).take(rows), source=f"site {name} of {dataset.source}")
         for name, rows in site_rows(dataset).items()
     }
+
+
+def of_sites(held_back: Dataset, sites: Collection[str]) -> dict[str, Dataset]:
+    """Return a test or validation file's rows by site. It must name only `sites`, if any."""
+    own = by_site(held_back)
+    if not own and len(sites) == 1:
+        return dict.fromkeys(sites, held_back)
+    if not own:
+        raise InputError(f"{held_back.source} needs a 'site' column, as the training data has.")
+    if unknown := own.keys() - sites:
+        raise InputError(
+            f"{held_back.source} has rows of the site {min(unknown)}, which the training data "
+            "lacks. To score a site that took no part, use `fedbeam evaluate`."
+        )
+    return own
 
 
 def without_sites(dataset: Dataset) -> Dataset:

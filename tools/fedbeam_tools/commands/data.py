@@ -129,7 +129,9 @@ class PartitionSettings(SplitSettings):
 
     data: Path = Field(description="The rows to partition.")
     out: Path = Field(description="The folder to write one .npz file for each UE into.")
-    ues: int | None = Field(None, ge=1, description="Default: the UEs that the data names, or 8.")
+    ues: int | None = Field(
+        None, ge=1, description="Default: the UEs that the data names, or 8, or 4 at each site."
+    )
 
 
 def _show_generated(result: Result) -> None:
@@ -159,8 +161,9 @@ def generate(settings: GenerateSettings) -> Result:
 
 @command(PartitionSettings, _show_split, positional=("data",))
 def split(settings: PartitionSettings) -> Result:
-    """Partition a file's rows among UEs as `train` does, one file for each agent."""
+    """Partition a file's rows among UEs as `train` does: a file a UE, a folder a site."""
     from fedbeam.data import array_shape, partition, prepare, reading, store
+    from fedbeam.data.sites import by_site
     from fedbeam.data.split import Part
 
     require_empty(settings.out)
@@ -168,7 +171,15 @@ def split(settings: PartitionSettings) -> Result:
     array_shape.check_array(dataset)
     rows = prepare.split_rows(dataset, settings)
     prepare.require_parts(dataset, rows, set(Part), settings)
-    shares = partition.deal(rows, settings.ues or partition.count_ues(rows) or 8)
+    if sites := by_site(rows):
+        num_ues = settings.ues or partition.ues_at_each_site(sites.values())
+        shares = {
+            f"{site}/{name}": share
+            for site, own in sites.items()
+            for name, share in partition.deal_site(site, own, num_ues).items()
+        }
+    else:
+        shares = partition.deal(rows, settings.ues or partition.count_ues(rows) or 8)
     for name, share in shares.items():
         store.write_dataset(share, settings.out / f"{name}.npz")
     files = {str(settings.out / f"{name}.npz"): len(share) for name, share in shares.items()}
