@@ -15,6 +15,7 @@ _EXTRA_MODULES = {
         "jinja2",
         "matplotlib",
     ),
+    "tables": ("pandas", "tabulate"),
     "server": ("torch", "onnxscript"),
     "ray": ("ray",),
 }

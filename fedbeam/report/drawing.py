@@ -29,6 +29,7 @@ _FONT_SIZE = 12
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A $ in a name is no formula.
     "text.usetex": False,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "svg.fonttype": "none",
     "svg.hashsalt": "fedbeam",
     "svg.image_inline": True,
@@ -73,10 +74,7 @@ _TILES_ACROSS = 4
 
 def save_figure(picture: Picture, folder: Path) -> str:
     """Write `stem`.svg and `stem`.csv into `folder`, and return the SVG."""
-    with _styled():
-        sheet = Sheet(dpi=_BITMAP_DPI, layout="constrained")
-        sheet.set_size_inches(_WIDTH / 72, _draw(picture, sheet) / 72)
-        svg = _as_svg(sheet)
+    svg = as_svg(picture)
     with replacing(folder / f"{picture.stem}.svg", sync=False) as file:
         file.write(svg.encode())
     write_csv(folder / f"{picture.stem}.csv", picture.rows())
@@ -84,18 +82,22 @@ def save_figure(picture: Picture, folder: Path) -> str:
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def drawn(picture: Picture) -> Iterator[Sheet]:
+    """Yield the picture as a matplotlib figure, which is to be saved before the block ends."""
     with _STYLE_LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         warnings.filterwarnings("ignore", "Data has no positive values")
-        yield
+        sheet = Sheet(dpi=_BITMAP_DPI, layout="constrained")
+        sheet.set_size_inches(_WIDTH / 72, _draw(picture, sheet) / 72)
+        yield sheet
 
 
-def _as_svg(sheet: Sheet) -> str:
+def as_svg(picture: Picture) -> str:
     text = io.StringIO()
-    FigureCanvasSVG(sheet).print_svg(  # type: ignore[no-untyped-call]
-        text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
+    with drawn(picture) as sheet:
+        FigureCanvasSVG(sheet).print_svg(  # type: ignore[no-untyped-call]
+            text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
     svg = text.getvalue()
     return svg[svg.index("<svg") :].replace(*_FONTS)
 

@@ -66,37 +66,12 @@ class Point(_Stored):
     setting: str | None = None
 
 
-class Summary(Tables):
-    """The parts of `summary.json` that a report uses."""
+class Scoring(Tables):
+    """How a model and its baselines score, in a run or in an evaluation."""
 
-    format_version: Literal[1]
-    parameters: int
-    ues: int
-    uplink_bytes: int
-    downlink_bytes: int
-    data_bytes: int
-    late: int
-    rejected: int
-    train_seconds: float
-    reached_target: bool | None
-    untrained: Scores | None
     by_snr: dict[str, Tables] = {}
     curves: dict[str, list[Point]] = {}
-    sum_rate: dict[str, float] = {}
-    link_snr_db: float = 0.0
-    noise: str | None = None
-    split: str = "held back from training by each UE"
     searches: dict[str, str] = {}
-    missing_ues: list[str] = []
-    num_missing_ues: int = 0
-    regrouping: str | None = None
-    test_sha256: str | None = None
-    epsilon: float | None = None
-    private_ues: int = 0
-    score_error: float | None = None
-    noised_test: Scores | None = None
-    job: str | None = None
-    run: int = 1
 
     def curve(self, method: str) -> tuple[list[float], list[float]]:
         """Return the measurements and dB lost at each setting of a method, cheapest first.
@@ -110,6 +85,36 @@ class Summary(Tables):
             points = {(spent + NUM_CHECKED, own.get("top3_loss_db") or 0)}
         ordered = sorted(points | {(spent, own.get("loss_db") or 0)})
         return [x for x, _ in ordered], [y for _, y in ordered]
+
+
+class Summary(Scoring):
+    """The parts of `summary.json` that a report uses."""
+
+    format_version: Literal[1]
+    parameters: int
+    ues: int
+    uplink_bytes: int
+    downlink_bytes: int
+    data_bytes: int
+    late: int
+    rejected: int
+    train_seconds: float
+    reached_target: bool | None
+    untrained: Scores | None
+    sum_rate: dict[str, float] = {}
+    link_snr_db: float = 0.0
+    noise: str | None = None
+    split: str = "held back from training by each UE"
+    missing_ues: list[str] = []
+    num_missing_ues: int = 0
+    regrouping: str | None = None
+    test_sha256: str | None = None
+    epsilon: float | None = None
+    private_ues: int = 0
+    score_error: float | None = None
+    noised_test: Scores | None = None
+    job: str | None = None
+    run: int = 1
 
 
 class RoundLine(_Stored):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fedbeam.plurals import counted
 from fedbeam.report.figures import Bar, Bars, Block, Figure, Series, Table
-from fedbeam.report.record import Record, Scores, Summary
+from fedbeam.report.record import Record, Scores, Scoring, Summary
 from fedbeam.report.spreadsheet import Row
 from fedbeam.report.words import (
     DETAILS,
@@ -18,6 +18,7 @@ from fedbeam.report.words import (
 )
 from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, SIMULATED
 from fedbeam.tasks.metrics import MODEL, WITHIN_DB
+from fedbeam.tasks.results import best_unlearned
 from fedbeam.tasks.searches import BUDGET_TREE, LARGER_BUDGET_TREE, RANDOM_PROBES
 
 _TITLES = SCORES | DETAILS | {"rows": "rows"}
@@ -77,26 +78,26 @@ def conditions(summary: Summary, test: Scores) -> str:
     return words + (f" Noise: {summary.noise}." if summary.noise else "")
 
 
-def result_blocks(run: Record) -> Iterator[Block]:
-    if not (run.test and (summary := run.summary)):
+def result_blocks(summary: Scoring | None) -> Iterator[Block]:
+    if not (summary and summary.test):
         return
-    methods = summary.methods
+    methods, baseline = summary.methods, best_unlearned([vars(summary)])
     # With a whole channel, all methods but the blind one take the same measurements.
     has_trade = len({scores.get("measurements") for scores in methods.values()} - {0, None}) > 1
     if has_trade:
         yield _curves(summary)
-    if has_details := "within_1db" in run.test:
-        yield _distribution(methods, run.baseline)
+    if has_details := "within_1db" in summary.test:
+        yield _distribution(methods, baseline)
     yield _table("results", "The model beside its baselines", methods, SCORES)
     if has_details:
         detailed = {name: scores for name, scores in methods.items() if "within_1db" in scores}
         yield _table("details", "Top-K, losses and calibration", detailed, DETAILS)
     if summary.searches:
         yield _settings(summary)
-    if run.metric == "gain" and not has_trade:
+    if summary.test.get("gain") is not None and not has_trade:
         yield _gains(methods)
     if summary.by_snr:
-        yield _by_snr(summary, run.baseline)
+        yield _by_snr(summary, baseline)
 
 
 def _table(stem: str, title: str, methods: dict[str, Scores], titles: Mapping[str, str]) -> Table:
@@ -113,7 +114,7 @@ def _table(stem: str, title: str, methods: dict[str, Scores], titles: Mapping[st
     )
 
 
-def _curves(summary: Summary) -> Figure:
+def _curves(summary: Scoring) -> Figure:
     """Draw a line for each method that has a curve, and a mark for each that has one setting."""
     tuned_too = "tuned_tree" in summary.curves
     learned, tuned, marks = list[Series](), list[Series](), list[Series]()
@@ -148,7 +149,7 @@ def trade_figure(stem: str, series: list[Series], caption: str) -> Figure:
     )
 
 
-def _settings(summary: Summary) -> Table:
+def _settings(summary: Scoring) -> Table:
     rows: list[Row] = []
     for name, scores in summary.methods.items():
         points = [vars(point) for point in summary.curves.get(name, ())]
@@ -200,7 +201,7 @@ def _gains(methods: dict[str, Scores]) -> Bars:
     )
 
 
-def _by_snr(summary: Summary, baseline: str | None) -> Figure:
+def _by_snr(summary: Scoring, baseline: str | None) -> Figure:
     """Draw the model, its baseline, and the others of highest gain, as far as colours last."""
     bands = [tables.methods for tables in summary.by_snr.values()]
     gains = {name: scores.get("gain") or 0 for name, scores in summary.methods.items()}

@@ -25,10 +25,10 @@ _UNITS = {
 }
 
 
-def write_run_page(run: Record, path: Path) -> None:
+def run_sections(run: Record) -> list[Section]:
     settings = [{"setting": key, "value": as_text(value)} for key, value in run.settings.items()]
-    sections = [
-        Section("Result", [*result_blocks(run)]),
+    return [
+        Section("Result", [*result_blocks(run.summary)]),
         Section(
             "Across the cell" if run.metric == "gain" else "Across the UEs",
             [*loss_maps(run), *probe_patterns(run), *sum_rates(run), *member_blocks(run)],
@@ -39,6 +39,9 @@ def write_run_page(run: Record, path: Path) -> None:
             "Settings", [Table(stem="settings", title="run.toml", rows=settings, is_folded=True)]
         ),
     ]
+
+
+def write_run_page(run: Record, path: Path) -> None:
     scored = [conditions(run.summary, run.test)] if run.summary and run.test else []
     caveats = left_out(vars(run.summary)) if run.summary else []
     for stem, suffix in itertools.product(MAP_STEMS, (".svg", ".csv")):
@@ -46,7 +49,7 @@ def write_run_page(run: Record, path: Path) -> None:
         (path.parent / FIGURES / f"{stem}{suffix}").unlink(missing_ok=True)
     lead = " ".join([*caveats, headline(run)])
     protection = privacy(vars(run.summary)) if run.summary else []
-    write_page(path, run.name, [lead, *scored, *protection, _describe(run)], sections)
+    write_page(path, run.name, [lead, *scored, *protection, _describe(run)], run_sections(run))
 
 
 def _describe(run: Record) -> str:

@@ -25,6 +25,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
@@ -36,7 +37,8 @@ logger = logging.getLogger(__name__)
 
 _GRACE_S = 10.0
 _FORK_POOL_FLAG = "--fork-pool"
-_STOP = b"\0"
+_STOP = b"\0"  # No pickle begins with this byte.
+_tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
 Tell = Callable[[str, Any], None]
 """A child calls this to send its parent an event: the kind, and a value."""
@@ -131,9 +133,12 @@ class Children:
     def instruct(self, name: str, /, **arguments: Any) -> None:
         """Send a child the arguments of its work."""
         first = self._first_pid if sys.platform == "win32" else self._lifeline
-        work = arguments, None if name == self._first else first
+        self.send(name, (arguments, None if name == self._first else first))
+
+    def send(self, name: str, task: object) -> None:
+        """Send a further task to a child that is at work. It gets this from `next_task`."""
         with suppress(OSError):  # A child that has died is reported as an event.
-            pickle.dump(work, self._inboxes[name], pickle.HIGHEST_PROTOCOL)
+            pickle.dump(task, self._inboxes[name], pickle.HIGHEST_PROTOCOL)
             self._inboxes[name].flush()
 
     def dismiss(self, name: str) -> int:
@@ -207,7 +212,7 @@ def serve_parent(work: Callable[..., Any]) -> None:
     raise_on_sigterm()
     with suppress(Terminated, EOFError, pickle.UnpicklingError):
         arguments, first = pickle.load(inbox)
-        threading.Thread(target=_exit_with_parent, args=(inbox, first), daemon=True).start()
+        threading.Thread(target=_follow_parent, args=(inbox, first), daemon=True).start()
         try:
             ending = "done", work(tell, **arguments)
         except (FedbeamError, OSError) as error:
@@ -217,11 +222,21 @@ def serve_parent(work: Callable[..., Any]) -> None:
     os._exit(0)  # Everything is written; tearing the interpreter down would only take time.
 
 
-def _exit_with_parent(inbox: IO[bytes], first: int | None) -> None:
-    """Exit once the parent has gone, and so has the first child, if `first` tells of another."""
+def next_task() -> Any:
+    """In a child, wait for the next task that the parent gives with `Children.send`."""
+    return take(_tasks)
+
+
+def _follow_parent(inbox: BufferedReader, first: int | None) -> None:
+    """Pass on what the parent sends. Exit once it has gone, and so has the `first` child."""
     wait_for_first = _waiter(first)
-    while inbox.read(1):
-        signal.raise_signal(signal.SIGTERM)
+    with suppress(EOFError, pickle.UnpicklingError):
+        while coming := inbox.peek(1):
+            if coming.startswith(_STOP):
+                inbox.read(1)
+                signal.raise_signal(signal.SIGTERM)
+            else:
+                _tasks.put(pickle.load(inbox))
     wait_for_first()
     os._exit(1)
 

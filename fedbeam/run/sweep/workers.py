@@ -1,10 +1,12 @@
-"""Where a sweep's runs are carried out: by default, each in a process of its own."""
+"""Where a sweep's runs are carried out: by default, in child processes on this machine."""
 
-import os
+import gc
+import itertools
 from typing import Protocol
 
+from fedbeam.errors import FedbeamError
 from fedbeam.run.folder import Summary
-from fedbeam.run.processes import Children, Tell, serve_parent
+from fedbeam.run.processes import Children, Tell, next_task, num_cores, serve_parent
 from fedbeam.settings.commands import TrainSettings
 
 
@@ -23,27 +25,52 @@ class Workers(Protocol):
 
 
 class LocalWorkers(Children):
-    """Carries out each run in a child process, so that one that crashes harms no other."""
+    """Carries out runs in child processes, so that a run that crashes harms no other.
+
+    A worker takes one run after another, since loading the libraries costs as much as a short run.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._new_names = (f"worker{number}" for number in itertools.count())
+        self._idle: list[str] = []
+        self._run_of: dict[str, str] = {}
 
     @property
     def capacity(self) -> int:
-        return len(os.sched_getaffinity(0))
+        return num_cores()
 
     def start(self, name: str, settings: TrainSettings) -> None:
-        self.spawn(name, __name__)
-        self.instruct(name, settings=settings)
+        if self._idle:
+            worker = self._idle.pop()
+        else:
+            self.spawn(worker := next(self._new_names), __name__)
+            self.instruct(worker)
+        self._run_of[worker] = name
+        self.send(worker, settings)
 
     def next_ended(self) -> tuple[str, Summary | Exception]:
-        event = self.next_event()
-        self.dismiss(event.child)
-        return event.child, event.value
+        while (event := self.next_event()).child in self._idle:  # It has died between two runs.
+            self._idle.remove(event.child)
+            self.dismiss(event.child)
+        if event.kind == "ended":
+            self._idle.append(event.child)
+        else:
+            self.dismiss(event.child)
+        return self._run_of.pop(event.child), event.value
 
 
-def _train(tell: Tell, settings: TrainSettings) -> Summary:
+def _train_in_turn(tell: Tell) -> None:
     from fedbeam.run.train import train
 
-    return train(settings)
+    gc.freeze()  # Collections then pass over the libraries' objects.
+    while True:
+        try:
+            tell("ended", train(next_task()))
+        except (FedbeamError, OSError) as error:
+            tell("ended", error)
+        gc.collect()  # A run's rows and model must not pile up behind reference cycles.
 
 
 if __name__ == "__main__":
-    serve_parent(_train)
+    serve_parent(_train_in_turn)
