@@ -45,7 +45,7 @@ class OwnerAuth:
         peer = Address.parse(unquote(context.peer()).partition(":")[2])  # After ipv4: or ipv6:
         own = self._addresses[-1 if ":" in peer.host else 0]
         if (caller := loopback.other_end(own, peer)) is None:
-            return Refusal(grpc.StatusCode.UNAVAILABLE, "the caller has closed its socket")
+            return Refusal(grpc.StatusCode.UNAVAILABLE, "the caller is no open socket of this user")
         if not caller.is_ours:
             reason = f"without --certs a server admits only its own user, not user {caller.uid}"
             return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)

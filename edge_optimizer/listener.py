@@ -1,8 +1,10 @@
 """The optimizer's socket, and who may connect to it."""
 
+import asyncio
 import contextlib
 import logging
 import socket as sockets
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -82,6 +84,8 @@ def _require_listed_keys(
     socket.curve_server = True
     # Should the authenticator not be running, these two make CURVE admit no key in place of any.
     socket.zap_domain, socket.zap_enforce_domain = b"fedbeam", 1
+    if sys.platform == "win32":  # ZeroMQ cannot wait in the event loop that is the default there.
+        asyncio.set_event_loop_policy(asyncio.WindowsSelectorEventLoopPolicy())
     authenticator = ThreadAuthenticator(socket.context)
     authenticator.configure_curve_callback("fedbeam", allowed)
     authenticator.start()
@@ -101,6 +105,7 @@ def _bind(socket: zmq.Socket[bytes], endpoint: str) -> None:
 
 def _refuse_used_path(path: Path) -> None:
     """Refuse a path that holds a file or a live socket, which ZeroMQ would silently delete."""
+    assert sys.platform != "win32"
     if not path.exists():
         return
     if not path.is_socket():

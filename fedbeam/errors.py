@@ -93,9 +93,15 @@ def require_path(path: Path) -> Path:
     raise InputError(f"{path} does not exist.{hint}")
 
 
+def entries_of(folder: Path) -> list[Path]:
+    """Return what a folder holds, without the hidden files that Finder and Explorer leave there."""
+    hidden = ".DS_Store", "Thumbs.db", "desktop.ini"
+    return [entry for entry in folder.iterdir() if entry.name not in hidden]
+
+
 def require_empty(out: Path) -> Path:
     """Return `out` if it does not exist or is an empty folder. Otherwise refuse it."""
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    if out.exists() and not (out.is_dir() and not entries_of(out)):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
     return out
 

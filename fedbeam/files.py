@@ -4,15 +4,16 @@ Most of what fedbeam stores holds rows, positions or keys, so private is the def
 """
 
 import os
+import re
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from fedbeam.errors import TransientError
+from fedbeam.errors import InputError, TransientError
 
 # The files of a run folder that are read from outside `fedbeam.run` too.
 SETTINGS_FILE = "run.toml"
@@ -22,6 +23,25 @@ MODEL_FILE = "model.onnx"
 SUMMARY_FILE = "summary.json"
 
 _REPLACE_WAIT_S = 5.0
+_FORBIDDEN_ON_WINDOWS = re.compile(r'[\x00-\x1f<>:"/\\|?*]|[ .]\Z')
+_WINDOWS_DEVICE = re.compile(r"(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|\Z)", re.I)
+
+
+def portable_name(text: str) -> str:
+    """Return a file name that every system allows, changed from `text` as little as that takes."""
+    name = _FORBIDDEN_ON_WINDOWS.sub("_", text)
+    return f"_{name}" if _WINDOWS_DEVICE.match(name) else name
+
+
+def can_name_files(names: Collection[str]) -> bool:
+    """Return whether this system can give each name a file of its own.
+
+    Windows and macOS take names for the same if they differ only in case.
+    """
+    if sys.platform == "linux":
+        return True
+    are_allowed = sys.platform != "win32" or all(portable_name(name) == name for name in names)
+    return are_allowed and len({name.casefold() for name in names}) == len(set(names))
 
 
 def make_private_folder(path: Path) -> None:
@@ -48,6 +68,9 @@ def replacing(path: Path, sync: bool = True, private: bool = True) -> Iterator[B
 
     Without `private`, as for a file that is made to be passed on, the umask decides who reads it.
     """
+    for name in path.relative_to(path.anchor).parts:
+        if name != ".." and not can_name_files([name]):
+            raise InputError(f"{path} cannot be written: Windows forbids the name '{name}'.")
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     mode = 0o600 if private else 0o666
     try:

@@ -10,6 +10,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.drives import stretches
 from fedbeam.data.split import Part, ground_metres, has_position, hash_rows, row_keys
 from fedbeam.errors import InputError
+from fedbeam.files import can_name_files
 from fedbeam.ndarrays import Array, BoolArray, IntArray
 from fedbeam.plurals import counted
 
@@ -79,7 +80,7 @@ def _by_id(ids: Array, is_training: BoolArray) -> dict[str, IntArray]:
     trainers = np.unique(ids[is_training])
     owner = np.searchsorted(trainers, ids) % len(trainers)
     names = [f"ue{id_}" if str(id_).isdecimal() else str(id_) for id_ in trainers]
-    if not all(re.fullmatch(r"\w[\w.-]{0,63}", name) for name in names):
+    if not (all(re.fullmatch(r"\w[\w.-]{0,63}", name) for name in names) and can_name_files(names)):
         names = [f"ue{index}" for index in range(len(trainers))]
     shares = np.split(np.argsort(owner, kind="stable"), np.bincount(owner).cumsum()[:-1])
     return dict(zip(names, shares, strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
+from fedbeam.files import portable_name
 from fedbeam.ndarrays import Array, IntArray
 
 MAX_SITES = 1000
@@ -73,7 +74,7 @@ def _names(labels: Array, source: str) -> Iterable[str]:
     """Some file systems ignore letter case, so no two names may differ in that alone."""
     names: dict[str, tuple[str, str]] = {}
     for label in map(str, labels):
-        name = re.sub(r"^\W|[^\w .@+-]|[ .]$", "_", label[:_MAX_NAME_LENGTH])
+        name = portable_name(re.sub(r"^\W|[^\w .@+-]", "_", label[:_MAX_NAME_LENGTH]))
         if (taken := names.setdefault(name.casefold(), (name, label)))[1] != label:
             raise InputError(
                 f"{source} has the sites {taken[1]!r} and {label!r}, which would share the folder "

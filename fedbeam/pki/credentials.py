@@ -5,6 +5,7 @@
 
 import hashlib
 import logging
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -106,7 +107,7 @@ class CertsFolder:
             )
         if name not in (None, own.name):
             raise InputError(f"--name is '{name}', but the certificate names '{own.name}'.")
-        if (path / KEY).stat().st_mode & 0o007:
+        if sys.platform != "win32" and (path / KEY).stat().st_mode & 0o007:
             logger.warning("Every user of this machine can read %s: chmod 600 it.", path / KEY)
 
     @property

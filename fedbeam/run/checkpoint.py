@@ -64,7 +64,8 @@ def save(folder: Path, checkpoint: Checkpoint, previous: Checkpoint) -> None:
         )
     for other in set(folder.iterdir()) - {_path(folder, checkpoint), _path(folder, previous)}:
         if "round-" in other.name:  # This includes files that a crash has left half written.
-            other.unlink()
+            with suppress(PermissionError):  # On Windows, one that is open goes the next time.
+                other.unlink()
 
 
 def load_latest(folder: Path) -> Checkpoint | None:

@@ -49,7 +49,7 @@ def add_test_scores(folder: Path, clients: Mapping[str, Metrics], are_edges: boo
 
 def _append(path: Path, **line: Any) -> None:
     try:
-        with path.open("a") as file:
+        with path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"format_version": 1} | line) + "\n")
     except OSError as error:
         raise write_error(path, error) from None

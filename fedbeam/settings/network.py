@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
@@ -68,6 +69,8 @@ def tcp_address(endpoint: str) -> Address | None:
 def check_endpoint(text: str) -> str:
     """Return tcp://HOST:PORT or ipc://PATH. HOST:PORT alone means TCP, and * means any."""
     scheme, _, place = text.strip().rpartition("://")
+    if scheme == "ipc" and sys.platform == "win32":
+        raise ValueError("should be tcp://HOST:PORT on Windows")
     if scheme == "ipc" and place.isprintable() and 0 < len(place.encode()) <= _MAX_IPC_PATH_BYTES:
         return f"ipc://{place}"
     if scheme not in ("", "tcp"):
