@@ -37,7 +37,7 @@ class JoinRequest(_message.Message):
     def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., presence: _Optional[_Union[Presence, _Mapping]] = ..., masked: _Optional[_Union[Masked, _Mapping]] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
 
 class JoinResponse(_message.Message):
-    __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations", "call", "team")
+    __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations", "call", "team", "releases", "model")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,8 @@ class JoinResponse(_message.Message):
     REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     TEAM_FIELD_NUMBER: _ClassVar[int]
+    RELEASES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     order_id: int
     route: Route
     setup: Setup
@@ -62,7 +64,9 @@ class JoinResponse(_message.Message):
     revocations: bytes
     call: Call
     team: Team
-    def __init__(self, order_id: _Optional[int] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., keep: _Optional[_Union[Keep, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., team: _Optional[_Union[Team, _Mapping]] = ...) -> None: ...
+    releases: Releases
+    model: TrainedModel
+    def __init__(self, order_id: _Optional[int] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., keep: _Optional[_Union[Keep, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., revocations: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., team: _Optional[_Union[Team, _Mapping]] = ..., releases: _Optional[_Union[Releases, _Mapping]] = ..., model: _Optional[_Union[TrainedModel, _Mapping]] = ...) -> None: ...
 
 class Route(_message.Message):
     __slots__ = ("checksum", "whole", "from_base", "root_changes", "edge_changes")
@@ -341,41 +345,113 @@ class Stop(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., is_refusal: bool = ...) -> None: ...
 
 class Presence(_message.Message):
-    __slots__ = ("protocol_version", "name", "is_edge", "groups")
+    __slots__ = ("protocol_version", "name", "is_edge", "groups", "models")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_EDGE_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     name: str
     is_edge: bool
     groups: _containers.RepeatedCompositeFieldContainer[Group]
-    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ...) -> None: ...
+    models: ModelStatus
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ..., is_edge: bool = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., models: _Optional[_Union[ModelStatus, _Mapping]] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("num_ues", "shape", "submitters", "failed_ticket", "failure")
+    __slots__ = ("num_ues", "shape", "submitters", "failed_ticket", "failure", "deployed", "releases_digest")
     NUM_UES_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     SUBMITTERS_FIELD_NUMBER: _ClassVar[int]
     FAILED_TICKET_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYED_FIELD_NUMBER: _ClassVar[int]
+    RELEASES_DIGEST_FIELD_NUMBER: _ClassVar[int]
     num_ues: int
     shape: Shape
     submitters: _containers.RepeatedScalarFieldContainer[str]
     failed_ticket: str
     failure: str
-    def __init__(self, num_ues: _Optional[int] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., submitters: _Optional[_Iterable[str]] = ..., failed_ticket: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+    deployed: _containers.RepeatedCompositeFieldContainer[ModelId]
+    releases_digest: str
+    def __init__(self, num_ues: _Optional[int] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., submitters: _Optional[_Iterable[str]] = ..., failed_ticket: _Optional[str] = ..., failure: _Optional[str] = ..., deployed: _Optional[_Iterable[_Union[ModelId, _Mapping]]] = ..., releases_digest: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("ticket", "job", "submitter", "is_built_in", "shape")
+    __slots__ = ("ticket", "job", "submitter", "is_built_in", "shape", "run", "is_check")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     SUBMITTER_FIELD_NUMBER: _ClassVar[int]
     IS_BUILT_IN_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    IS_CHECK_FIELD_NUMBER: _ClassVar[int]
     ticket: str
     job: str
     submitter: str
     is_built_in: bool
     shape: Shape
-    def __init__(self, ticket: _Optional[str] = ..., job: _Optional[str] = ..., submitter: _Optional[str] = ..., is_built_in: bool = ..., shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+    run: int
+    is_check: bool
+    def __init__(self, ticket: _Optional[str] = ..., job: _Optional[str] = ..., submitter: _Optional[str] = ..., is_built_in: bool = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., run: _Optional[int] = ..., is_check: bool = ...) -> None: ...
+
+class ModelId(_message.Message):
+    __slots__ = ("job", "run")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    run: int
+    def __init__(self, job: _Optional[str] = ..., run: _Optional[int] = ...) -> None: ...
+
+class Release(_message.Message):
+    __slots__ = ("model", "submitter", "shape", "ticket", "only_ues", "check_every_s")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    ONLY_UES_FIELD_NUMBER: _ClassVar[int]
+    CHECK_EVERY_S_FIELD_NUMBER: _ClassVar[int]
+    model: ModelId
+    submitter: str
+    shape: Shape
+    ticket: str
+    only_ues: _containers.RepeatedScalarFieldContainer[str]
+    check_every_s: float
+    def __init__(self, model: _Optional[_Union[ModelId, _Mapping]] = ..., submitter: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., ticket: _Optional[str] = ..., only_ues: _Optional[_Iterable[str]] = ..., check_every_s: _Optional[float] = ...) -> None: ...
+
+class Releases(_message.Message):
+    __slots__ = ("digest", "releases")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    RELEASES_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    releases: _containers.RepeatedCompositeFieldContainer[Release]
+    def __init__(self, digest: _Optional[str] = ..., releases: _Optional[_Iterable[_Union[Release, _Mapping]]] = ...) -> None: ...
+
+class ModelStatus(_message.Message):
+    __slots__ = ("wanted", "new_rows")
+    WANTED_FIELD_NUMBER: _ClassVar[int]
+    NEW_ROWS_FIELD_NUMBER: _ClassVar[int]
+    wanted: _containers.RepeatedCompositeFieldContainer[ModelId]
+    new_rows: _containers.RepeatedCompositeFieldContainer[NewRows]
+    def __init__(self, wanted: _Optional[_Iterable[_Union[ModelId, _Mapping]]] = ..., new_rows: _Optional[_Iterable[_Union[NewRows, _Mapping]]] = ...) -> None: ...
+
+class NewRows(_message.Message):
+    __slots__ = ("model", "num_ues", "team")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    NUM_UES_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
+    model: ModelId
+    num_ues: int
+    team: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[_Union[ModelId, _Mapping]] = ..., num_ues: _Optional[int] = ..., team: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TrainedModel(_message.Message):
+    __slots__ = ("id", "onnx", "parameters_sha256", "shape")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ONNX_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_SHA256_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    id: ModelId
+    onnx: bytes
+    parameters_sha256: str
+    shape: Shape
+    def __init__(self, id: _Optional[_Union[ModelId, _Mapping]] = ..., onnx: _Optional[bytes] = ..., parameters_sha256: _Optional[str] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
