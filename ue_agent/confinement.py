@@ -15,7 +15,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError, InputError, is_transient
 from fedbeam.federation.client import ClientSession, UeClient
-from fedbeam.federation.messages import TrainRequest, Update
+from fedbeam.federation.messages import Share, TrainRequest, Update
 from fedbeam.jobs.calls import Call
 from fedbeam.learning.codecs import NotFiniteError
 from fedbeam.learning.downlink import ModelVersion
@@ -93,7 +93,7 @@ class _ConfinedClient(UeClient):
         with _limited(self._limits):
             return super().set_up(bundle, settings_json, split_rule, num_updates)
 
-    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update | Share:
         with _limited(self._limits):
             return super().train(version, request)
 

@@ -26,13 +26,14 @@ from fedbeam.federation.messages import (
     Reply,
     Request,
     SaveRequest,
+    Share,
     TeamRequest,
     TrainRequest,
     Update,
 )
 from fedbeam.federation.setup import capabilities, run_key
 from fedbeam.learning.downlink import Delta, ModelVersion
-from fedbeam.learning.local_training import LocalTrainer, Share
+from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
 from fedbeam.learning.transforms import Turn
@@ -64,7 +65,7 @@ class Client(Protocol):
     ) -> Model:
         """Get ready for a run that plans so many updates of each UE, before any request."""
 
-    def train(self, version: ModelVersion, request: TrainRequest) -> Update | Done: ...
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update | Share | Done: ...
 
     def evaluate(self, version: ModelVersion, part: Part) -> Metrics: ...
 
@@ -108,7 +109,6 @@ class UeClient:
         ledger = Ledger(state / f"{name}.ledger.json", is_of_one_run=True) if state else None
         self._rules = rules or Rules(ledger=ledger)
         self.member: TeamMember | None = None
-        self._share: Share | None = None
         self.name, self.shape = name, rows.shape
         self._rows, self._state, self._on_finish = rows, state, on_finish
         if not len(rows_of(rows, Part.TRAIN)):  # Refuse now what no server's rule could train on.
@@ -173,17 +173,13 @@ class UeClient:
         return self.member.card if self.member else None
 
     @np.errstate(all="ignore")  # The server sees and reports a gradient that has overflowed.
-    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update | Share:
         started_at = time.perf_counter()
         turn = self.begin(version, request)
-        return self.reply(turn, *self.trainer.descend(turn), started_at)
+        return self.reply(request, turn, *self.trainer.descend(turn), started_at)
 
     def begin(self, version: ModelVersion, request: TrainRequest) -> Turn:
         """A team's names go into the seed, so two teams never sum this UE's same batch."""
-        self._share = None
-        if self.member:
-            codec, form = self.member.codec(request), request.sum_format
-            self._share = Share(codec, min(1, self._stats.num_rows / form.team_rows) if form else 1)
         return self.trainer.begin(
             version.parameters,
             request.round_key,
@@ -193,16 +189,39 @@ class UeClient:
             self.member.team if self.member else (),
         )
 
-    def reply(self, turn: Turn, loss: float, gradient: FloatArray, started_at: float) -> Update:
-        """Return the update for a turn's mean gradient. `started_at` is on `time.perf_counter`."""
+    def reply(
+        self,
+        request: TrainRequest,
+        turn: Turn,
+        loss: float,
+        gradient: FloatArray,
+        started_at: float,
+    ) -> Update | Share:
+        """Encode a turn's mean gradient. `started_at` is on `time.perf_counter`."""
+        num_rows, num_samples = self._stats.num_rows, self.trainer.batch_size * turn.local_steps
+        if self.member and (form := request.sum_format):
+            codec, weight = self.member.codec(request), min(1, num_rows / form.team_rows)
+            codes, statistics = self.trainer.encode_share(gradient, turn, codec, weight)
+            return Share(
+                codec=codec,
+                codes=codes,
+                statistics=statistics,
+                num_samples=num_samples,
+                loss=loss,
+                compute_s=self._seconds_since(started_at),
+            )
         return Update(
-            payload=self.trainer.encode(gradient, turn, self._share),
+            payload=self.trainer.encode(gradient, turn),
             step_length=self.trainer.model.settings.local_rate * turn.local_steps,
-            num_rows=self._stats.num_rows,
-            num_samples=self.trainer.batch_size * turn.local_steps,
+            num_rows=num_rows,
+            num_samples=num_samples,
             loss=loss,
-            compute_s=0.0 if self._stats.num_private else time.perf_counter() - started_at,
+            compute_s=self._seconds_since(started_at),
         )
+
+    def _seconds_since(self, started_at: float) -> float:
+        """Under differential privacy the time is withheld, since it tells of the rows."""
+        return 0.0 if self._stats.num_private else time.perf_counter() - started_at
 
     def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
         return self.trainer.evaluate(version.parameters, part)
@@ -295,7 +314,9 @@ class ClientSession:
         elif isinstance(client, UeClient) and client.member:
             return client.member.answer(client, request, number, version)
         elif version and isinstance(request, TrainRequest):
-            return client.train(version, request)
+            update = client.train(version, request)
+            assert not isinstance(update, Share)  # Only the member of a team gives one.
+            return update
         elif version and isinstance(request, EvaluateRequest):
             client.restore(request.edge_state)
             return client.evaluate(version, request.part)

@@ -2,17 +2,16 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from fedbeam.federation.messages import (
     ClientStats,
     EvaluateRequest,
     Masked,
+    Share,
     TeamRequest,
     TrainRequest,
-    Update,
 )
 from fedbeam.federation.sums import ScoreLayout, SumLayout, summable_loss
 from fedbeam.learning.codecs import NotFiniteError
@@ -57,7 +56,7 @@ class TeamMember:
                 raise RefusedError("was asked for its own results, outside a team")
             self._rules.teams.note_use()
             if isinstance(request, TrainRequest):
-                return self._update(request, number, version, ue.train(version, request))
+                return self._update(ue, request, number, version)
             scores = ue.evaluate(version, request.part)
             numbers = ScoreLayout(self._model.task, request.part).numbers(scores)
             return Masked(self._masked(request, number, version, numbers))
@@ -84,22 +83,21 @@ class TeamMember:
         return Masked(self._masked(request, number, None, [stats.num_rows, stats.data_bytes]))
 
     def _update(
-        self, request: TrainRequest, number: int, version: ModelVersion, update: Update
+        self, ue: "UeClient", request: TrainRequest, number: int, version: ModelVersion
     ) -> Masked:
-        """The update's payload holds the running statistics as float32, and then the codes."""
-        codec, num_statistics = self.codec(request), self._model.num_statistics
-        statistics = np.frombuffer(update.payload, "<f4", num_statistics)
-        codes = np.frombuffer(update.payload, codec.dtype, offset=statistics.nbytes).copy()
-        numbers = np.concatenate([[summable_loss(update.loss), update.num_samples], statistics])
-        payload = self._masked(request, number, version, numbers, codes, codec)
-        return Masked(payload, update.compute_s)
+        self.codec(request)  # A request that must be refused is refused before any work is done.
+        share = ue.train(version, request)
+        assert isinstance(share, Share)
+        numbers = [summable_loss(share.loss), share.num_samples, *share.statistics.tolist()]
+        payload = self._masked(request, number, version, numbers, share.codes, share.codec)
+        return Masked(payload, share.compute_s)
 
     def _masked(
         self,
         request: Summed,
         number: int,
         version: ModelVersion | None,
-        numbers: list[float] | FloatArray,
+        numbers: Sequence[float] | FloatArray,
         codes: Array | None = None,
         codec: AdditiveCodec | None = None,
     ) -> bytes:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from fedbeam.data.split import Part
-from fedbeam.learning.codecs.additive import SumFormat
+from fedbeam.learning.codecs.additive import AdditiveCodec, SumFormat
 from fedbeam.learning.metrics import Metrics
-from fedbeam.ndarrays import FloatArray
+from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.privacy.masks import Card
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters
@@ -98,6 +98,23 @@ class Update:
     loss: float
     compute_s: float
     edge: EdgeEpoch | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share:
+    """A UE's share of its team's update. It never leaves the UE until it is `Masked`.
+
+    Attributes:
+        codes: of the gradient's trained values, weighted by the UE's part of the team's rows.
+        statistics: the gradient's places of running statistics, with the same weight.
+    """
+
+    codec: AdditiveCodec
+    codes: Array
+    statistics: FloatArray
+    num_samples: int
+    loss: float
+    compute_s: float
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A masked reply is a zero of 32 bits, some numbers in fixed point of 64 bits, and
 additive codec. The zero adds up to zero only if the members' masks have cancelled.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,12 +28,12 @@ _LARGEST_LOSS = 1e6
 
 def summable_loss(loss: float) -> float:
     """Return asinh(loss). One member's huge loss then does not pass for a run that has diverged."""
-    return float(np.arcsinh(np.clip(loss, -_LARGEST_LOSS, _LARGEST_LOSS)))
+    return math.asinh(min(max(loss, -_LARGEST_LOSS), _LARGEST_LOSS))
 
 
 def mean_loss(total: float, num_members: int) -> float:
     """Undo `summable_loss` for the mean. It is near the geometric mean of losses above 1."""
-    return float(np.sinh(np.clip(total / num_members, -50, 50)))
+    return math.sinh(min(max(total / num_members, -50), 50))
 
 
 class SumLayout(NamedTuple):
@@ -47,7 +48,7 @@ class SumLayout(NamedTuple):
         if not np.abs(exact).max() < _LARGEST:
             raise NotFiniteError
         fixed_point = np.rint(exact / _UNIT).astype("<i8").view("<u8")
-        return [np.zeros(1, "<u4"), fixed_point, *([] if codes is None else [codes])]
+        return [np.zeros(1, "<u4"), fixed_point, *([] if codes is None else [codes.copy()])]
 
     def pack(self, integers: list[Array]) -> bytes:
         if self.codec is None or self.codec.bits == 32:
@@ -65,14 +66,13 @@ class SumLayout(NamedTuple):
         """Return the sum's numbers and codes, or None if the masks have not cancelled."""
         if sum(int.from_bytes(payload[:4], "little") for payload in payloads) % 2**32:
             return None
-        numbers = sum(np.frombuffer(each, "<i8", self.num_numbers, 4) for each in payloads)
-        codes = sum(self._codes(memoryview(each)[4 + 8 * self.num_numbers :]) for each in payloads)
-        return np.asarray(numbers * _UNIT), np.asarray(codes)
-
-    def _codes(self, packed: memoryview) -> Array:
+        parts = np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), -1)
+        start = 4 + 8 * self.num_numbers
+        numbers, packed = parts[:, 4:start].view("<i8").sum(axis=0) * _UNIT, parts[:, start:]
         if self.codec is None or self.codec.bits == 32:
-            return np.frombuffer(packed, "<u4")
-        return unpack(packed, self.codec.num_codes, self.codec.bits)
+            return numbers, packed.view("<u4").sum(axis=0, dtype=np.uint32)
+        count, bits = self.codec.num_codes, self.codec.bits
+        return numbers, np.asarray(sum(unpack(each.data, count, bits) for each in packed))
 
 
 class ScoreLayout:

@@ -196,6 +196,8 @@ class TeamManager:
         return sent
 
     def poll(self, timeout_s: float) -> list[SentRequest]:
+        """Simulated UEs answer a repeated request in the same call, so no clock can cut it off."""
+        has_repeated = False
         for part in self._clients.poll(0 if self._ended else timeout_s):
             if (open_sum := self._sums.pop(part, None)) is None:
                 self._ended.append(part)
@@ -205,8 +207,9 @@ class TeamManager:
                     self._end(open_sum, None)
                 elif not open_sum.num_awaited:
                     self._close(open_sum)
+                    has_repeated |= open_sum.key in open_sum.team.pending
         ended, self._ended = self._ended, []
-        return ended
+        return ended + self.poll(0) if has_repeated else ended
 
     def _ask_members(self, team: Team, key: int, num_retries: int) -> None:
         whole = team.pending[key]

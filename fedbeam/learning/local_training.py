@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,13 +19,6 @@ from fedbeam.seeds import stream
 from fedbeam.tasks.task import score_rows
 
 logger = logging.getLogger(__name__)
-
-
-class Share(NamedTuple):
-    """A UE's place in its team's sum: the sum's codec, and the UE's share of the team's rows."""
-
-    codec: AdditiveCodec
-    weight: float
 
 
 class LocalTrainer:
@@ -47,6 +39,9 @@ class LocalTrainer:
         self.num_rows = len(self._training)
         self.batch_size = min(model.settings.batch_size, self.num_rows)
         self._transforms = [transform() for transform in model.transforms]
+        self._correcting = [
+            each for each in self._transforms if type(each).correct is not UpdateTransform.correct
+        ]
         self._history = (
             TransformHistory(self._transforms, name, folder, run) if self._transforms else None
         )
@@ -73,19 +68,17 @@ class LocalTrainer:
             total = total + self._gradient(turn.parameters - rate * total, turn)[1]
         return loss, total / turn.local_steps if turn.local_steps > 1 else total
 
-    def encode(self, update: FloatArray, turn: Turn, share: Share | None = None) -> bytes:
-        """Return the payload for the mean gradient of a turn: its own, or its share of a sum."""
-        for transform in self._transforms:
-            update = self._checked(transform, transform.transform(update, turn), update)
-        if share:
-            return self._encode_share(update, turn, share)
-        payload = self.model.codec.encode(update, turn.rng)
+    def encode(self, gradient: FloatArray, turn: Turn) -> bytes:
+        """Return the payload for the mean gradient of a turn."""
+        payload = self.model.codec.encode(self._transformed(gradient, turn), turn.rng)
         self._note_sent(lambda: self.model.codec.decode(payload), turn)
         return payload
 
-    def _encode_share(self, update: FloatArray, turn: Turn, share: Share) -> bytes:
-        """Return any running statistics as float32, and then the codes, as yet with no mask."""
-        (codec, weight), places = share, self.model.statistics
+    def encode_share(
+        self, gradient: FloatArray, turn: Turn, codec: AdditiveCodec, weight: float
+    ) -> tuple[Array, FloatArray]:
+        """Return the codes and the running statistics of `weight` × the gradient, for a sum."""
+        update, places = self._transformed(gradient, turn), self.model.statistics
         trained, statistics = (
             (update, update[:0]) if places is None else (update[~places], update[places])
         )
@@ -93,7 +86,12 @@ class LocalTrainer:
         self._note_sent(
             lambda: self.model.with_statistics(codec.sent_part(trained), statistics), turn
         )
-        return b"".join([(statistics * weight).data, codes.data])
+        return codes, statistics * weight
+
+    def _transformed(self, update: FloatArray, turn: Turn) -> FloatArray:
+        for transform in self._transforms:
+            update = self._checked(transform, transform.transform(update, turn), update)
+        return update
 
     def _note_sent(self, decode: Callable[[], FloatArray], turn: Turn) -> None:
         if self._transforms:
@@ -128,7 +126,7 @@ class LocalTrainer:
 
     def _gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
         loss, gradient = self._batch_gradient(parameters, turn)
-        for transform in self._transforms:
+        for transform in self._correcting:
             gradient = self._checked(
                 transform, transform.correct(gradient, parameters, turn), gradient
             )

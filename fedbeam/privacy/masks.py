@@ -74,10 +74,11 @@ class MaskingKey:
             raise RefusedError("was asked to use a mask for a second time")
         self._last_number = number
         info = b"fedbeam mask" + number.to_bytes(8, "little") + context
+        zeros = bytes(sum(array.nbytes for array in arrays))
         for teammate, pair_key in self._pair_keys.items():
             key = HKDFExpand(SHA256(), 32, info).derive(pair_key)
-            stream = Cipher(algorithms.ChaCha20(key, bytes(16)), mode=None).encryptor()
-            combine = np.add if self._name < teammate else np.subtract
+            stream = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor().update(zeros)
+            combine, start = np.add if self._name < teammate else np.subtract, 0
             for array in arrays:
-                mask = np.frombuffer(stream.update(bytes(array.nbytes)), array.dtype)
-                combine(array, mask, out=array)
+                combine(array, np.frombuffer(stream, array.dtype, len(array), start), array)
+                start += array.nbytes

@@ -48,6 +48,6 @@ def beam_gain(channel: ComplexArray, codebook: ComplexArray) -> FloatArray:
     Returns:
         [..., num_beams], linear power (not dB).
     """
-    amplitude = channel.reshape(-1, channel.shape[-1]) @ codebook.conj().T
+    amplitude = channel.reshape(-1, channel.shape[-1]).conj() @ codebook.T
     power = amplitude.real**2 + amplitude.imag**2
     return np.asarray(power.reshape(*channel.shape[:-1], len(codebook)))

@@ -43,7 +43,7 @@ REPORT = "report.html"
 LOSS_MAP = "loss_map.npz"
 CLIENT_SCORES = "members.jsonl"
 SNAPSHOTS = "snapshots"
-NOT_STORED = {"out", "resume", "ray"}
+NOT_STORED = {"out", "resume", "ray", "cores"}
 # Only these may change when a run resumes. They say where it is served, and how long it waits.
 FREE_ON_RESUME = NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),

@@ -1,17 +1,20 @@
 """Runs a whole federation with no sockets: its servers here, and its UEs here or on Ray."""
 
-import functools
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
+from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
+from fedbeam.federation.client import UeClient
 from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
+from fedbeam.run.processes import num_cores
 from fedbeam.run.root import OnRound, run_root
 from fedbeam.settings.commands import TrainSettings
+from fedbeam.simulation.cores import ForkingTransport
 from fedbeam.simulation.local import LocalTransport, simulated_ues
 from fedbeam.simulation.ray_cluster import MAX_RETRIES, joined
 from fedbeam.wire.transport import Transport, UesLostError
@@ -30,10 +33,26 @@ def simulate(
             root = _open_servers(servers, folder.name, settings, federation, create_ues)
             return run_root(root, folder, federation.fingerprint(), on_round)
 
-    if settings.ray is None:
-        return run(functools.partial(simulated_ues, state=folder.ue_states, device=settings.device))
-    with joined(settings.ray):
-        return _on_ray(run, settings, folder)
+    if settings.ray:
+        with joined(settings.ray):
+            return _on_ray(run, settings, folder)
+    if settings.device:
+        return run(lambda ues: simulated_ues(ues, folder.ue_states, settings.device))
+    return _on_cores(run, settings, folder)
+
+
+def _on_cores(
+    run: Callable[[CreateUes], Summary], settings: TrainSettings, folder: RunFolder
+) -> Summary:
+    """Plug-ins stay in this process unless `--cores` is given, as they may not survive a fork."""
+    count = settings.cores or (1 if plugins.registered() else num_cores())
+    with ExitStack() as transports:
+
+        def create_ues(ues: Mapping[str, Dataset]) -> Transport:
+            clients = [UeClient(name, rows, folder.ue_states) for name, rows in ues.items()]
+            return transports.enter_context(closing(ForkingTransport(clients, count)))
+
+        return run(create_ues)
 
 
 def _on_ray(

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from fedbeam.settings.base import Settings, flag
 from fedbeam.settings.data import ReadSettings, SplitRuleSettings, SplitSettings, SyntheticSettings
@@ -81,6 +81,11 @@ class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSet
         None, description="Channels or beam powers. Default: the paper's synthetic setting."
     )
     in_process: bool = Field(False, description="Simulate all UEs here, with no sockets.")
+    cores: PositiveInt | None = Field(
+        None,
+        description="Cores that a simulation uses, on Linux; the model does not depend on them. "
+        "Default: all, or one if you have plug-ins.",
+    )
     ray: HostPort | None = Field(
         None, description="Simulate, with the UEs spread over the Ray cluster at HOST:PORT."
     )

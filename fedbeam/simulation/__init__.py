@@ -1,1 +1,1 @@
-"""Transports to simulated UEs: in this process, batched on torch, or on a Ray cluster."""
+"""Transports to simulated UEs: in this process, on all cores, batched on torch, or on Ray."""

@@ -4,7 +4,6 @@ import functools
 import itertools
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,13 @@ import numpy as np
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import InputError
 from fedbeam.federation.client import UeClient
-from fedbeam.federation.messages import TrainRequest, Update
+from fedbeam.federation.messages import Share, TrainRequest, Update
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.model import Model
 from fedbeam.learning.transforms import Turn, UpdateTransform
 from fedbeam.models.batched import BatchedSteps, open_device
 from fedbeam.ndarrays import FloatArray
-from fedbeam.simulation.local import LocalTransport
+from fedbeam.simulation.local import Answer, LocalTransport
 from fedbeam.wire.serialization import Received
 
 # What one batch of UEs may hold on the device: 1 GiB for each copy of their models, and their rows.
@@ -35,24 +34,25 @@ class BatchedTransport(LocalTransport):
         self._ues = [_BatchedUe(name, rows, state, self._batcher) for name, rows in ues.items()]
         super().__init__(self._ues)
 
-    def _deliver_all(self, requests: Sequence[tuple[int, Received]]) -> None:
+    def _answer_all(self, requests: Sequence[tuple[int, Received]]) -> list[Answer]:
         training: dict[UeClient, TrainRequest] = {
             self._ues[link]: received.request
             for link, received in requests
             if isinstance(received.request, TrainRequest)
         }
-        self._batcher.waiting, first = dict(training), len(self._events)
-        super()._deliver_all(requests)
-        if training:  # The first UE of a batch has computed for all, so spread its time evenly.
-            events = self._events[first:]
-            mean_s = sum(event.took_s or 0 for event in events) / len(events)
-            self._events[first:] = [replace(event, took_s=mean_s) for event in events]
+        self._batcher.waiting = dict(training)
+        answers = super()._answer_all(requests)
+        if not training:
+            return answers
+        # The first UE of a batch has computed for all, so spread its time evenly.
+        mean_s = sum(answer[1] for answer in answers if answer) / len(answers)
+        return [answer and (answer[0], mean_s) for answer in answers]
 
 
 class _Batcher:
     """Computes the updates of the `waiting` UEs together, when the first of them is asked for.
 
-    This relies on all the requests of one `send` being about the same version of the model.
+    This relies on all the requests of one exchange being about the same version of the model.
     """
 
     def __init__(self, device: str) -> None:
@@ -61,11 +61,11 @@ class _Batcher:
         self._results: dict[UeClient, tuple[Turn, float, FloatArray, float]] = {}
 
     @np.errstate(all="ignore")  # The server sees and reports a gradient that has overflowed.
-    def update(self, ue: UeClient, version: ModelVersion) -> Update:
+    def update(self, ue: UeClient, version: ModelVersion, request: TrainRequest) -> Update | Share:
         if ue not in self._results:
             self._compute(self._batch_with(ue), version)
         turn, loss, gradient, took_s = self._results.pop(ue)
-        return ue.reply(turn, loss, gradient, time.perf_counter() - took_s)
+        return ue.reply(request, turn, loss, gradient, time.perf_counter() - took_s)
 
     def _batch_with(self, first: UeClient) -> list[UeClient]:
         """Return the waiting UEs whose work has the same shape, as many as fit."""
@@ -120,5 +120,5 @@ class _BatchedUe(UeClient):
         _engine(model, self._batcher.device)  # Build it now, so that no round's time includes it.
         return model
 
-    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
-        return self._batcher.update(self, version)
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update | Share:
+        return self._batcher.update(self, version, request)

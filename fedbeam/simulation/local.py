@@ -1,7 +1,7 @@
 """A transport to clients in this process."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from fedbeam.data.dataset import Dataset
@@ -10,39 +10,51 @@ from fedbeam.federation.client import Client, ClientSession, UeClient
 from fedbeam.wire.serialization import Received, decode_request
 from fedbeam.wire.transport import Event
 
+Messages = Sequence[tuple[int, bytes]]
+Answer = tuple[bytes, float] | None
+"""A client's reply and the seconds that it took, or None for a message that needs no reply."""
+
 
 class LocalTransport:
-    """Calls its clients directly. They reply during `send`, so none is ever late."""
+    """Calls its clients directly. All of them reply during the next `receive`, so none is late.
+
+    Messages wait until then so that a whole round's requests can be worked on together.
+    """
 
     def __init__(self, clients: Sequence[Client]) -> None:
         self._sessions = [ClientSession(client) for client in clients]
+        self._undelivered: list[tuple[int, bytes]] = []
         self._events = [
             Event(link, session.hello(), time.monotonic())
             for link, session in enumerate(self._sessions)
         ]
 
     def send(self, messages: Sequence[tuple[int, bytes | None]]) -> None:
-        distinct = {id(message): message for _, message in messages if message is not None}
-        decoded = {key: decode_request(message) for key, message in distinct.items()}
-        self._deliver_all([(link, decoded[id(m)]) for link, m in messages if m is not None])
+        self._undelivered += [(link, message) for link, message in messages if message is not None]
 
     def receive(self, timeout_s: float) -> list[Event]:
-        events, self._events = self._events, []
+        events, messages, self._events, self._undelivered = self._events, self._undelivered, [], []
+        answers, now = self.exchange(messages) if messages else [], time.monotonic()
+        for (link, _), answer in zip(messages, answers, strict=True):
+            if answer:
+                events.append(Event(link, answer[0], now, took_s=answer[1]))
         if timeout_s and not events:
             raise FedbeamError("The simulated UEs cannot make a quorum.")
         return events
 
-    def _deliver_all(self, requests: Sequence[tuple[int, Received]]) -> None:
-        for link, received in requests:
-            self._deliver(link, received)
+    def exchange(self, messages: Messages) -> list[Answer]:
+        """Deliver messages by link, and return the answers in the same order."""
+        decoded = {message: decode_request(message) for message in {m for _, m in messages}}
+        return self._answer_all([(link, decoded[message]) for link, message in messages])
 
-    def _deliver(self, link: int, received: Received) -> None:
+    def _answer_all(self, requests: Sequence[tuple[int, Received]]) -> list[Answer]:
+        return [self._answer(link, received) for link, received in requests]
+
+    def _answer(self, link: int, received: Received) -> Answer:
         if received.message.HasField("stop") and not received.message.stop.is_refusal:
-            return  # The server is already raising this failure in the same thread.
+            return None  # The server is already raising this failure.
         started = time.monotonic()
-        answer = self._sessions[link].respond(received)
-        now = time.monotonic()
-        self._events.append(Event(link, answer, now, took_s=now - started))
+        return self._sessions[link].respond(received), time.monotonic() - started
 
 
 def simulated_ues(ues: Mapping[str, Dataset], state: Path, device: str | None) -> LocalTransport:
@@ -52,3 +64,17 @@ def simulated_ues(ues: Mapping[str, Dataset], state: Path, device: str | None) -
     from fedbeam.simulation.batched import BatchedTransport
 
     return BatchedTransport(ues, state, device)
+
+
+def exchange_in_shares(
+    messages: Messages, num_shares: int, exchange: Callable[[list[Messages]], list[list[Answer]]]
+) -> list[Answer]:
+    """Exchange messages with clients that are dealt out: link i is in share i % `num_shares`.
+
+    The answers keep the order of the messages, so the number of shares cannot change a run.
+    """
+    shares: list[list[tuple[int, bytes]]] = [[] for _ in range(num_shares)]
+    for link, message in messages:
+        shares[link % num_shares].append((link, message))
+    answers = [iter(each) for each in exchange([*shares])]
+    return [next(answers[link % num_shares]) for link, _ in messages]

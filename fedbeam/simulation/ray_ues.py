@@ -1,8 +1,6 @@
 """A transport to simulated UEs that are spread over the actors of a Ray cluster."""
 
 import tempfile
-import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +14,16 @@ from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import FedbeamError
 from fedbeam.files import pack_files, unpack_files
-from fedbeam.simulation.local import LocalTransport, simulated_ues
+from fedbeam.simulation.local import (
+    Answer,
+    LocalTransport,
+    Messages,
+    exchange_in_shares,
+    simulated_ues,
+)
 from fedbeam.simulation.ray_cluster import worker_slots
 from fedbeam.wire.transport import Event, UesLostError
 
-Messages = Sequence[tuple[int, bytes | None]]
 # Once one actor is up, the others get this long; the cluster may be busy with other work.
 _START_S = 30.0
 
@@ -43,12 +46,12 @@ class Shard:
         self._servers[server] = simulated_ues(ues, self._state, self._device)
         return self._servers[server].receive(0)
 
-    def deliver(self, server: int, messages: Messages) -> tuple[list[Event], dict[str, bytes]]:
+    def deliver(self, server: int, messages: Messages) -> tuple[list[Answer], dict[str, bytes]]:
         """Return the answers, and the files that the UEs have written for a checkpoint."""
         before = {path: path.stat().st_ino for path in self._state.iterdir()}
-        self._servers[server].send(messages)
+        answers = self._servers[server].exchange(messages)
         written = [p for p in self._state.iterdir() if p.stat().st_ino != before.get(p)]
-        return self._servers[server].receive(0), pack_files(written, self._state)
+        return answers, pack_files(written, self._state)
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -91,7 +94,7 @@ class Shards:
 class RayTransport(LocalTransport):
     """A transport to the UEs of one server on n actors. Link i is link i // n of actor i % n.
 
-    A send waits for every actor, so no UE is ever late.
+    An exchange waits for every actor, so no UE is ever late.
     """
 
     def __init__(
@@ -101,28 +104,21 @@ class RayTransport(LocalTransport):
         self._actors, self._server, self._state = actors, server, state
         shares = [dict([*ues.items()][at :: len(actors)]) for at in range(len(actors))]
         calls = [a.open.remote(server, share) for a, share in zip(actors, shares, strict=True)]
-        self._queue(dict(enumerate(_results(calls))), range(len(ues)))
+        hellos, count = _results(calls), len(actors)
+        self._events = [replace(hellos[n % count][n // count], link=n) for n in range(len(ues))]
 
-    def send(self, messages: Messages) -> None:
-        shares = defaultdict[int, list[tuple[int, bytes | None]]](list)
-        for link, message in messages:
-            shares[link % len(self._actors)].append((link // len(self._actors), message))
-        calls = [self._actors[at].deliver.remote(self._server, shares[at]) for at in shares]
-        answers = {}
-        for at, (events, files) in zip(shares, _results(calls), strict=True):
-            answers[at] = events
-            unpack_files(files, self._state)
-        self._queue(answers, [link for link, _ in messages])
+    def exchange(self, messages: Messages) -> list[Answer]:
+        return exchange_in_shares(messages, len(self._actors), self._exchange_at_once)
 
-    def _queue(self, by_actor: Mapping[int, list[Event]], links: Sequence[int]) -> None:
-        """Queue the actors' replies in the order of the requests, as `LocalTransport` does."""
-        now, rank = time.monotonic(), {link: place for place, link in enumerate(links)}
-        events = [
-            replace(event, link=event.link * len(self._actors) + at, arrived_at=now)
-            for at, own in by_actor.items()
-            for event in own
+    def _exchange_at_once(self, shares: list[Messages]) -> list[list[Answer]]:
+        calls = [
+            actor.deliver.remote(self._server, [(link // len(shares), m) for link, m in share])
+            for actor, share in zip(self._actors, shares, strict=True)
         ]
-        self._events += sorted(events, key=lambda event: rank[event.link])
+        results = _results(calls)
+        for _, files in results:
+            unpack_files(files, self._state)
+        return [answers for answers, _ in results]
 
 
 def _results(calls: list[Any]) -> list[Any]:

@@ -22,7 +22,7 @@ from fedbeam.data.dataset import Dataset
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.split import Part
 from fedbeam.federation.client import ClientSession, UeClient
-from fedbeam.federation.messages import Done, TrainRequest, Update
+from fedbeam.federation.messages import Done, Share, TrainRequest, Update
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.pki.credentials import CertsFolder
@@ -41,10 +41,9 @@ _ROWS = Dataset(
 
 
 class _EchoUe(UeClient):
-    def train(self, version: ModelVersion, request: TrainRequest) -> Update:
-        return self.reply(
-            self.begin(version, request), 1.0, version.parameters, time.perf_counter()
-        )
+    def train(self, version: ModelVersion, request: TrainRequest) -> Update | Share:
+        turn = self.begin(version, request)
+        return self.reply(request, turn, 1.0, version.parameters, time.perf_counter())
 
 
 def echo_agents(address: str, first: str, count: str, certs: str = "") -> None:
@@ -103,7 +102,7 @@ def paced_agent(address: str, data: str, step_s: str) -> None:
     """An agent on a device that takes `step_s` for each order. It sleeps, so cores are no limit."""
 
     class PacedUe(UeClient):
-        def train(self, version: ModelVersion, request: TrainRequest) -> Update:
+        def train(self, version: ModelVersion, request: TrainRequest) -> Update | Share:
             time.sleep(float(step_s))
             return super().train(version, request)
 

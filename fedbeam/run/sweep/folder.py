@@ -27,7 +27,7 @@ from fedbeam.settings.config import (
 
 S = TypeVar("S", bound=Settings)
 _NOT_STORED = NOT_STORED | {"workers"}
-_NOT_OF_THE_RESULT = {"out", "resume", "in_process", "report"}
+_NOT_OF_THE_RESULT = {"out", "resume", "in_process", "cores", "report"}
 
 
 def with_stored(settings: S, file: Path) -> S:
@@ -94,7 +94,7 @@ def place_runs(runs: Sequence[TrainSettings], folder: Path) -> list[PlacedRun]:
             if values != stored[name]:
                 write_whole(folder / name / "run.toml", tomli_w.dumps(values).encode())
         run = TrainSettings.of(
-            run.with_defaults(split), out=folder / name, resume=True, in_process=True
+            run.with_defaults(split), out=folder / name, resume=True, in_process=True, cores=1
         )
         placed.append(PlacedRun(folder / name, run))
     return placed

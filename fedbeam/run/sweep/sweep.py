@@ -18,7 +18,7 @@ from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.sweep import SweepSettings
 
 MAX_RUNS = 100_000
-_NOT_OF_A_RUN = {"out", "resume", "in_process", "metrics", "ray"}
+_NOT_OF_A_RUN = {"out", "resume", "in_process", "cores", "metrics", "ray"}
 
 
 @dataclass(frozen=True)

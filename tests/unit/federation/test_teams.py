@@ -202,7 +202,7 @@ def test_a_faulty_ue_costs_only_its_team(fault):
             raise NotFiniteError
         if fault == "random bytes":
             ues[0].member._key._pair_keys = {"another": rng.bytes(32)}
-        return replace(update, payload=rng.bytes(len(update.payload)))
+        return replace(update, codes=np.frombuffer(rng.bytes(update.codes.nbytes), np.uint32))
 
     ues[0].spoil = spoil
     *_, last = toy_rounds(root)
@@ -312,8 +312,8 @@ def test_sums_follow_gradients_from_zero_up_and_down_to_the_optimum(bits):
     optimum = (weights * [ue.centre for ue in ues]).sum(axis=0) / weights.sum(axis=0)
     rounds = toy_rounds(toy_root(ues, team_size=4, bits=bits, rounds=170, max_norm_ratio=1e30))
     for ue in ues:
-        ue.reply = lambda turn, loss, gradient, at, reply=ue.reply: reply(
-            turn, loss, gradient * (turn.round_key > (1,)), at
+        ue.reply = lambda request, turn, loss, gradient, at, reply=ue.reply: reply(
+            request, turn, loss, gradient * (turn.round_key > (1,)), at
         )
 
     *_, last = rounds
