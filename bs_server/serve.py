@@ -18,6 +18,7 @@ from fedbeam.settings.base import flag
 from fedbeam.settings.commands import PARENTS_KEYS, ServerSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
+from fedbeam.wire.renewal import keep_renewed
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ def open_tls(settings: ServerSettings) -> TlsAuth | None:
     check_optimizer(settings, settings.certs)
     if settings.certs is None:
         return None
-
+    keep_renewed(settings.certs)
     return TlsAuth(CertsFolder(settings.certs, [role], settings.name))
 
 

@@ -19,11 +19,13 @@ from fedbeam.privacy.rules import Rules
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
+from fedbeam.wire.renewal import keep_renewed
 from ue_agent.local_data import LocalDataset
 
 
 def run_agent(settings: AgentSettings) -> dict[str, Any]:
     """Serve until the server's run is finished, or for ever if it is a job server."""
+    keep_renewed(settings.certs)
     name, dialler, rules = introduce(settings)
     plugins.load(settings.plugins)
     data = LocalDataset(name, settings)

@@ -16,6 +16,7 @@ from fedbeam.files import SUMMARY_FILE, replacing
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.network import Address, OperatorSettings
 from fedbeam.wire.grpc_client import Dialler, require_loopback
+from fedbeam.wire.renewal import keep_renewed
 from fedbeam.wire.v1 import jobs_pb2 as pb
 from fedbeam.wire.v1.jobs_pb2_grpc import JobServiceStub
 
@@ -39,6 +40,7 @@ class Operator:
         self.address = Address.parse(settings.server)
         if settings.certs is None:
             require_loopback(self.address, "operator", "NAME")
+        keep_renewed(settings.certs)
         certs = CertsFolder(settings.certs, ["operator"]) if settings.certs else None
         self._dialler = Dialler(self.address, certs, proxy=settings.proxy)
 

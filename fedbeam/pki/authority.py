@@ -1,17 +1,19 @@
 """The certificate authority (CA): its folder, and the device folders that it writes beside it.
 
-ROOT/ca/     ca.key, ca.pem, revoked.pem, and issued/ with a copy of every certificate
+ROOT/ca/     ca.key, ca.pem, revoked.pem, tokens/, and issued/ with a copy of each certificate
 ROOT/NAME/   ca.pem, cert.pem, key.pem, and for a server or an edge revoked.pem
 """
 
 import ipaddress
 import itertools
 import logging
+import math
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -27,22 +29,24 @@ from fedbeam.files import make_private_folder, write_whole
 from fedbeam.pki.credentials import (
     AUTHORITY,
     CERTIFICATE,
+    CLOCK_SKEW_S,
     KEY,
     REVOKED,
     SERVING_ROLES,
     CertificateInfo,
     Identity,
+    key_pem,
+    new_key,
     read_pem,
 )
 from fedbeam.pki.revocation import SEEN, Revocations
+from fedbeam.pki.tokens import Grant, TokenStore
 from fedbeam.settings.certs import CA_FOLDER
 
 logger = logging.getLogger(__name__)
 
 _CA_KEY = "ca.key"
 _PEM = serialization.Encoding.PEM
-# A certificate is valid from a day before it is made, for devices whose clocks are behind.
-_CLOCK_SKEW = timedelta(days=1)
 
 PrivateKey = ec.EllipticCurvePrivateKey
 
@@ -56,22 +60,30 @@ class Signer:
 
     @classmethod
     def create(cls, days: float) -> Self:
-        key = _new_key()
+        key = new_key()
         # The number tells two CAs apart in error messages and in trust stores.
         subject = _subject(Identity(f"fedbeam CA {x509.random_serial_number() % 2**32:08x}", "ca"))
-        draft = _draft(subject, subject, key.public_key(), _in_days(days), is_ca=True)
+        draft = _draft(subject, subject, key.public_key(), days, math.inf, is_ca=True)
         return cls(draft.sign(key, hashes.SHA256()), key)
+
+    @property
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(_PEM)
+
+    @property
+    def expires_at(self) -> float:
+        return self.certificate.not_valid_after_utc.timestamp()
 
     def certify(
         self, identity: Identity, key: CertificatePublicKeyTypes, hosts: Sequence[str], days: float
     ) -> x509.Certificate:
         """Sign a device's key. Every role may act as a TLS client, to check a server's health."""
-        until = min(_in_days(days), self.certificate.not_valid_after_utc)
+        subject, latest = _subject(identity), self.expires_at
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
         uses += [ExtendedKeyUsageOID.SERVER_AUTH] * (identity.role in SERVING_ROLES)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
         draft = (
-            _draft(_subject(identity), self.certificate.subject, key, until, is_ca=False)
+            _draft(subject, self.certificate.subject, key, days, latest, is_ca=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(issuer, critical=False)
         )
@@ -95,7 +107,11 @@ class Signer:
 
 
 class Authority:
-    """Issues, renews and revokes certificates. It needs no device's key. See `open_authority`."""
+    """Issues, renews and revokes certificates. It needs no device's key. See `open_authority`.
+
+    Attributes:
+        holders: each device's latest certificate, by name.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root, self._own = root, root / CA_FOLDER
@@ -104,37 +120,59 @@ class Authority:
             if not isinstance(key, PrivateKey):
                 raise TypeError("its key is of the wrong kind")
             self.signer = Signer(_load(self._own / AUTHORITY), key)
-            # Certificates that were copied in by hand go first, so that later ones supersede them.
-            records = sorted(self._own.glob("issued/*.pem"), key=lambda p: (p.stem.isdigit(), p))
-            self._issued = [_load(path) for path in records]
         except (ValueError, TypeError) as error:
             raise InputError(f"The CA in {self._own} is damaged: {error}") from None
-        if CertificateInfo.of(self.signer.certificate).expires_at < time.time():
+        self.tokens, self._issued = TokenStore(self._own / "tokens"), self._own / "issued"
+        self.holders: dict[str, CertificateInfo] = {}
+        self._records: dict[str, CertificateInfo] = {}
+        """What each file in issued/ says, by the file's name."""
+        self._last_number = -1
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read what other commands have signed or revoked since the CA was last locked."""
+        if self.signer.expires_at < time.time():
             raise InputError(f"The CA in {self._own} has expired. Make one in another --dir.")
-        self.holders = {
-            holder.identity.name: holder for holder in map(CertificateInfo.of, self._issued)
-        }
-        """Each device's latest certificate."""
+        files = set(os.listdir(self._issued) if self._issued.exists() else ())  # noqa: PTH208
+        unread = (self._issued / name for name in files - self._records.keys())
+        # Certificates that were copied in by hand go first, so that later ones supersede them.
+        for path in sorted(unread, key=lambda path: (path.stem.isdecimal(), path)):
+            if path.suffix == ".pem":
+                try:
+                    self._note(path, _load(path))
+                except ValueError as error:
+                    raise InputError(f"The CA in {self._own} is damaged: {error}") from None
         self.revocations = self._read_revocations()
 
     def is_revoked(self, name: str) -> bool:
         return self.holders[name] in self.revocations
+
+    def is_valid(self, name: str) -> bool:
+        """Return whether this name has a certificate that is neither expired nor revoked."""
+        holder = self.holders.get(name)
+        return bool(holder and time.time() < holder.expires_at and not self.is_revoked(name))
 
     def find(self, name: str) -> CertificateInfo:
         if name not in self.holders:
             raise InputError(f"{self.root} has no device '{name}'.{suggest(name, self.holders)}")
         return self.holders[name]
 
+    def pem_of(self, holder: CertificateInfo) -> bytes:
+        newest_first = reversed(self._records.items())
+        return read_pem(self._issued / next(n for n, i in newest_first if i is holder))
+
     def issue(self, names: Sequence[str], role: str, hosts: Sequence[str], days: float) -> None:
-        """Make a folder with a new key for each name, which must be free or revoked."""
+        """Make a folder with a new key for each name, which must be free, expired or revoked."""
+        self._require_free(names)
         for name in names:
-            if name not in self.holders and (self.root / name).exists():
-                raise InputError(f"{self.root / name} exists already. Choose another name.")
-            if name in self.holders and not self.is_revoked(name):
-                raise InputError(f"'{name}' has a certificate. Renew it, or revoke it first.")
-        for name in names:
-            write_whole(self.root / name / KEY, _key_pem(key := _new_key()))
-            self._certify(Identity(name, role), key.public_key(), hosts, days)
+            write_whole(self.root / name / KEY, key_pem(key := new_key()))
+            self._write_folder(self.certify(Identity(name, role), key.public_key(), hosts, days))
+
+    def grant(self, grants: Sequence[Grant]) -> list[str]:
+        """Return a token for each grant. It takes the place of any earlier token of that name."""
+        self._require_free(names := [grant.name for grant in grants])
+        self.tokens.withdraw(set(names))
+        return [self.tokens.add(grant) for grant in grants]
 
     def renew(self, names: Sequence[str], hosts: Sequence[str] | None, days: float) -> None:
         """Certify the same keys again, so that no secret has to travel."""
@@ -144,14 +182,17 @@ class Authority:
                 raise InputError(f"'{name}' is revoked. Run `fedbeam certs {role}` for a new key.")
             if hosts and role not in SERVING_ROLES:
                 raise InputError(f"--hosts is for servers and edges, not for {role} '{name}'.")
-        keys = {issued.serial_number: issued.public_key() for issued in self._issued}
-        for holder in map(self.find, names):
-            self._certify(holder.identity, keys[holder.serial], hosts or holder.hosts, days)
+        for old in map(self.find, names):
+            key = x509.load_pem_x509_certificate(self.pem_of(old)).public_key()
+            self._write_folder(self.certify(old.identity, key, hosts or old.hosts, days))
 
     def revoke(self, names: Sequence[str]) -> None:
-        """Revoke every certificate and every key that these names have had."""
-        banned, serials = {self.find(name).identity.name for name in names}, set[int]()
-        for info in map(CertificateInfo.of, self._issued):
+        """Revoke every certificate, every key and any token that these names have had."""
+        waiting = {grant.name for grant in self.tokens.waiting()}
+        banned = {name for name in names if name in waiting or self.find(name)}
+        self.tokens.withdraw(banned)
+        serials = set[int]()
+        for info in self._records.values():
             if info.identity.name in banned:
                 serials |= {info.serial, info.key_id}
         old = self.revocations
@@ -159,6 +200,42 @@ class Authority:
         self.revocations = Revocations.parse(pem, self.signer.certificate, REVOKED)
         for folder in self._folders_with_lists():
             write_whole(folder / REVOKED, pem)
+
+    def certify(
+        self, identity: Identity, key: CertificatePublicKeyTypes, hosts: Sequence[str], days: float
+    ) -> CertificateInfo:
+        return self.record(self.signer.certify(identity, key, hosts, days))
+
+    def record(self, certificate: x509.Certificate) -> CertificateInfo:
+        """Keep a copy before a certificate is handed out, or it could not be revoked."""
+        path = self._issued / f"{self._last_number + 1:08}.pem"
+        write_whole(path, certificate.public_bytes(_PEM))
+        return self._note(path, certificate)
+
+    def forget_expired(self, latest: CertificateInfo) -> None:
+        """Delete the copies of a key's expired certificates, so that renewals do not add up."""
+        for name, info in list(self._records.items()):
+            if (
+                info.key_id == latest.key_id
+                and info is not latest
+                and info.expires_at < time.time()
+            ):
+                (self._issued / name).unlink(missing_ok=True)
+                del self._records[name]
+
+    def _note(self, path: Path, certificate: x509.Certificate) -> CertificateInfo:
+        info = CertificateInfo.of(certificate)
+        self._records[path.name] = self.holders[info.identity.name] = info
+        if path.stem.isdecimal():
+            self._last_number = max(self._last_number, int(path.stem))
+        return info
+
+    def _require_free(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self.holders and (self.root / name).exists():
+                raise InputError(f"{self.root / name} exists already. Choose another name.")
+            if self.is_valid(name):
+                raise InputError(f"'{name}' has a certificate. Renew it, or revoke it first.")
 
     def _folders_with_lists(self) -> list[Path]:
         servers = [n for n, holder in self.holders.items() if holder.identity.role in SERVING_ROLES]
@@ -175,19 +252,11 @@ class Authority:
                 logger.warning("%s It is passed over.", error)
         return known
 
-    def _certify(
-        self, identity: Identity, key: CertificatePublicKeyTypes, hosts: Sequence[str], days: float
-    ) -> None:
-        certificate = self.signer.certify(identity, key, hosts, days)
-        folder, pem = self.root / identity.name, certificate.public_bytes(_PEM)
-        # The record comes first: a certificate that the CA does not know cannot be revoked.
-        records = (self._own / "issued" / f"{n:08}.pem" for n in itertools.count(len(self._issued)))
-        write_whole(next(path for path in records if not path.exists()), pem)
-        self._issued.append(certificate)
-        self.holders[identity.name] = CertificateInfo.of(certificate)
-        write_whole(folder / AUTHORITY, self.signer.certificate.public_bytes(_PEM))
-        write_whole(folder / CERTIFICATE, pem)
-        if identity.role in SERVING_ROLES:
+    def _write_folder(self, holder: CertificateInfo) -> None:
+        folder = self.root / holder.identity.name
+        write_whole(folder / AUTHORITY, self.signer.pem)
+        write_whole(folder / CERTIFICATE, self.pem_of(holder))
+        if holder.identity.role in SERVING_ROLES:
             write_whole(folder / REVOKED, self.revocations.pem)
 
 
@@ -197,41 +266,36 @@ def open_authority(root: Path, create_for_days: float | None = None) -> Iterator
     own = root / CA_FOLDER
     if create_for_days is None and not (own / _CA_KEY).exists():
         raise InputError(f"{root} holds no CA. Give its --dir, or run `fedbeam certs init`.")
+    with locked(root):
+        if create_for_days is not None and not (own / _CA_KEY).exists():
+            _create(own, create_for_days)
+        yield Authority(root)
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """Wait until no other process is working on the CA, and keep them out."""
+    own = root / CA_FOLDER
     with ExitStack() as held:
         try:
-            make_private_folder(root)
             make_private_folder(own)
             held.enter_context(FileLock(own / ".lock", mode=0o600))
         except OSError as error:
             raise InputError(f"{own} cannot hold a CA: {error.strerror}.") from None
-        if create_for_days is not None and not (own / _CA_KEY).exists():
-            _create(own, create_for_days)
-        yield Authority(root)
+        yield
 
 
 def _create(own: Path, days: float) -> None:
     if (own / "issued").exists():
         raise InputError(f"{own} has issued certificates, but its {_CA_KEY} is gone. Put it back.")
     signer = Signer.create(days)
-    write_whole(own / AUTHORITY, signer.certificate.public_bytes(_PEM))
+    write_whole(own / AUTHORITY, signer.pem)
     write_whole(own / REVOKED, signer.sign_revocations(0, ()))
-    write_whole(own / _CA_KEY, _key_pem(signer.key))
+    write_whole(own / _CA_KEY, key_pem(signer.key))
 
 
 def _load(path: Path) -> x509.Certificate:
     return x509.load_pem_x509_certificate(read_pem(path))
-
-
-def _key_pem(key: PrivateKey) -> bytes:
-    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-
-
-def _new_key() -> PrivateKey:
-    return ec.generate_private_key(ec.SECP256R1())
-
-
-def _in_days(days: float) -> datetime:
-    return datetime.now(UTC) + timedelta(days=days)
 
 
 def _subject(identity: Identity) -> x509.Name:
@@ -250,9 +314,12 @@ def _draft(
     subject: x509.Name,
     issuer: x509.Name,
     key: CertificatePublicKeyTypes,
-    until: datetime,
+    days: float,
+    latest: float,
     is_ca: bool,
 ) -> x509.CertificateBuilder:
+    now = int(time.time())  # Certificates hold whole seconds, and renewals keep the lifetime.
+    until = min(now + round(days * 86_400), latest)
     usage = x509.KeyUsage(
         digital_signature=not is_ca,
         key_cert_sign=is_ca,
@@ -270,8 +337,8 @@ def _draft(
         .issuer_name(issuer)
         .public_key(key)
         .serial_number(x509.random_serial_number())
-        .not_valid_before(datetime.now(UTC) - _CLOCK_SKEW)
-        .not_valid_after(until)
+        .not_valid_before(datetime.fromtimestamp(now - CLOCK_SKEW_S, UTC))
+        .not_valid_after(datetime.fromtimestamp(until, UTC))
         .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)

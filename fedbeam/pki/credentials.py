@@ -17,11 +17,16 @@ from fedbeam.errors import InputError, require_path
 
 if TYPE_CHECKING:
     from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+    from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 
 logger = logging.getLogger(__name__)
 
 AUTHORITY, CERTIFICATE, KEY, REVOKED = "ca.pem", "cert.pem", "key.pem", "revoked.pem"
+ENROLMENT = "enrolment.json"
 SERVING_ROLES = ("server", "edge")
+CLOCK_SKEW_S = 86_400
+"""A certificate is valid from this long before it is made, for devices whose clocks are behind."""
 _MAX_PEM_BYTES = 64 << 10
 
 
@@ -46,7 +51,17 @@ class CertificateInfo:
     hosts: tuple[str, ...]
     serial: int
     key_id: int
+    issued_at: float
     expires_at: float
+
+    @property
+    def lifetime_s(self) -> float:
+        return self.expires_at - self.issued_at
+
+    @property
+    def renews_at(self) -> float:
+        """Renewal is due halfway, which leaves the other half for a device or a CA that is off."""
+        return self.issued_at + self.lifetime_s / 2
 
     @classmethod
     def of(cls, certificate: "x509.Certificate") -> Self:
@@ -59,12 +74,12 @@ class CertificateInfo:
             if isinstance(extension.value, x509.SubjectAlternativeName)
             for host in extension.value
         ]
-        key_hash = x509.SubjectKeyIdentifier.from_public_key(certificate.public_key()).digest
         return cls(
             Identity(subject.get("CN", ""), subject.get("OU", "")),
             tuple(hosts),
             certificate.serial_number,
-            int.from_bytes(hashlib.sha256(key_hash).digest()[:19]),
+            key_id(certificate.public_key()),
+            certificate.not_valid_before_utc.timestamp() + CLOCK_SKEW_S,
             certificate.not_valid_after_utc.timestamp(),
         )
 
@@ -97,7 +112,7 @@ class CertsFolder:
 
     def __init__(self, path: Path, roles: Sequence[str], name: str | None = None) -> None:
         self.path = require_path(path)
-        self.current = self._verified(self._read())
+        self.current = verified(self._read(), path)
         self._lock, self._last_warning = threading.Lock(), ""
         own = self.current.identity
         if own.role not in roles:
@@ -119,8 +134,8 @@ class CertsFolder:
         with self._lock:
             try:
                 if (pems := self._read()) != self.current.pems:
-                    self._renew(self._verified(pems))
-                self._check_expiry(self.current.expires_at)
+                    self._renew(verified(pems, self.path))
+                _check_expiry(self.current.expires_at, self.path)
                 self._last_warning = ""
             except InputError as error:
                 if str(error) != self._last_warning:
@@ -138,38 +153,53 @@ class CertsFolder:
     def _read(self) -> Pems:
         return Pems(*(read_pem(self.path / name) for name in (AUTHORITY, KEY, CERTIFICATE)))
 
-    def _verified(self, pems: Pems) -> Credentials:
-        from cryptography import x509
-        from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-        from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-        try:
-            authority = x509.load_pem_x509_certificate(pems.authority)
-            certificate = x509.load_pem_x509_certificate(pems.certificate)
-            info = CertificateInfo.of(certificate)
-            if load_pem_private_key(pems.key, None).public_key() != certificate.public_key():
-                raise ValueError("the key is another certificate's")
-        except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion):
-            raise InputError(
-                f"{self.path} is damaged: {AUTHORITY} and {CERTIFICATE} must be PEM certificates, "
-                f"and {KEY} the unencrypted key of {CERTIFICATE}."
-            ) from None
-        file = self.path / CERTIFICATE
-        try:
-            certificate.verify_directly_issued_by(authority)
-        except (ValueError, TypeError, InvalidSignature):
-            raise InputError(f"{file} is not from the CA beside it.") from None
-        if time.time() < certificate.not_valid_before_utc.timestamp():
-            raise InputError(f"{file} is not valid yet: is this machine's clock right?")
-        self._check_expiry(info.expires_at)
-        return Credentials(pems, info.identity, info.expires_at)
+def verified(pems: Pems, folder: Path) -> Credentials:
+    """Check that these are a key, its valid certificate, and the CA that has signed it."""
+    from cryptography import x509
+    from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-    def _check_expiry(self, expires_at: float) -> None:
-        if expires_at < time.time():
-            raise InputError(
-                f"{self.path / CERTIFICATE} has expired, if this machine's clock is right. Where "
-                f"the CA is, run `fedbeam certs renew NAME`, and copy the new {CERTIFICATE} here."
-            )
+    try:
+        authority = x509.load_pem_x509_certificate(pems.authority)
+        certificate = x509.load_pem_x509_certificate(pems.certificate)
+        info = CertificateInfo.of(certificate)
+        if load_pem_private_key(pems.key, None).public_key() != certificate.public_key():
+            raise ValueError("the key is another certificate's")
+    except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion):
+        raise InputError(
+            f"{folder} is damaged: {AUTHORITY} and {CERTIFICATE} must be PEM certificates, "
+            f"and {KEY} the unencrypted key of {CERTIFICATE}."
+        ) from None
+    file = folder / CERTIFICATE
+    try:
+        certificate.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature):
+        raise InputError(f"{file} is not from the CA beside it.") from None
+    if time.time() < certificate.not_valid_before_utc.timestamp():
+        raise InputError(f"{file} is not valid yet: is this machine's clock right?")
+    _check_expiry(info.expires_at, folder)
+    return Credentials(pems, info.identity, info.expires_at)
+
+
+def _check_expiry(expires_at: float, folder: Path) -> None:
+    if expires_at < time.time():
+        raise InputError(
+            f"{folder / CERTIFICATE} has expired, if this machine's clock is right. Where "
+            f"the CA is, run `fedbeam certs renew NAME`. Then copy the new {CERTIFICATE} here, "
+            "unless this device is enrolled and so fetches it."
+        )
+
+
+def held_certificate(folder: Path) -> CertificateInfo:
+    """Return what a folder's certificate says, even if it has expired."""
+    from cryptography import x509
+
+    pem = read_pem(folder / CERTIFICATE)
+    try:
+        return CertificateInfo.from_pem(pem)
+    except (ValueError, x509.InvalidVersion):
+        raise InputError(f"{folder / CERTIFICATE} is damaged.") from None
 
 
 def read_pem(path: Path, max_bytes: int = _MAX_PEM_BYTES) -> bytes:
@@ -182,6 +212,32 @@ def read_pem(path: Path, max_bytes: int = _MAX_PEM_BYTES) -> bytes:
         f"{path} is missing, or is no PEM file. --certs takes one device's folder, such as "
         "certs/NAME, as `fedbeam certs` wrote it."
     )
+
+
+def new_key() -> "EllipticCurvePrivateKey":
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def key_pem(key: "EllipticCurvePrivateKey") -> bytes:
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
+def key_id(key: "CertificatePublicKeyTypes") -> int:
+    from cryptography import x509
+
+    digest = x509.SubjectKeyIdentifier.from_public_key(key).digest
+    return int.from_bytes(hashlib.sha256(digest).digest()[:19])
+
+
+def fingerprint(certificate_pem: bytes) -> str:
+    """Return the SHA-256 of a certificate, in hexadecimal."""
+    import ssl
+
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate_pem.decode())).hexdigest()
 
 
 def as_utc(timestamp: float) -> str:

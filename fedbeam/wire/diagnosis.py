@@ -33,9 +33,9 @@ def diagnose(address: Address, certs: CertsFolder | None, proxy: str | None) -> 
     """Return the fault of the network or of TLS, or None if there is none now."""
     via = "through the proxy, " if proxy else ""
     try:
-        plain = _tunnel(address, proxy) if proxy else socket.create_connection(address, _TIMEOUT_S)
+        plain = open_socket(address, proxy)
     except (OSError, UnicodeError, http.client.HTTPException) as error:
-        return Fault(via + _why_unreached(error), was_reached=False)
+        return Fault(via + why_unreached(error), was_reached=False)
     try:
         with plain:
             return _try_certs(plain, address, certs) if certs else _try_any_tls(plain)
@@ -43,7 +43,7 @@ def diagnose(address: Address, certs: CertsFolder | None, proxy: str | None) -> 
         return None
 
 
-def _why_unreached(error: Exception) -> str:
+def why_unreached(error: Exception) -> str:
     match error:
         case ConnectionRefusedError():
             return NOBODY_LISTENS.reason
@@ -54,7 +54,9 @@ def _why_unreached(error: Exception) -> str:
     return str(error)
 
 
-def _tunnel(address: Address, proxy: str) -> socket.socket:
+def open_socket(address: Address, proxy: str | None) -> socket.socket:
+    if proxy is None:
+        return socket.create_connection(address, _TIMEOUT_S)
     url, headers = urlsplit(proxy), {}
     if url.username:
         login = unquote(f"{url.username}:{url.password or ''}").encode()

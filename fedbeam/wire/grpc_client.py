@@ -4,7 +4,6 @@ Beyond loopback a link takes mutual TLS. On loopback, one user's processes may g
 """
 
 import logging
-import math
 import queue
 import random
 import re
@@ -31,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _FIRST_WAIT_S = 0.1
 _TEND_EVERY_S = 0.2
+_IDLE_S = 1.0
 _FLUSH_S = 5.0
 _BROKEN_LINK = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN, grpc.StatusCode.CANCELLED
 
@@ -108,8 +108,7 @@ class Dialler:
 
         Without TLS the server must belong to this user, unless `to_any_user` is set.
         """
-        proxy = ("grpc.http_proxy", self._proxy) if self._proxy else ("grpc.enable_http_proxy", 0)
-        options = [*limits.CLIENT_OPTIONS, proxy]
+        options = [*limits.CLIENT_OPTIONS, limits.proxy_option(self._proxy)]
         if self._certs is None:
             target = self.address if to_any_user else self._own_server()
             return grpc.insecure_channel(str(target), options)
@@ -129,7 +128,7 @@ class Dialler:
         """Say why a call ended, or raise if trying again cannot help."""
         self._has_got_through |= was_answered
         if failure is None:
-            return "dialling with the new certificate" if self.is_renewed() else "the stream ended"
+            return "the stream ended"
         if was_answered and failure.code() in _BROKEN_LINK:
             return "the connection was lost"
         return self.diagnose(failure).reason
@@ -211,6 +210,8 @@ def take_part(dialler: Dialler, session: StreamSession) -> None:
         stream.run(session)
         if session.is_finished:
             return
+        if dialler.is_renewed():  # With no pause, so that its team does not go on without it.
+            continue
         if stream.was_answered:
             wait_s, last_reason = _FIRST_WAIT_S, ""
         if (reason := dialler.explain(stream.failure, stream.was_answered)) != last_reason:
@@ -272,9 +273,12 @@ class _Stream:
         return first.message.HasField("stop") or self._dialler.is_same_server()
 
     def _next(self, session: StreamSession) -> Received | None:
+        """Return None if the stream has ended, or should make way for a renewed certificate."""
         while True:
             with suppress(queue.Empty):
-                return take(self._inbox, _TEND_EVERY_S if session.needs_tending else math.inf)
+                return take(self._inbox, _TEND_EVERY_S if session.needs_tending else _IDLE_S)
+            if self._dialler.is_renewed():
+                return None
             if news := session.tend():
                 self._outbox.put(news)
 

@@ -53,3 +53,8 @@ CLIENT_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # Each attempt dials afresh, on our own back-off.
     ("grpc.enable_retries", 0),
 ]
+
+
+def proxy_option(proxy: str | None) -> tuple[str, str | int]:
+    """Without this option, gRPC would use the environment's proxy."""
+    return ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0)

@@ -7,7 +7,7 @@ from support import fedbeam, fedbeam_json, program
 
 from fedbeam.errors import InputError
 from fedbeam.pki.authority import Signer, open_authority
-from fedbeam.settings.certs import ServingSettings
+from fedbeam.settings.certs import ENROLMENT_HOST, EnrolSettings, ServingSettings
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +44,15 @@ def test_openssl_lets_only_servers_and_edges_serve(root):
     assert [n for n in names if openssl_accepts(root, n, "-purpose", "sslserver")] == [*names[:2]]
     assert openssl_accepts(root, "cloud", "-verify_hostname", "cloud.example", "-verify_ip", "::1")
     assert not openssl_accepts(root, "cloud", "-verify_hostname", "edge.example")
+
+
+def test_the_fingerprint_is_the_one_that_openssl_prints(root):
+    command = [program("openssl"), "x509", "-noout", "-fingerprint", "-sha256", "-in"]
+    printed = subprocess.check_output([*command, root / "ca/ca.pem"], text=True).partition("=")[2]
+
+    given = EnrolSettings.parse({"ca": "ca:1", "certs": "new", "fingerprint": printed})
+
+    assert given.fingerprint == fedbeam("certs", "fingerprint", "--dir", root).stdout.strip()
 
 
 def test_a_second_init_keeps_the_ca_and_the_list_starts_with_the_soonest_to_expire(root):
@@ -96,6 +105,15 @@ def test_a_revoked_edge_loses_its_curve_keys(pki):
         ("optimizer cloud --clients edge-1", "not an optimizer's folder"),
         ("optimizer new --clients ue0", "is neither"),
         ("ue new --dir nowhere", "holds no CA"),
+        ("token new ue0", "has a certificate"),
+        ("token new --role edge", "need --hosts"),
+        ("token new --hosts a.example", "no other takes it"),
+        ("serve --dir nowhere", "holds no CA"),
+        ("enrol --ca 127.0.0.1:1 --certs new", "--fingerprint is required"),
+        ("enrol --ca 127.0.0.1:1 --certs new --fingerprint ab", "the 64 characters"),
+        ("enrol --ca 127.0.0.1:1 --certs new --token ab", "32 characters"),
+        ("enrol --ca 127.0.0.1:1 --certs new --token-file none", "does not exist"),
+        ("enrol --ca 127.0.0.1:1 --certs certs/ue0 --fingerprint " + "0" * 64, "another folder"),
     ],
 )
 def test_a_wrong_command_changes_nothing(root, line, complaint):
@@ -110,7 +128,8 @@ def test_a_wrong_command_changes_nothing(root, line, complaint):
 @pytest.mark.parametrize(
     "wrong",
     [{"names": name} for name in ("../up", "a/b", "CA", ".hidden", "a\nb", "x" * 65, "é", "a,A")]
-    + [{"hosts": host} for host in ("0.0.0.0", "a.example:50051", "*.example", "", "a b")],
+    + [{"hosts": host} for host in ("0.0.0.0", "a.example:50051", "*.example", "", "a b")]
+    + [{key: ENROLMENT_HOST.upper()} for key in ("names", "hosts")],
 )
 def test_names_and_hosts_are_checked(wrong):
     with pytest.raises(InputError, match=f"--{next(iter(wrong))}: should"):

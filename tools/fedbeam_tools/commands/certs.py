@@ -1,18 +1,29 @@
 """`fedbeam certs`: the CA, and a folder of keys for each device."""
 
+import codecs
+import re
+import sys
+import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from dataclasses import asdict
+from getpass import getpass
 from typing import TYPE_CHECKING
 
 import click
 
-from fedbeam.errors import require_extra
+from fedbeam.errors import InputError, require_extra, require_path
+from fedbeam.files import write_whole
 from fedbeam.pki.credentials import CERTIFICATE, REVOKED, as_utc
+from fedbeam.pki.credentials import fingerprint as fingerprint_of
 from fedbeam.settings import certs as options
 from fedbeam_tools.command import Result, command
 
 if TYPE_CHECKING:
     from fedbeam.pki.authority import Authority
+    from fedbeam.pki.tokens import Grant
+
+_MAX_TOKEN_BYTES = 1024
 
 
 def _open(
@@ -35,8 +46,9 @@ def _describe(authority: "Authority", names: Iterable[str], next_step: str = "")
             "revoked": authority.is_revoked(name),
         }
         for name in names
+        if name in authority.holders
     ]
-    expires = as_utc(authority.signer.certificate.not_valid_after_utc.timestamp())
+    expires = as_utc(authority.signer.expires_at)
     return {"devices": devices, "ca_expires": expires, "next": next_step}
 
 
@@ -45,6 +57,8 @@ def _show(result: Result) -> None:
         state = "revoked" if device["revoked"] else f"valid until {device['expires']}"
         hosts = f" at {', '.join(device['hosts'])}" if device["hosts"] else ""
         click.echo(f"{device['folder']}: {device['role']}{hosts}, {state}")
+    for each in result.get("tokens", ()):
+        click.echo(f"{each['name']}: {each['role']}, may enrol until {each['expires']}")
     click.echo(result["next"] or f"The CA is valid until {result['ca_expires']}.")
 
 
@@ -90,7 +104,7 @@ def renew(settings: options.RenewSettings) -> Result:
     """Give devices new certificates for the keys that they have."""
     with _open(settings) as authority:
         authority.renew(settings.names, settings.hosts, settings.days)
-    step = f"Copy each {CERTIFICATE} into its device's folder. Nothing needs a restart."
+    step = f"Copy each {CERTIFICATE} to its device, unless it is enrolled. None needs a restart."
     return _describe(authority, settings.names, step)
 
 
@@ -104,23 +118,110 @@ def revoke(settings: options.DeviceSettings) -> Result:
         authority.revoke(settings.names)
         keys = [path for name in settings.names for path in remove_client(authority, name)]
     revoked = settings.dir / options.CA_FOLDER / REVOKED
-    steps = [f"Copy {revoked} into the root server's folder; it tells its edges."]
+    steps = [f"Copy {revoked} into the root server's folder, unless it is enrolled."]
     steps += [f"Delete {path} at that optimizer too, and restart it." for path in keys]
     return _describe(authority, settings.names, "\n".join(steps))
 
 
 @command(options.CaSettings, _show)
 def listing(settings: options.CaSettings) -> Result:
-    """List the devices, those that expire soonest first."""
+    """List the devices, those that expire soonest first, and the unused tokens."""
     with _open(settings) as authority:
         holders = authority.holders
-        return _describe(authority, sorted(holders, key=lambda name: holders[name].expires_at))
+        names = sorted(holders, key=lambda name: holders[name].expires_at)
+        return _describe(authority, names) | {
+            "tokens": list(map(_token, authority.tokens.waiting()))
+        }
+
+
+@command(options.CaSettings, lambda result: click.echo(result["fingerprint"]))
+def fingerprint(settings: options.CaSettings) -> Result:
+    """Print the CA's fingerprint, by which an enrolling device knows it. It is no secret."""
+    with _open(settings) as authority:
+        return {"fingerprint": fingerprint_of(authority.signer.pem)}
+
+
+def _token(grant: "Grant") -> Result:
+    return {"name": grant.name, "role": grant.role, "expires": as_utc(grant.expires_at)}
+
+
+def _show_tokens(result: Result) -> None:
+    for each in result["tokens"]:
+        click.echo(each.get("token") or each["file"])
+    click.echo(
+        f"Before {result['tokens'][0]['expires']}, run this on each device, with its token:\n"
+        f"  fedbeam certs enrol --ca HOST:PORT --fingerprint {result['fingerprint']} "
+        "--token-file FILE --certs certs",
+        err=True,
+    )
+
+
+@_many_names
+@command(options.TokenSettings, _show_tokens, positional=("names",))
+def token(settings: options.TokenSettings) -> Result:
+    """Print a one-time token for each name, a line each, with which that device can enrol."""
+    from fedbeam.pki.tokens import Grant
+
+    terms = settings.model_dump(include={"role", "hosts", "days"})
+    expires_at = time.time() + 3600 * settings.token_hours
+    grants = [Grant(name=name, expires_at=expires_at, **terms) for name in settings.names]
+    with _open(settings) as authority:
+        secrets = authority.grant(grants)
+    tokens = []
+    for grant, secret in zip(grants, secrets, strict=True):
+        if settings.out:
+            write_whole(file := settings.out / f"{grant.name}.token", f"{secret}\n".encode())
+        tokens.append(_token(grant) | ({"file": str(file)} if settings.out else {"token": secret}))
+    return {"tokens": tokens, "fingerprint": fingerprint_of(authority.signer.pem)}
+
+
+@command(options.ServeSettings, _show, is_service=True)
+def serve(settings: options.ServeSettings) -> Result:
+    """Let devices enrol and renew. Run this where the CA is, and not on a training server."""
+    require_extra("service", "`fedbeam certs serve`")
+    from bs_server.enrolment import serve_enrolment
+
+    serve_enrolment(settings)
+
+
+def _show_enrolled(result: Result) -> None:
+    click.echo("{folder}: {role} '{name}', valid until {expires}.".format(**result))
+    click.echo("Give it as --certs. A command that uses it renews it in time.")
+
+
+@command(options.EnrolSettings, _show_enrolled)
+def enrol(settings: options.EnrolSettings) -> Result:
+    """On a device: make its key, and get its certificate from the CA. It is safe to repeat."""
+    from fedbeam.wire import enrolment
+
+    own = enrolment.enrol(settings, _read_token(settings))
+    return asdict(own.identity) | {"folder": str(settings.certs), "expires": as_utc(own.expires_at)}
+
+
+def _read_token(settings: options.EnrolSettings) -> str:
+    """No message shows what was read, since it may be a token that is still good."""
+    text, file = settings.token, settings.token_file
+    if file and str(file) == "-":
+        text = getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline(_MAX_TOKEN_BYTES)
+    elif file and (file.exists() or not (settings.certs / CERTIFICATE).exists()):
+        with require_path(file).open("rb") as stream:
+            content = stream.read(_MAX_TOKEN_BYTES)
+        # Windows PowerShell's > writes UTF-16.
+        encoding = "utf-16" if content.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"
+        text = content.decode(encoding, errors="replace")
+    if text is not None and not re.fullmatch("[0-9a-f]{32}", text.strip()):
+        raise InputError("A token is one line of 32 characters, from `fedbeam certs token`.")
+    return (text or "").strip()
 
 
 certs = click.Group(
     "certs",
     [
         init,
+        fingerprint,
+        token,
+        serve,
+        enrol,
         _issuing("server", options.ServingSettings, "root servers"),
         _issuing("edge", options.ServingSettings, "edges, which both serve and dial"),
         _issuing("ue", options.IssueSettings, "UEs"),
