@@ -1,4 +1,4 @@
-"""Decides who may join a server and who may use its jobs.
+"""Decides who may join a server and who may operate it.
 
 With --certs, that goes by the role in a certificate. Without, only the server's own user may.
 """
@@ -6,11 +6,14 @@ With --certs, that goes by the role in a certificate. Without, only the server's
 import logging
 import time
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import grpc
 
+from fedbeam.errors import FedbeamError, InputError
 from fedbeam.pki.credentials import CertificateInfo, CertsFolder, Credentials, Identity
 from fedbeam.settings.network import LOCAL_SUBMITTER, Address
 from fedbeam.wire import loopback
@@ -21,6 +24,7 @@ from fedbeam.wire.v1 import federation_pb2 as pb
 logger = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
+T = TypeVar("T")
 _MEMBER_ROLES = ("ue", "edge")
 
 
@@ -29,6 +33,10 @@ class Refusal(NamedTuple):
 
     code: grpc.StatusCode
     reason: str
+
+
+class NotAllowedError(FedbeamError):
+    """An operator has asked for what only another operator may have."""
 
 
 class OwnerAuth:
@@ -54,6 +62,9 @@ class OwnerAuth:
     def operator(self, context: Context) -> Identity | Refusal:
         return self.member(0, context) or Identity(LOCAL_SUBMITTER, "operator")
 
+    def edge(self, context: Context) -> Refusal | None:
+        return self.member(0, context)
+
 
 class TlsAuth:
     """Admits by certificate. TLS checks the CA's signature, and this the role and revocation."""
@@ -64,6 +75,8 @@ class TlsAuth:
         self.certs, self._served = certs, certs.current
         self.revocations = RevocationStore(certs.path, certs.current.pems.authority)
         self._authority = CertificateInfo.from_pem(certs.current.pems.authority)
+        self.on_refusal: Callable[[str, str], None] = lambda name, reason: None
+        """Is told of each UE or edge whose certificate is no longer valid."""
         self._members: dict[int, CertificateInfo] = {}
         self._num_streams: Counter[Identity] = Counter()
         self._num_serials_sent: dict[int, int] = {}
@@ -96,11 +109,10 @@ class TlsAuth:
         return who
 
     def operator(self, context: Context) -> Identity | Refusal:
-        certificate = self._certificate(context)
-        if (who := certificate.identity).role != "operator":
-            reason = f"only operators may use jobs, and '{who.name}' has the role {who.role}"
-            return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)
-        return self._check_valid(certificate) or who
+        return self._in_role("operator", context)
+
+    def edge(self, context: Context) -> Identity | Refusal:
+        return self._in_role("edge", context)
 
     def release(self, link: int) -> None:
         self._num_serials_sent.pop(link, None)
@@ -131,6 +143,13 @@ class TlsAuth:
         members = [certificate.expires_at for certificate in list(self._members.values())]
         return own | ({"member": min(members)} if members else {})
 
+    def _in_role(self, role: str, context: Context) -> Identity | Refusal:
+        certificate = self._certificate(context)
+        if (who := certificate.identity).role != role:
+            reason = f"only {role}s may make this call, and '{who.name}' has the role {who.role}"
+            return _refuse(grpc.StatusCode.PERMISSION_DENIED, reason)
+        return self._check_valid(certificate) or who
+
     def _certificate(self, context: Context) -> CertificateInfo:
         self.revocations.refresh()
         (pem,) = context.auth_context()["x509_pem_cert"]
@@ -143,7 +162,9 @@ class TlsAuth:
             code, state = grpc.StatusCode.UNAUTHENTICATED, "has expired"
         else:
             return None
-        return _refuse(code, f"the certificate of '{certificate.identity.name}' {state}")
+        if (who := certificate.identity).role in _MEMBER_ROLES:
+            self.on_refusal(who.name, f"Its certificate {state}.")
+        return _refuse(code, f"the certificate of '{who.name}' {state}")
 
     def _renewed(self) -> grpc.ServerCertificateConfiguration | None:
         """Return this server's certificate if it has changed. gRPC asks before each handshake."""
@@ -152,6 +173,26 @@ class TlsAuth:
 
 
 Auth = OwnerAuth | TlsAuth
+
+
+async def require(verdict: T | Refusal, context: Context) -> T:
+    """Return a verdict, unless it is a refusal. That ends the call."""
+    if isinstance(verdict, Refusal):
+        await context.abort(*verdict)
+    return verdict
+
+
+@asynccontextmanager
+async def errors_as_status(context: Context) -> AsyncIterator[None]:
+    """End a call that fails with the status from which `Operator` makes the same error again."""
+    try:
+        yield
+    except NotAllowedError as error:
+        await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+    except InputError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])
+    except (FedbeamError, OSError) as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:2000])
 
 
 def _refuse(code: grpc.StatusCode, reason: str) -> Refusal:

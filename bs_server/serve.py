@@ -2,10 +2,15 @@
 
 import logging
 import socket
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from pathlib import Path
 
 from bs_server.auth import TlsAuth
+from bs_server.fleet.fleet import Fleet
+from bs_server.fleet.relay import reporting_to
+from bs_server.fleet.service import FleetService
 from bs_server.transport import GrpcTransport
 from fedbeam.federation.client import ClientSession, ServesJobsError
 from fedbeam.federation.edge import EdgeClient
@@ -26,15 +31,13 @@ logger = logging.getLogger(__name__)
 def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     settings = with_stored_settings(settings)
     tls = open_tls(settings)
-    with (
-        GrpcTransport(Address.parse(settings.listen), tls) as transport,
-        claim_folder(settings) as folder,
-    ):
+    transport, service = open_transport(settings, tls)
+    with transport, claim_folder(settings) as folder:
         if not (summary := folder.finished_summary()):
             logger.info("Listening on %s", transport.address)
             with (
                 report_if_stopped(folder, settings),
-                open_server(settings, transport, tls, folder.name) as server,
+                open_server(settings, service, tls, folder.name, folder.path) as server,
             ):
                 summary = run_root(server, folder, "", on_round)
                 folder.write_summary(summary)
@@ -49,13 +52,17 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
     """
     warn_of_ignored(settings, {*PARENTS_KEYS} - {"ues", "epsilon"}, "The parent")
     tls = open_tls(settings)
-    with GrpcTransport(Address.parse(settings.listen), tls) as transport:
+    transport, service = open_transport(settings, tls)
+    with transport:
         dialler = Dialler(
             parent, tls.certs if tls else None, transport.adopt_revocations, settings.proxy
         )
         logger.info("Listening on %s", transport.address)
         default_name = f"{socket.gethostname()[:50]}-{transport.address.port}"
-        with open_server(settings, transport, tls, default_name) as server:
+        with (
+            open_server(settings, service, tls, default_name) as server,
+            reporting_to(dialler, service),
+        ):
             with suppress(ServesJobsError):
                 if not settings.jobs:
                     return relay(server, dialler, settings.given().get("ues", 1))
@@ -63,7 +70,7 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
 
             logger.info("Relaying the jobs of %s.", parent)
             transport.hang_up()  # UEs that were waiting for a single run dial again.
-            return relay_jobs(server, transport, dialler)
+            return relay_jobs(server, service.fleet.gate, dialler)
 
 
 def relay(server: Server, dialler: Dialler, num_ues: int) -> Summary:
@@ -91,17 +98,36 @@ def open_tls(settings: ServerSettings) -> TlsAuth | None:
     return TlsAuth(CertsFolder(settings.certs, [role], settings.name))
 
 
+def open_transport(
+    settings: ServerSettings, tls: TlsAuth | None
+) -> tuple[GrpcTransport, FleetService]:
+    """Return a transport that does not listen yet, and the operators' service on its port.
+
+    Clients must be reached through the service's `fleet.gate`, which keeps out the excluded.
+    """
+    transport = GrpcTransport(Address.parse(settings.listen), tls)
+    service = FleetService(fleet := Fleet(transport), transport.auth, settings)
+    transport.add_services.append(service.add_to)
+    if tls:
+        tls.on_refusal = lambda name, reason: fleet.incidents.note("turned_away", [name], reason)
+    return transport, service
+
+
+@contextmanager
 def open_server(
-    settings: ServerSettings, transport: GrpcTransport, tls: TlsAuth | None, default_name: str
-) -> Server:
+    settings: ServerSettings,
+    service: FleetService,
+    tls: TlsAuth | None,
+    default_name: str,
+    out: Path | None = None,
+) -> Iterator[Server]:
+    """Yield a server whose status the service shows. `out` is its folder, if it has one."""
+    gate = service.fleet.gate
     if tls is None:
-        return Server(settings.name or default_name, settings, transport)
-    return Server(
-        tls.certs.name,
-        settings,
-        transport,
-        None,
-        settings.certs,
-        tls.expiries,
-        tls.revocation_lists,
-    )
+        server = Server(settings.name or default_name, settings, gate)
+    else:
+        name, certs = tls.certs.name, settings.certs
+        server = Server(name, settings, gate, None, certs, tls.expiries, tls.revocation_lists)
+    service.fleet.watch(server, out, is_root=settings.parent is None)
+    with server:
+        yield server

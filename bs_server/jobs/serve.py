@@ -1,5 +1,6 @@
 """Starts the root of a job server, or makes an edge relay its parent's jobs."""
 
+import functools
 import logging
 import time
 from pathlib import Path
@@ -9,8 +10,7 @@ from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.runs import JobRunner
 from bs_server.jobs.scheduler import Scheduler
 from bs_server.jobs.store import JobStore
-from bs_server.serve import open_server, open_tls, warn_of_ignored
-from bs_server.transport import GrpcTransport
+from bs_server.serve import open_server, open_tls, open_transport, warn_of_ignored
 from fedbeam.errors import InputError, require_extra
 from fedbeam.federation.client import ClientSession
 from fedbeam.federation.edge import EdgeClient
@@ -18,7 +18,6 @@ from fedbeam.federation.server import Server
 from fedbeam.jobs.calls import Call, PresenceStream
 from fedbeam.locks import locked_folder
 from fedbeam.settings.commands import JOB_KEYS, RunSettings, ServerSettings
-from fedbeam.settings.network import Address
 from fedbeam.settings.task import TaskSettings
 from fedbeam.settings.training import MIN_TEAM
 from fedbeam.wire.grpc_client import Dialler, take_part
@@ -34,6 +33,7 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
     """Run the jobs in `out`, and those that are submitted, until the process is stopped."""
     require_extra("service", "--jobs")
     from bs_server.jobs.service import JobService
+    from bs_server.jobs.status import add_jobs
 
     warn_of_ignored(
         settings, {*JOB_KEYS, *TaskSettings.model_fields} - {"plain_updates", "epsilon"}, "Each job"
@@ -42,10 +42,11 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
     if (out / "run.toml").exists():
         raise InputError(f"{out} holds a single run. Give the jobs another --out.")
     with locked_folder(out):
-        transport = GrpcTransport(Address.parse(settings.listen), tls)
-        store, clients = JobStore(out), WaitingClients(transport)
+        transport, service = open_transport(settings, tls)
+        store, clients = JobStore(out), WaitingClients(service.fleet.gate)
         transport.add_services.append(JobService(store, clients, transport.auth).add_to)
-        with transport, open_server(settings, transport, tls, out.resolve().name) as server:
+        service.fleet.additions.append(functools.partial(add_jobs, store))
+        with transport, open_server(settings, service, tls, out.resolve().name, out) as server:
             logger.info("Listening on %s", transport.address)
             logger.info("Jobs are kept in %s", out)
             runner, min_team = JobRunner(store, clients, server), MIN_TEAM if tls else 1

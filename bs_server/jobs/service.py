@@ -60,19 +60,19 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
         async with self._caller(context) as caller:
             job = await asyncio.to_thread(admit, caller, request.bundle, request.settings_json)
             job = await asyncio.to_thread(self._store.add, job, request.bundle)
-            return pb.SubmitJobResponse(job=_message(job, caller))
+            return pb.SubmitJobResponse(job=job_message(job, caller))
 
     async def ListJobs(self, _: object, context: Context) -> pb.ListJobsResponse:
         async with self._caller(context) as caller:
             jobs = await asyncio.to_thread(self._store.all)
-            return pb.ListJobsResponse(jobs=[_message(job, caller) for job in jobs])
+            return pb.ListJobsResponse(jobs=[job_message(job, caller) for job in jobs])
 
     async def WatchJob(self, request: pb.WatchJobRequest, context: Context) -> None:
         sent = None
         while sent is None or sent.is_open:
             async with self._caller(context) as caller:
                 if (job := self._store[request.id]) != sent:
-                    await context.write(pb.WatchJobResponse(job=_message(sent := job, caller)))
+                    await context.write(pb.WatchJobResponse(job=job_message(sent := job, caller)))
             await asyncio.sleep(_WATCH_EVERY_S * job.is_open)
 
     async def CancelJob(
@@ -83,7 +83,7 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
             job = await asyncio.to_thread(self._store.update, job.id, state="cancelled", reason="")
             if job.state != "cancelled":
                 raise InputError(f"Job {job.id} is over already: {job.state}.")
-            return pb.CancelJobResponse(job=_message(job, caller))
+            return pb.CancelJobResponse(job=job_message(job, caller))
 
     async def FetchJob(self, request: pb.FetchJobRequest, context: Context) -> None:
         async with self._caller(context) as caller:
@@ -120,7 +120,7 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
         return verdict.name
 
 
-def _message(job: Job, caller: str) -> pb.Job:
+def job_message(job: Job, caller: str) -> pb.Job:
     """Describe a job. Only its owner is told its scores, and why it waits or has failed."""
     shown = job.model_dump(include=set(pb.Job.DESCRIPTOR.fields_by_name) - {"reason"})
     message = pb.Job(**shown, round=job.last_round.get("round", 0))

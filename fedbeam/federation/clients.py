@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import check_fit, fits
 from fedbeam.errors import DivergedError, InputError
+from fedbeam.federation.incidents import IncidentLog
 from fedbeam.federation.messages import ClientStats, Counts, Reply, Request
 from fedbeam.federation.setup import Setup
 from fedbeam.learning.downlink import HeldVersion, ModelVersion
@@ -121,7 +122,7 @@ class ClientManager:
         self._transport, self._conventions, self._on_change = transport, conventions, on_change
         self.clock = clock
         self.shape: DataShape | None = None
-        self.counts = Counts()
+        self.counts, self.incidents = Counts(), IncidentLog(clock)
         self.ue_names: set[str] = set()
         self.departed: set[str] = set()
         self.connected: dict[str, ConnectedClient] = {}
@@ -310,6 +311,7 @@ class ClientManager:
             raise DivergedError(message.divergence[:500])
         if body == "failure":
             logger.warning("%s has failed: %r", client.name, message.failure[:500])
+            self.incidents.note("failed", [client.name], message.failure)
             return self._drop(client.link, "has left")
         if body == "ready" and not client.is_ready:
             self._note_ready(client, message.ready)

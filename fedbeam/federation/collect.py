@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from fedbeam.data.split import Part
 from fedbeam.errors import QuorumLostError
-from fedbeam.federation.clients import ClientManager, Clock, Contributor, SentRequest
+from fedbeam.federation.clients import ClientManager, Contributor, SentRequest
 from fedbeam.federation.messages import EvaluateRequest, TrainRequest, Update
 from fedbeam.federation.team_manager import TeamManager
 from fedbeam.federation.validation import ReplyValidator
@@ -29,6 +29,8 @@ _SLACK = 3.0
 _FIRST_ROUND_FACTOR = 4.0
 _ROUNDS_REMEMBERED = 20
 _FIRST_NOTICE_S, _NOTICE_EVERY_S = 2.0, 15.0
+_OVERDUE = "An answer has missed its deadline."
+_TOO_STALE = "An update was older than --max-staleness."
 
 Select = Callable[[list[Contributor], int], Mapping[str, TrainRequest]]
 """Given the idle clients and how many more UEs should train, returns the requests to send."""
@@ -75,6 +77,7 @@ class Collector:
         collect = self._next_to_arrive if self._settings.asynchronous else self._by_deadline
         used = collect(version, select, count)
         self._deadlines.learn(used)
+        self._clients.incidents.waiting = None
         for sent in used:
             sent.client.step_s = sent.took_s / _steps_in(sent)
         return sorted(used, key=lambda sent: sent.client.name)
@@ -193,6 +196,7 @@ class Collector:
                 filled += _num_ues([sent])
             else:
                 self._clients.counts.num_late += 1
+                self._clients.incidents.note_of_sum("late", sent.client.name, _TOO_STALE)
                 self.num_lost += _num_ues([sent])
         return taken
 
@@ -244,6 +248,9 @@ class Collector:
             self._clients.counts.num_late += len(late)
             self.num_lost += sum(map(_ues_lost, late))
             logger.warning("Going on without %s.", some_of([sent.client.name for sent in late]))
+            parts = (part for sent in late for part in sent.parts or [sent])
+            silent = [part.client.name for part in parts if part.reply is None]
+            self._clients.incidents.note("late", silent, _OVERDUE)
 
     def _wait_below_quorum(
         self, timeout: "QuorumTimeout", quorum: int, answered: Sequence[SentRequest] = ()
@@ -261,7 +268,7 @@ class Collector:
             connected = self._clients.stats().num_ues
             return f"{names or 'more UEs'} to make a quorum ({connected} connected)"
 
-        return QuorumTimeout(self._clock, self._settings.patience_s, describe_missing)
+        return QuorumTimeout(self._clients, self._settings.patience_s, describe_missing)
 
 
 class Deadlines:
@@ -300,8 +307,11 @@ class Deadlines:
 class QuorumTimeout:
     """One wait for missing UEs. It logs for whom now and then, and gives up after `patience_s`."""
 
-    def __init__(self, clock: Clock, patience_s: float | None, describe: Callable[[], str]) -> None:
-        self._clock, self._patience_s, self._describe = clock, patience_s or math.inf, describe
+    def __init__(
+        self, clients: ClientManager, patience_s: float | None, describe: Callable[[], str]
+    ) -> None:
+        self._clock, self._incidents = clients.clock, clients.incidents
+        self._patience_s, self._describe = patience_s or math.inf, describe
         self._started: float | None = None
         self._notice_after_s = _FIRST_NOTICE_S
 
@@ -313,6 +323,8 @@ class QuorumTimeout:
             raise QuorumLostError(
                 f"Gave up after {waited_s:.0f} s of waiting for {self._describe()}."
             )
+        if waited_s > _FIRST_NOTICE_S:
+            self._incidents.note_wait(self._describe)
         if waited_s > self._notice_after_s:
             self._notice_after_s += _NOTICE_EVERY_S
             logger.warning("Waiting for %s.", self._describe())

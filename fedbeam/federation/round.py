@@ -17,6 +17,7 @@ from fedbeam.errors import DivergedError, InputError
 from fedbeam.federation.clients import Contributor, SentRequest
 from fedbeam.federation.messages import Counts, EdgeEpoch, Masked, TrainRequest, Update
 from fedbeam.federation.server import Server
+from fedbeam.federation.validation import codec_of
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.selection import ClientInfo, assign
@@ -152,6 +153,8 @@ def train_round(
 ) -> RoundResult:
     """Have the selected clients train on this version, and aggregate their updates."""
     started_at, lost_before = server.clock(), server.collector.num_lost
+    server.round_number = request.round_key[0]
+    server.name_model(version, f"round {server.round_number - 1}")
 
     select = functools.partial(selection.requests, request, history or History())
     collected = server.collector.updates(version, select, request.hyperparameters.participants)
@@ -167,7 +170,9 @@ def train_round(
     ready = server.collector.contributors.ready()
     all_rows = [each.stats.num_rows for each in ready if not each.is_edge]
     aggregate = server.aggregator.aggregate(_decoded(server, replies), all_rows, combine)
-    server.clients.counts.num_bounded += aggregate.num_clipped
+    server.clients.counts.num_bounded += len(aggregate.clipped)
+    for name, reason in aggregate.clipped.items():
+        server.clients.incidents.note_of_sum("bounded", name, reason)
 
     epochs = {sent.client.name: update.edge for sent, update in replies.items() if update.edge}
     report = _costs(server, request, replies, server.collector.num_lost - lost_before)
@@ -268,11 +273,7 @@ def _decoded(server: Server, replies: Mapping[SentRequest, Update]) -> list[Clie
             staleness=server.collector.staleness(sent),
             is_edge=sent.client.is_edge,
             payload=update.payload,
-            codec=model.edge_codec
-            if update.edge
-            else model.team_codec
-            if sent.parts
-            else model.codec,
+            codec=codec_of(sent, model),
             keeps_decoded=fits_in_memory,
         )
         for sent, update in replies.items()

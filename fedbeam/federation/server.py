@@ -46,6 +46,7 @@ logger = logging.getLogger(__name__)
 
 # A little over the scrape interval of Prometheus' sample configuration.
 _LAST_SCRAPE_S = 20.0
+_MODELS_NAMED = 1000
 NO_ROUND = RoundReport(
     accuracy=None, costs=Costs(), hyperparameters=Hyperparameters(1, 1), num_rounds=0
 )
@@ -65,6 +66,10 @@ class Server:
         optimizer: the endpoint of its tuner. A launcher sets this to the one that it has started.
         edge_states: what each edge needs in order to go on, by name.
         client_metrics: each client's part of the latest validation or test, by name.
+        job: the server of the job that this one is running, if any.
+        round_number: the root's round that it is working on, or has worked on last.
+        model_names: what to call the latest versions of the model, by their checksums.
+        num_excused: returns how many of the UEs that it would wait for an operator has excluded.
     """
 
     def __init__(
@@ -86,6 +91,10 @@ class Server:
         self._validation_rows, self._certs, self._expiries = validation, certs, certificate_expiries
         self.teams: TeamManager | None = None
         self.edge_states: Mapping[str, bytes] = {}
+        self.job: Server | None = None
+        self.round_number, self.is_edge = 0, False
+        self.model_names: dict[int, str] = {}
+        self.num_excused: Callable[[], int] = int
         self._tuner: TunerClient | None = None
         self._exported: RunMetrics | None = None
         self._num_expected = 0
@@ -126,9 +135,11 @@ class Server:
             clock=self.clock,
         )
         job.optimizer, job._exported = self.optimizer, self._exported
+        job.clients.incidents, self.job = self.clients.incidents, job
         try:
             yield job
         finally:
+            self.job = None
             job._close_tuner()
             self._export_connected()  # This server has no clients of its own.
 
@@ -145,12 +156,13 @@ class Server:
             kinds = "".join(f"; {kind} at {some_of(names[kind])}" for kind in names)
             return f"UEs: {len(connected)} joined so far{kinds}"
 
-        timeout = QuorumTimeout(self.clock, self.settings.patience_s, describe_kinds)
+        timeout = QuorumTimeout(self.clients, self.settings.patience_s, describe_kinds)
         self.clients.poll(0)
         while True:
-            if len(connected) * max(1, edge_weight) >= num_ues:
+            num_needed = max(1, num_ues - self.num_excused())
+            if len(connected) * max(1, edge_weight) >= num_needed:
                 shape, num_fitting = self.clients.commonest_shape(edge_weight)
-                if num_fitting >= num_ues:
+                if num_fitting >= num_needed:
                     return shape
             timeout.check()
             self.clients.poll(POLL_S)
@@ -198,10 +210,12 @@ class Server:
             if or_at_least is not None and self.clock() > settle_at:
                 return stats().num_ues >= or_at_least
             edges = (c.is_edge and c.is_ready for c in self.clients.connected.values())
-            return stats().num_ues >= num_ues and sum(edges) >= num_edges
+            return (
+                stats().num_ues >= max(1, num_ues - self.num_excused()) and sum(edges) >= num_edges
+            )
 
         timeout = QuorumTimeout(
-            self.clock,
+            self.clients,
             self.settings.patience_s,
             lambda: f"UEs: {stats().num_ues} of {num_ues} are ready",
         )
@@ -291,6 +305,7 @@ class Server:
 
     def finish(self, version: ModelVersion) -> None:
         """Hand every client the trained model."""
+        self.name_model(version, f"trained, {version.sha256.hex()[:8]}")
         ready = self.clients.ready()
         responsive = set(filter(self.collector.is_responsive, ready))
         sent = self.clients.ask(version, {client.name: FinishRequest() for client in ready})
@@ -300,6 +315,7 @@ class Server:
     def _ask(
         self, version: ModelVersion, clients: list[Contributor], request: EvaluateRequest
     ) -> list[SentRequest]:
+        self.name_model(version, f"round {self.round_number}")
         requests = dict.fromkeys((each.name for each in clients), request)
         for edge in (each for each in clients if each.is_edge and not each.step_s):
             requests[edge.name] = replace(request, edge_state=self.edge_states.get(edge.name, b""))
@@ -366,6 +382,12 @@ class Server:
             self._tuner.report(report)
         self.export(report)
         return report
+
+    def name_model(self, version: ModelVersion, name: str) -> None:
+        """Say what the status should call a version that clients are about to get."""
+        self.model_names[version.checksum] = name
+        if len(self.model_names) > _MODELS_NAMED:
+            del self.model_names[next(iter(self.model_names))]
 
     def export(self, report: RoundReport) -> None:
         if self._exported:

@@ -113,6 +113,10 @@ class TeamManager:
         """Whether the run can go on only by changing a team whose sum this round has."""
         return self._roster.is_waiting
 
+    def by_member(self) -> dict[str, str]:
+        """Return the name of each UE's team. Any thread may call this."""
+        return {name: "&".join(team) for team in self._roster.teams for name in team}
+
     def note_use(self, sent: SentRequest) -> None:
         self._roster.note_use(sent.client.members)
 
@@ -235,6 +239,8 @@ class TeamManager:
         team, whole, layout = open_sum.team, open_sum.whole, open_sum.layout
         whole.took_s += max(part.took_s for part in whole.parts)
         faults = dict(_members_faults(whole.parts, layout))
+        for part in whole.parts if faults else ():
+            part.fault = faults.get(part.client.name, "")
         if isinstance(whole.request, TrainRequest):
             self._roster.note_faults(team.members, faults)
         elif faults and isinstance(whole.request, TeamRequest):

@@ -43,9 +43,18 @@ class ReplyValidator:
             if name not in self.refused:
                 logger.warning("Refused an answer from %s: it %s.", name, fault)
             self.refused[name] = fault
+            self._note_refusal(sent, fault)
             self._check_divergence()
         elif isinstance(sent.reply, Update):
             self.refused.pop(name, None)
+
+    def _note_refusal(self, sent: SentRequest, fault: str) -> None:
+        """Name the members that are at fault, if their own replies show it, and else the team."""
+        incidents = self._clients.incidents
+        for part in (faulty := [part for part in sent.parts if part.fault]):
+            incidents.note("refused", [part.client.name], f"It {part.fault}.")
+        if not faulty:
+            incidents.note_of_sum("refused", sent.client.name, f"An answer {fault}.")
 
     def _check_divergence(self) -> None:
         """If the latest updates of most clients overflow, the model itself is at fault."""
@@ -60,14 +69,20 @@ class ReplyValidator:
                 are_possible = all(_is_possible(each, is_noised) for each in sums.values())
                 return None if are_possible else "has impossible scores"
             case TrainRequest(), Update(edge=edge) as update if edge and sent.client.is_edge:
-                return _fault_in(update, self._model.edge_codec, sys.float_info.max)
+                return _fault_in(update, codec_of(sent, self._model), sys.float_info.max)
             case TrainRequest(_, asked), Update(edge=None) as update if not sent.client.is_edge:
                 longest = self._model.settings.local_rate * asked.local_steps * _ROUNDING
-                codec = self._model.team_codec if sent.parts else self._model.codec
-                return _fault_in(update, codec, longest)
+                return _fault_in(update, codec_of(sent, self._model), longest)
             case TrainRequest() | EvaluateRequest(), _:
                 return "is of the wrong kind"
         return None
+
+
+def codec_of(sent: SentRequest, model: Model) -> Codec:
+    """Return the codec of the update that answers a request: an edge's, a team's or a UE's."""
+    if sent.client.is_edge:
+        return model.edge_codec
+    return model.team_codec if sent.client.members else model.codec
 
 
 def _fault_in(update: Update, codec: Codec, max_step_length: float) -> str | None:

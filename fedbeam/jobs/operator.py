@@ -22,7 +22,7 @@ from fedbeam.wire.v1.jobs_pb2_grpc import JobServiceStub
 
 logger = logging.getLogger(__name__)
 
-_TIMEOUT_S = 30.0
+TIMEOUT_S = 30.0
 _SUBMIT_TIMEOUT_S = 900.0  # A bundle's upload may be slow.
 _REDIAL_S = 0.5
 # No part starts with a dot or a slash, so none leads out of the folder.
@@ -36,6 +36,9 @@ class NoLinkError(FedbeamError):
 class Operator:
     """A client of JobService, which raises this library's errors in place of gRPC's."""
 
+    lacking = "takes no jobs: it is no root with --jobs"
+    """What is said of a server that does not have the service."""
+
     def __init__(self, settings: OperatorSettings) -> None:
         self.address = Address.parse(settings.server)
         if settings.certs is None:
@@ -47,7 +50,7 @@ class Operator:
     def holdings(self) -> list[pb.Holding]:
         """Return how many of the connected UEs hold each shape of data."""
         with self._service() as service:
-            return list(service.DescribeData(pb.DescribeDataRequest(), _TIMEOUT_S).holdings)
+            return list(service.DescribeData(pb.DescribeDataRequest(), TIMEOUT_S).holdings)
 
     def submit(self, bundle: bytes, settings_json: str) -> pb.Job:
         request = pb.SubmitJobRequest(bundle=bundle, settings_json=settings_json)
@@ -57,11 +60,11 @@ class Operator:
 
     def jobs(self) -> list[pb.Job]:
         with self._service() as service:
-            return list(service.ListJobs(pb.ListJobsRequest(), _TIMEOUT_S).jobs)
+            return list(service.ListJobs(pb.ListJobsRequest(), TIMEOUT_S).jobs)
 
     def cancel(self, job_id: str) -> pb.Job:
         with self._service() as service:
-            job: pb.Job = service.CancelJob(pb.CancelJobRequest(id=job_id), _TIMEOUT_S).job
+            job: pb.Job = service.CancelJob(pb.CancelJobRequest(id=job_id), TIMEOUT_S).job
         return job
 
     def fetch(self, job_id: str, run: int | None, out: Path) -> None:
@@ -87,9 +90,14 @@ class Operator:
 
     @contextmanager
     def _service(self) -> Iterator[JobServiceStub]:
+        with self.channel() as channel:
+            yield JobServiceStub(channel)
+
+    @contextmanager
+    def channel(self) -> Iterator[grpc.Channel]:
         try:
             with self._dialler.open_channel() as channel:
-                yield JobServiceStub(channel)
+                yield channel
         except grpc.RpcError as error:
             raise self._explained(error) from None
 
@@ -100,7 +108,7 @@ class Operator:
             case grpc.StatusCode.FAILED_PRECONDITION:
                 return FedbeamError(error.details())
             case grpc.StatusCode.UNIMPLEMENTED:
-                return InputError(f"{self.address} takes no jobs: it is no root with --jobs.")
+                return InputError(f"{self.address} {self.lacking}.")
         return NoLinkError(f"No answer from {self.address}: {self._dialler.explain(error)}.")
 
 

@@ -18,6 +18,8 @@ _NORM_MEMORY = 0.999
 _LONE_GROWTH = 1.1
 # The first local step of the built-in models has a norm of 0.02 to 1.5.
 _PLAUSIBLE_STEP = 0.15
+_TOO_HEAVY = "It claims more rows than --max-rows-ratio allows."
+_TOO_LONG = "Its gradient was longer than --max-norm-ratio allows."
 
 
 @dataclass(eq=False, kw_only=True)
@@ -69,13 +71,14 @@ class Aggregate:
         change: what averaging would subtract from the model.
         step_length: the weighted mean of the updates' step lengths.
         loss: their median, which one faulty UE cannot move.
+        clipped: which bound has cut each of the updates that were clipped, by name.
     """
 
     change: FloatArray
     step_length: float
     num_rows: int
     loss: float
-    num_clipped: int
+    clipped: dict[str, str]
 
 
 def averaging_weights(updates: Sequence[ClientUpdate]) -> FloatArray:
@@ -135,18 +138,20 @@ class Aggregator:
             change = np.where(self._statistics, weighted_sum(running, weights), combine(trained))
         num_rows = int(sum(update.num_rows for update in updates))
         loss = statistics.median_low(update.loss for update in updates)
-        return Aggregate(change, float(weights.sum()), num_rows, loss, len(clipped))
+        return Aggregate(change, float(weights.sum()), num_rows, loss, clipped)
 
-    def _clip_rows(self, updates: Sequence[ClientUpdate], all_rows: Sequence[int]) -> set[str]:
+    def _clip_rows(
+        self, updates: Sequence[ClientUpdate], all_rows: Sequence[int]
+    ) -> dict[str, str]:
         """A UE that claims no rows says nothing about how many the others may have."""
         claims = [num_rows for num_rows in all_rows if num_rows > 0]
         most = self._settings.max_rows_ratio * statistics.median_low(claims or [math.inf])
         too_heavy = [update for update in updates if update.num_rows > most and not update.is_edge]
         for update in too_heavy:
             update.num_rows = most
-        return {update.name for update in too_heavy}
+        return {update.name: _TOO_HEAVY for update in too_heavy}
 
-    def _clip_norms(self, updates: Sequence[ClientUpdate], part: int) -> set[str]:
+    def _clip_norms(self, updates: Sequence[ClientUpdate], part: int) -> dict[str, str]:
         norms = {update: _norm(update.unclipped()) for update in updates if not update.is_edge}
         typical = self._typical_norm(sorted(norms.values()), self.usual_norms[part])
         if math.isfinite(typical):
@@ -156,7 +161,7 @@ class Aggregator:
         for update in too_long:
             # Not just to the bound: ten times an honest gradient would still outweigh the rest.
             update.scale = typical / norms[update]
-        return {update.name for update in too_long}
+        return {update.name: _TOO_LONG for update in too_long}
 
     def _typical_norm(self, norms: list[float], usual: float) -> float:
         """Return the norm of an honest gradient of this round, if at most one UE is faulty.

@@ -47,7 +47,7 @@ NOT_STORED = {"out", "resume", "ray", "cores"}
 # Only these may change when a run resumes. They say where it is served, and how long it waits.
 FREE_ON_RESUME = NOT_STORED | {
     *("in_process", "listen", "metrics", "certs", "name", "optimizer", "optimizer_timeout_s"),
-    *("quorum", "min_deadline_s", "patience_s", "report", "plugins"),
+    *("quorum", "min_deadline_s", "patience_s", "report", "plugins", "admins"),
 }
 _COMMANDS: dict[str, type[RunSettings]] = {"train": TrainSettings, "server": ServerSettings}
 

@@ -122,6 +122,7 @@ def _wait_for_start(server: Server, earlier: History) -> None:
     if earlier.num_rounds == 0:
         server.wait_for_clients(settings.ues, settings.edges)
         return
+    server.clients.ue_names |= earlier.ue_names  # So the status misses those who stay away.
     server.wait_for_clients(settings.ues, settings.edges, math.ceil(settings.quorum * settings.ues))
     so_far = replace(
         with_counts(NO_ROUND, earlier.counts),

@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from fedbeam.settings.base import Settings, flag
+from fedbeam.settings.base import CommaSeparated, Settings, flag
 from fedbeam.settings.data import ReadSettings, SplitRuleSettings, SplitSettings, SyntheticSettings
 from fedbeam.settings.network import (
     PROXY_HELP,
@@ -164,6 +164,11 @@ class ServerSettings(RunSettings, LinkSettings):
         False,
         description="Stay up, and run what `fedbeam job submit` sends. --out, by default "
         "runs/jobs, keeps the jobs.",
+    )
+    admins: Annotated[tuple[str, ...], CommaSeparated] = Field(
+        (),
+        description="With --certs, only these operators may see members and exclude them. "
+        "Default: all, but on a job server none may exclude.",
     )
 
     @model_validator(mode="after")

@@ -152,9 +152,9 @@ class ConsentSettings(Settings):
 
 
 class OperatorSettings(Settings):
-    """The job server"""
+    """Reaching the server"""
 
-    server: HostPort = Field("127.0.0.1:50051", description="The job server's HOST:PORT.")
+    server: HostPort = Field("127.0.0.1:50051", description="The server's HOST:PORT.")
     certs: Path | None = Field(
         None, description="Your folder from `fedbeam certs operator`. Needed beyond loopback."
     )

@@ -1,0 +1,111 @@
+"""One server's part of the fleet: its status, and the UEs that it keeps out."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from bs_server.fleet.curve import read_curve
+from bs_server.fleet.gate import Gate
+from bs_server.fleet.troubles import in_order
+from bs_server.fleet.view import ServerView
+from fedbeam.errors import FedbeamError
+from fedbeam.federation.incidents import IncidentLog
+from fedbeam.federation.server import Server
+from fedbeam.files import ROUNDS_FILE, write_whole
+from fedbeam.wire.transport import Transport
+from fedbeam.wire.v1 import fleet_pb2 as pb
+
+logger = logging.getLogger(__name__)
+
+EXCLUDED_FILE = "excluded.json"
+
+Addition = Callable[[pb.Status, str], None]
+"""Adds to a server's own status, whose first server it is, for the operator of the given name."""
+
+
+class _Excluded(BaseModel):
+    format_version: Literal[1] = 1
+    names: list[str]
+
+
+class Fleet:
+    """Joins what a server knows of its members, for the operators' service.
+
+    Attributes:
+        gate: the transport that the server must use.
+        additions: add the facts of other parts of the server. They run in the service's thread.
+    """
+
+    def __init__(self, transport: Transport, clock: Callable[[], float] = time.monotonic) -> None:
+        self.incidents = IncidentLog(clock)
+        self.gate = Gate(transport, self.incidents)
+        self.additions: list[Addition] = []
+        self._server: Server | None = None
+        self._out: Path | None = None
+        self._changing = threading.Lock()
+
+    def watch(self, server: Server, out: Path | None, is_root: bool) -> None:
+        """Take up a server that has read from the gate nothing yet. A root's `out` has the list."""
+        server.clients.incidents, gate = self.incidents, self.gate
+        server.num_excused = (lambda: len(gate.excluded)) if is_root else (lambda: gate.num_held)
+        if is_root and out and (path := out / EXCLUDED_FILE).exists():
+            try:
+                gate.excluded = frozenset(_Excluded.model_validate_json(path.read_bytes()).names)
+            except ValidationError:
+                raise FedbeamError(
+                    f"{path} is damaged, or of a later release. To readmit all UEs, delete it."
+                ) from None
+        self._server, self._out = server, out
+
+    @property
+    def server(self) -> Server:
+        if self._server is None:
+            raise FedbeamError("The server is still starting. Try again.")
+        return self._server
+
+    def status(self, caller: str, below: Mapping[str, pb.Status | None]) -> pb.Status:
+        """Return this server's status with its edges', which is None for one that gave none."""
+        reports = {edge: report for edge, report in sorted(below.items()) if report}
+        known = {member.name for report in reports.values() for member in report.members}
+        status = ServerView(self.server, self.gate, self._out).status(known)
+        name = self.server.name
+        if self._out and (metric := status.servers[0].metric) and not self.server.job:
+            status.curve.extend(read_curve(self._out / ROUNDS_FILE, metric))
+        for add in self.additions:
+            add(status, caller)
+        for edge in sorted(below.keys() - reports.keys()):
+            text = f"The edge {edge} has not sent its status, so its UEs are not shown."
+            status.troubles.add(kind="no_report", names=[edge], server=name, text=text)
+        for report in reports.values():
+            for server in report.servers[:1]:
+                server.parent = name
+            status.servers.extend(report.servers)
+            status.members.extend(report.members)
+            status.troubles.extend(report.troubles)
+        ordered = pb.Status(troubles=in_order(status.troubles))
+        status.ClearField("troubles")
+        status.MergeFrom(ordered)
+        return status
+
+    def set_excluded(self, names: Collection[str], is_excluded: bool, operator: str) -> None:
+        """Change the root's list. The change takes effect only once it is on disk."""
+        with self._changing:
+            before = self.gate.excluded
+            excluded = before.union(names) if is_excluded else before.difference(names)
+            if self._out:
+                stored = _Excluded(names=sorted(excluded)).model_dump_json(indent=2)
+                write_whole(self._out / EXCLUDED_FILE, stored.encode())
+            self.adopt(excluded, () if is_excluded else names)
+        action = "excluded" if is_excluded else "readmitted"
+        logger.warning("%s has %s %s.", operator, action, ", ".join(sorted(names)))
+
+    def adopt(self, excluded: Collection[str], readmitted: Collection[str]) -> None:
+        """Keep out these UEs from now on, and give the readmitted ones a new start."""
+        self.gate.excluded = frozenset(excluded)
+        for name in readmitted:
+            self.incidents.by_name.pop(name, None)
