@@ -130,4 +130,6 @@ def open_server(
         server = Server(name, settings, gate, None, certs, tls.expiries, tls.revocation_lists)
     service.fleet.watch(server, out, is_root=settings.parent is None)
     with server:
+        if server.exporter:
+            service.fleet.export_to(server.exporter)
         yield server

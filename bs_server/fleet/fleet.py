@@ -5,20 +5,23 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from bs_server.fleet.curve import read_curve
 from bs_server.fleet.gate import Gate
 from bs_server.fleet.troubles import in_order
-from bs_server.fleet.view import ServerView
+from bs_server.fleet.view import ServerView, disk_usage
 from fedbeam.errors import FedbeamError
 from fedbeam.federation.incidents import IncidentLog
 from fedbeam.federation.server import Server
 from fedbeam.files import ROUNDS_FILE, write_whole
 from fedbeam.wire.transport import Transport
 from fedbeam.wire.v1 import fleet_pb2 as pb
+
+if TYPE_CHECKING:
+    from fedbeam.metrics.exporter import Exporter
 
 logger = logging.getLogger(__name__)
 
@@ -91,6 +94,17 @@ class Fleet:
         status.ClearField("troubles")
         status.MergeFrom(ordered)
         return status
+
+    def export_to(self, exporter: "Exporter") -> None:
+        def members() -> dict[str, int]:
+            return ServerView(self.server, self.gate, self._out).count_states()
+
+        def disk() -> dict[str, int]:
+            usage = disk_usage(self._out)
+            return {"free": usage.free, "total": usage.total} if usage else {}
+
+        exporter.add_gauge("members", "The server's own UEs and edges.", "state", members)
+        exporter.add_gauge("disk_bytes", "The disk that holds the server's --out.", "space", disk)
 
     def set_excluded(self, names: Collection[str], is_excluded: bool, operator: str) -> None:
         """Change the root's list. The change takes effect only once it is on disk."""

@@ -7,6 +7,7 @@ step before it goes through it, and changes nothing.
 import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from bs_server.fleet.gate import FORGET_AFTER_S, Gate, Visit
@@ -19,6 +20,7 @@ RECENT_S = 300.0
 """A member counts as late, refused or bounded for this long after it last was."""
 _LOW_DISK_SHARE, _LOW_DISK_BYTES = 0.05, 5e9
 _STILL_WAITING_S = 3.0
+_WELL = Finding("ok")
 
 
 class ServerView:
@@ -33,21 +35,27 @@ class ServerView:
         self._server, self._gate, self._out = server, gate, out
         self._incidents = server.clients.incidents
         self._run, self._now = server.job or server, server.clock()
+        self._here = {visit.name: visit for visit in list(gate.links.values())}
         self._teams = self._run.teams.by_member() if self._run.teams else {}
 
     def status(self, known_below: Collection[str] = ()) -> pb.Status:
         """`known_below` names the members that edges have reported, which are not missed here."""
-        here = {visit.name: visit for visit in list(self._gate.links.values())}
-        away = self._away()
         status, findings = pb.Status(servers=[self._describe_server()]), []
-        for name in sorted(here.keys() | away.keys()):
-            visit = here.get(name) or away[name]
-            if name in here or name not in known_below:
-                found = sorted(self._findings(name, visit, name in here), key=_seriousness)
-                status.members.append(self._member(name, visit, name in here, found))
+        for name, visit in sorted((self._away() | self._here).items()):
+            if name in self._here or name not in known_below:
+                found = sorted(self._findings(name, visit), key=_seriousness)
+                status.members.append(self._member(name, visit, found))
                 findings += [(name, finding) for finding in found]
         status.troubles.extend([*describe(self._server.name, findings), *self._own_troubles()])
         return status
+
+    def count_states(self) -> dict[str, int]:
+        """Count the members that have been connected to this very server, by their state."""
+        counts = dict.fromkeys([*WORDINGS, "ok"], 0)
+        for name, visit in (self._away() | self._here).items():
+            if visit:
+                counts[min(self._findings(name, visit), key=_seriousness, default=_WELL).kind] += 1
+        return counts
 
     def _away(self) -> dict[str, Visit | None]:
         """Return all who are known but may not be here, with their last visit if it is known."""
@@ -62,7 +70,7 @@ class ServerView:
                 away[name] = visit
         return away
 
-    def _findings(self, name: str, visit: Visit | None, is_here: bool) -> Iterator[Finding]:
+    def _findings(self, name: str, visit: Visit | None) -> Iterator[Finding]:
         if name in self._gate.excluded:
             yield Finding("excluded")
             return
@@ -70,7 +78,7 @@ class ServerView:
         recent = {kind: each for kind, each in own.items() if self._now < each.at + RECENT_S}
         if flag := own.get("flagged"):
             yield Finding("flagged", flag.reason)
-        if not is_here:
+        if name not in self._here:
             yield self._absence(visit, own.get("turned_away"), own.get("failed"))
             return
         if (late := own.get("late")) and (silent_s := self._silent_s(name)) > self._now - late.at:
@@ -98,9 +106,7 @@ class ServerView:
         pending = list(client.pending.values()) if client else []
         return self._now - min((sent.sent_at for sent in pending), default=self._now)
 
-    def _member(
-        self, name: str, visit: Visit | None, is_here: bool, found: list[Finding]
-    ) -> pb.Member:
+    def _member(self, name: str, visit: Visit | None, found: list[Finding]) -> pb.Member:
         own = self._incidents.by_name.get(name, {}).copy()
         counts = Counter({kind: incident.count for kind, incident in own.items()})
         client = self._run.clients.connected.get(name)
@@ -109,8 +115,8 @@ class ServerView:
             name=name,
             server=self._server.name,
             is_edge=bool(visit and visit.is_edge),
-            connected=is_here,
-            state=found[0].kind if found else "ok",
+            connected=name in self._here,
+            state=next(iter(found), _WELL).kind,
             team=self._teams.get(name, ""),
             model=self._run.model_names.get(checksum, "an old one" if checksum else ""),
             num_late=counts["late"],
@@ -121,8 +127,8 @@ class ServerView:
     def _describe_server(self) -> pb.ServerStatus:
         run = self._run
         described = pb.ServerStatus(name=self._server.name, round=run.round_number)
-        if self._out:
-            described.disk_free_bytes = shutil.disk_usage(self._out).free
+        if disk := disk_usage(self._out):
+            described.disk_free_bytes = disk.free
         if run.round_number and not run.is_edge:
             described.rounds, described.metric = run.settings.rounds, run.metric
         described.activity = "training" if run.round_number else "waiting for a run to start"
@@ -133,11 +139,17 @@ class ServerView:
         if waiting and self._now < waiting[0] + _STILL_WAITING_S:
             text = f"{name} cannot go on. It is waiting for {waiting[1]}."
             yield pb.Trouble(kind="waiting", names=[name], server=name, text=text)
-        disk = shutil.disk_usage(self._out) if self._out else None
+        disk = disk_usage(self._out)
         if disk and disk.free < min(_LOW_DISK_BYTES, _LOW_DISK_SHARE * disk.total):
             text = f"The disk of {name} has only {disk.free / 1e6:,.0f} MB free."
             advice = "Make room on it. No checkpoint or model can be written to a full disk."
             yield pb.Trouble(kind="disk", names=[name], server=name, text=text, advice=advice)
+
+
+def disk_usage(folder: Path | None) -> "shutil._ntuple_diskusage | None":
+    with suppress(OSError):  # A folder that has been removed must not cost the whole status.
+        return shutil.disk_usage(folder) if folder else None
+    return None
 
 
 def _seriousness(finding: Finding) -> int:

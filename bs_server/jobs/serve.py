@@ -32,6 +32,7 @@ _IDLE_S = 0.05
 def serve_jobs(settings: ServerSettings) -> NoReturn:
     """Run the jobs in `out`, and those that are submitted, until the process is stopped."""
     require_extra("service", "--jobs")
+    from bs_server.jobs.metrics import export_jobs
     from bs_server.jobs.service import JobService
     from bs_server.jobs.status import add_jobs
 
@@ -47,6 +48,8 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
         transport.add_services.append(JobService(store, clients, transport.auth).add_to)
         service.fleet.additions.append(functools.partial(add_jobs, store))
         with transport, open_server(settings, service, tls, out.resolve().name, out) as server:
+            if server.exporter:
+                export_jobs(store, server.exporter)
             logger.info("Listening on %s", transport.address)
             logger.info("Jobs are kept in %s", out)
             runner, min_team = JobRunner(store, clients, server), MIN_TEAM if tls else 1

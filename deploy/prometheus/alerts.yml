@@ -9,7 +9,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.run }} has UEs but finishes no round. Its log says whom it waits for."
+          summary: "{{ $labels.run }} has UEs but finishes no round. `fedbeam status` says whom it waits for."
 
       - alert: FedbeamUesLost
         expr: >-
@@ -18,6 +18,46 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.run }} has lost over a quarter of its UEs."
+
+      - alert: FedbeamMemberInDoubt
+        expr: fedbeam_members{state=~"set_aside|flagged"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has members that are {{ $labels.state }}. `fedbeam status` names them."
+
+      # One hard batch may be bounded now and then. A faulty UE is, in most rounds.
+      - alert: FedbeamUpdatesBounded
+        expr: >-
+          increase(fedbeam_updates_bounded_total{job="fedbeam-server"}[15m])
+          > 0.1 * increase(fedbeam_rounds_total[15m])
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} bounds updates in over a tenth of its rounds. `fedbeam status` says whose."
+
+      - alert: FedbeamJobFailed
+        expr: delta(fedbeam_jobs{state="failed"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A job at {{ $labels.instance }} has failed in the last hour."
+
+      # Waiting behind a running job is no fault.
+      - alert: FedbeamJobStuck
+        expr: >-
+          fedbeam_job_overdue_seconds{state="queued"} > 1800
+          and ignoring(state) fedbeam_jobs{state="running"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A job at {{ $labels.instance }} has been due for half an hour, and none is running."
+
+      - alert: FedbeamDiskLow
+        expr: >-
+          fedbeam_disk_bytes{space="free"} < ignoring(space) 0.1 * fedbeam_disk_bytes{space="total"}
+          and ignoring(space) fedbeam_disk_bytes{space="free"} < 10e9
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} has under a tenth, and under 10 GB, free."
 
       - alert: FedbeamCertificateExpiring
         expr: fedbeam_certificate_expiry_timestamp_seconds - time() < 14 * 86400

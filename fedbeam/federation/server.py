@@ -40,7 +40,7 @@ from fedbeam.wire.limits import REJOIN_S
 from fedbeam.wire.transport import Transport
 
 if TYPE_CHECKING:
-    from fedbeam.metrics.exporter import RunMetrics
+    from fedbeam.metrics.exporter import Exporter, RunMetrics
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,7 @@ class Server:
         optimizer: the endpoint of its tuner. A launcher sets this to the one that it has started.
         edge_states: what each edge needs in order to go on, by name.
         client_metrics: each client's part of the latest validation or test, by name.
+        exporter: serves its metrics, if it has `--metrics`.
         job: the server of the job that this one is running, if any.
         round_number: the root's round that it is working on, or has worked on last.
         model_names: what to call the latest versions of the model, by their checksums.
@@ -96,6 +97,7 @@ class Server:
         self.model_names: dict[int, str] = {}
         self.num_excused: Callable[[], int] = int
         self._tuner: TunerClient | None = None
+        self.exporter: Exporter | None = None
         self._exported: RunMetrics | None = None
         self._num_expected = 0
         self._reported = Counts()
@@ -107,9 +109,9 @@ class Server:
             require_extra("service", "--metrics")
             from fedbeam.metrics.exporter import Exporter
 
-            self._exporter = Exporter(self._expiries)
-            self._exported = self._exporter.add_run(self.name, self.settings.costs == "measured")
-            bound = self._exporter.serve(Address.parse(self.settings.metrics))
+            self.exporter = Exporter(self._expiries)
+            self._exported = self.exporter.add_run(self.name, self.settings.costs == "measured")
+            bound = self.exporter.serve(Address.parse(self.settings.metrics))
             logger.info("Metrics are at http://%s/metrics", bound)
         return self
 
@@ -118,10 +120,10 @@ class Server:
         if isinstance(error, DivergedError | InputError | StoppedError):
             self.clients.stop_all(str(error))
         self._close_tuner()
-        if self._exported:
+        if self.exporter:
             if error is None:
-                self._exporter.await_scrape(_LAST_SCRAPE_S)
-            self._exporter.close()
+                self.exporter.await_scrape(_LAST_SCRAPE_S)
+            self.exporter.close()
 
     @contextmanager
     def for_job(self, settings: RunSettings, transport: Transport) -> Iterator["Server"]:
@@ -380,7 +382,7 @@ class Server:
         )
         if self._tuner:
             self._tuner.report(report)
-        self.export(report)
+        self.export(report, counts.num_bounded)
         return report
 
     def name_model(self, version: ModelVersion, name: str) -> None:
@@ -389,9 +391,10 @@ class Server:
         if len(self.model_names) > _MODELS_NAMED:
             del self.model_names[next(iter(self.model_names))]
 
-    def export(self, report: RoundReport) -> None:
+    def export(self, report: RoundReport, num_bounded: int) -> None:
         if self._exported:
             self._exported.record(report)
+            self._exported.add_bounded(num_bounded)
 
     def _export_connected(self) -> None:
         if self._exported:

@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from wsgiref.simple_server import WSGIServer
 
@@ -28,6 +28,7 @@ COUNTERS = {
     "round_seconds": "Wall-clock time spent in rounds.",
     "ues_late": "Updates that missed their round.",
     "ues_rejected": "UEs and updates that were refused.",
+    "updates_bounded": "Updates that were cut down to a bound on their norm or their rows.",
 }
 GAUGES = {
     "accuracy": "The latest validation score, from 0 to 1.",
@@ -40,6 +41,9 @@ GAUGES = {
     "last_round_seconds": "Wall-clock time of the latest round.",
     "last_round_timestamp_seconds": "When the latest round was recorded, as Unix time.",
 }
+
+Reading = Callable[[], Mapping[str, float]]
+"""Returns a gauge's present values, by the value of its one label."""
 
 
 class RunMetrics:
@@ -63,6 +67,9 @@ class RunMetrics:
             "ues_rejected": report.num_rejected,
         }
         self._change(added, _latest(report) if report.num_rounds else {})
+
+    def add_bounded(self, num_updates: int) -> None:
+        self._change({"updates_bounded": num_updates}, {})
 
     def set_connected(self, num_ues: int) -> None:
         self._change({}, {"ues_connected": num_ues})
@@ -97,8 +104,14 @@ def _latest(report: RoundReport) -> dict[str, float]:
 class Exporter:
     """Serves the metrics of many runs. It limits how many have a `run` label of their own."""
 
-    def __init__(self, certificate_expiries: Callable[[], dict[str, float]] = dict) -> None:
-        self._certificate_expiries = certificate_expiries
+    def __init__(self, certificate_expiries: Reading = dict) -> None:
+        self._gauges: list[tuple[str, str, str, Reading]] = []
+        self.add_gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When a certificate expires, as Unix time: own, ca, or the first member's.",
+            "certificate",
+            certificate_expiries,
+        )
         self.registry = CollectorRegistry()
         self._lock = threading.Lock()
         self._runs: dict[str, RunMetrics] = {}
@@ -106,6 +119,10 @@ class Exporter:
         self._server: WSGIServer | None = None
         self._scraped = threading.Event()
         self.registry.register(self)
+
+    def add_gauge(self, name: str, meaning: str, label: str, read: Reading) -> None:
+        """Serve `fedbeam_NAME` too. Each scrape calls `read`, in a thread of its own."""
+        self._gauges.append((f"fedbeam_{name}", meaning, label, read))
 
     def add_run(self, name: str, measured_costs: bool = False) -> RunMetrics:
         """Return a run's metrics, labelled with its name, or `name#2` if that is taken.
@@ -165,14 +182,11 @@ class Exporter:
         for run in runs:
             info.add_metric([run.label, "measured" if run.measured_costs else "modelled"], 1)
         yield info
-        expiry = GaugeMetricFamily(
-            "fedbeam_certificate_expiry_timestamp_seconds",
-            "When a certificate expires, as Unix time: own, ca, or the first member's.",
-            labels=["certificate"],
-        )
-        for certificate, timestamp in self._certificate_expiries().items():
-            expiry.add_metric([certificate], timestamp)
-        yield expiry
+        for name, meaning, label, read in self._gauges:
+            gauge = GaugeMetricFamily(name, meaning, labels=[label])
+            for text, value in read().items():
+                gauge.add_metric([text], value)
+            yield gauge
 
 
 def _filled(

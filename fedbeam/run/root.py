@@ -131,7 +131,7 @@ def _wait_for_start(server: Server, earlier: History) -> None:
         round_s=earlier.train_seconds,
         num_rounds=earlier.num_rounds,
     )
-    server.export(so_far)
+    server.export(so_far, earlier.counts.num_bounded)
 
 
 def _train(server: Server, folder: RunFolder, start: Checkpoint, on_round: OnRound) -> Progress:

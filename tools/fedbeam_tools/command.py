@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 from fedbeam.errors import FedbeamError, InputError, Terminated, raise_on_sigterm
 from fedbeam.settings.base import Settings, choices, flag
 from fedbeam.settings.config import load_settings
+from fedbeam_tools import logs
 
 S = TypeVar("S", bound=Settings)
 Result = dict[str, Any]
@@ -28,14 +29,13 @@ def command(
     """Make a command of a function from settings to a result.
 
     The result is printed by `show`, or as JSON with `--json`. Settings named in `positional`
-    are arguments; the rest are flags. For a service, being stopped by SIGTERM is a success.
+    are arguments; the rest are flags. A service logs with time and level, and being stopped by
+    SIGTERM is its success.
     """
 
     def decorate(work: Callable[[S], Result]) -> click.Command:
         def run(config: Path | None, as_json: bool, **flags: Any) -> None:
-            logging.basicConfig(format="%(message)s", handlers=[_StderrHandler()])
-            for package in ("fedbeam", "fedbeam_tools", "bs_server", "ue_agent", "edge_optimizer"):
-                logging.getLogger(package).setLevel(logging.INFO)
+            logs.start_logging(flags.pop("log_format"), flags.pop("log_level"))
             given = {key: value for key, value in flags.items() if value not in (None, ())}
             raise_on_sigterm()
             try:
@@ -61,6 +61,7 @@ def command(
             *(_option(key, kind) for key in kind.model_fields if key not in positional),
             click.Option(["--config"], type=Path, metavar="FILE", help="Read settings from TOML."),
             click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
+            *logs.log_options(is_service),
         ]
         made = SettingsCommand(work.__name__, callback=run, params=params, help=work.__doc__)
         made.kind = kind
@@ -70,18 +71,11 @@ def command(
 
 
 def _fail(message: str, status: int, as_json: bool) -> NoReturn:
-    click.echo(message, err=True)
+    logs.say(message, logging.ERROR if status else logging.INFO)
     if as_json:
         result = {"error": message.removeprefix("Error: ")} if status else {"stopped": True}
         click.echo(json.dumps(result))
     sys.exit(status)
-
-
-class _StderrHandler(logging.Handler):
-    """Logs to whatever `sys.stderr` is at the time, so that a progress bar stays below the log."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
 
 
 class _Setting(click.Option):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import click
 
 from fedbeam.files import ROUNDS_FILE, SUMMARY_FILE
+from fedbeam_tools import logs
 
 if TYPE_CHECKING:
     from fedbeam.run.sweep.runs import Outcome
@@ -26,7 +27,7 @@ _LOG_TAIL_BYTES = 1 << 14
 @contextmanager
 def round_progress() -> Iterator[Callable[[dict[str, Any], int], None]]:
     """Yield a function that shows each round: as a bar on a terminal, else a line now and then."""
-    display = _bar if sys.stderr.isatty() else _lines
+    display = _bar if sys.stderr.isatty() and logs.is_plain() else _lines
     score = ""
     with display() as show:
 
@@ -49,7 +50,7 @@ def _lines() -> Iterator[Callable[[int, int, str], None]]:
         nonlocal due
         if time.monotonic() >= due or number == num_rounds:
             due = time.monotonic() + _LINE_EVERY_S
-            print(f"Round {number}/{num_rounds}: {status}".strip(": "), file=sys.stderr, flush=True)
+            logs.say(f"Round {number}/{num_rounds}: {status}".strip(": "))
 
     yield show
 

@@ -30,7 +30,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: fedbeam-server, run: stuck, severity: critical}
             exp_annotations:
-              summary: stuck has UEs but finishes no round. Its log says whom it waits for.
+              summary: stuck has UEs but finishes no round. `fedbeam status` says whom it waits for.
       - eval_time: 30m
         alertname: FedbeamUesLost
         exp_alerts:
@@ -46,3 +46,58 @@ tests:
         exp_alerts:
           - exp_labels: {job: fedbeam-server, instance: gone, severity: warning}
             exp_annotations: {summary: "gone is unreachable, or has finished its run."}
+  - interval: 1m
+    input_series:
+      - {series: 'fedbeam_members{instance="well",state="set_aside"}', values: 0x60}
+      - {series: 'fedbeam_members{instance="well",state="late"}', values: 1x60}
+      - {series: 'fedbeam_members{instance="ill",state="set_aside"}', values: 0x20 4x40}
+      - {series: 'fedbeam_rounds_total{job="fedbeam-server",run="well"}', values: 0+20x60}
+      - {series: 'fedbeam_updates_bounded_total{job="fedbeam-server",run="well"}', values: 0+1x60}
+      - {series: 'fedbeam_rounds_total{job="fedbeam-server",run="ill"}', values: 0+20x60}
+      - {series: 'fedbeam_updates_bounded_total{job="fedbeam-server",run="ill"}', values: 0x20 0+20x40}
+      # The healthy server has an old failure, and a job that waits behind a long one.
+      - {series: 'fedbeam_jobs{instance="well",state="failed"}', values: 2x60}
+      - {series: 'fedbeam_jobs{instance="well",state="running"}', values: 1x60}
+      - {series: 'fedbeam_job_overdue_seconds{instance="well",state="queued"}', values: 0+60x60}
+      - {series: 'fedbeam_jobs{instance="ill",state="failed"}', values: 0x20 1x40}
+      - {series: 'fedbeam_jobs{instance="ill",state="running"}', values: 0x60}
+      - {series: 'fedbeam_job_overdue_seconds{instance="ill",state="queued"}', values: 0+60x60}
+      # A small disk that is half free, and a large one that is nearly full but has 50 GB left.
+      - {series: 'fedbeam_disk_bytes{instance="small",space="free"}', values: 1e9x60}
+      - {series: 'fedbeam_disk_bytes{instance="small",space="total"}', values: 2e9x60}
+      - {series: 'fedbeam_disk_bytes{instance="large",space="free"}', values: 5e10x60}
+      - {series: 'fedbeam_disk_bytes{instance="large",space="total"}', values: 1e12x60}
+      - {series: 'fedbeam_disk_bytes{instance="ill",space="free"}', values: 1e10x20 1e9x40}
+      - {series: 'fedbeam_disk_bytes{instance="ill",space="total"}', values: 2e10x60}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: FedbeamMemberInDoubt}
+      - {eval_time: 19m, alertname: FedbeamUpdatesBounded}
+      - {eval_time: 19m, alertname: FedbeamJobFailed}
+      - {eval_time: 19m, alertname: FedbeamJobStuck}
+      - {eval_time: 19m, alertname: FedbeamDiskLow}
+      - eval_time: 45m
+        alertname: FedbeamMemberInDoubt
+        exp_alerts:
+          - exp_labels: {instance: ill, state: set_aside, severity: warning}
+            exp_annotations: {summary: ill has members that are set_aside. `fedbeam status` names them.}
+      - eval_time: 45m
+        alertname: FedbeamUpdatesBounded
+        exp_alerts:
+          - exp_labels: {job: fedbeam-server, run: ill, severity: warning}
+            exp_annotations:
+              summary: ill bounds updates in over a tenth of its rounds. `fedbeam status` says whose.
+      - eval_time: 45m
+        alertname: FedbeamJobFailed
+        exp_alerts:
+          - exp_labels: {instance: ill, state: failed, severity: warning}
+            exp_annotations: {summary: A job at ill has failed in the last hour.}
+      - eval_time: 45m
+        alertname: FedbeamJobStuck
+        exp_alerts:
+          - exp_labels: {instance: ill, state: queued, severity: warning}
+            exp_annotations: {summary: "A job at ill has been due for half an hour, and none is running."}
+      - eval_time: 45m
+        alertname: FedbeamDiskLow
+        exp_alerts:
+          - exp_labels: {instance: ill, severity: critical}
+            exp_annotations: {summary: "The disk of ill has under a tenth, and under 10 GB, free."}

@@ -2,7 +2,11 @@ import re
 
 from prometheus_client import generate_latest
 from support import ROOT
+from toy_federation import Network, toy_root, toy_ues
 
+from bs_server.fleet.fleet import Fleet
+from bs_server.jobs.metrics import export_jobs
+from bs_server.jobs.store import JobStore
 from edge_optimizer.requests import RequestHandler
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, OTHER_RUNS, Exporter
@@ -55,12 +59,17 @@ def test_any_name_becomes_a_short_label_of_its_own():
     assert b'run="bad??"' in generate_latest(exporter.registry)
 
 
-def test_the_manual_lists_exactly_the_metrics_that_are_served(reports):
+def test_the_manual_lists_exactly_the_metrics_that_are_served(reports, tmp_path):
     exporter = Exporter(certificate_expiries=lambda: {"own": 1.0})
     RequestHandler(Runs(exporter, 1, 1), exporter.registry)
     (run := exporter.add_run("a")).record(reports[0])
     run.set_expected(40)
+    (fleet := Fleet(Network())).watch(toy_root(toy_ues(1)), tmp_path, is_root=True)
+    fleet.export_to(exporter)
+    export_jobs(JobStore(tmp_path), exporter)
     served = {sample.name for metric in exporter.registry.collect() for sample in metric.samples}
     listed = re.findall(r"`(fedbeam_\w+)", (ROOT / "docs/monitoring.md").read_text())
 
     assert set(listed) == {name for name in served if not name.endswith("_created")}
+    for file in ("prometheus/alerts.yml", "grafana/dashboards/fedbeam.json"):
+        assert set(re.findall(r"fedbeam_\w+", (ROOT / "deploy" / file).read_text())) <= served

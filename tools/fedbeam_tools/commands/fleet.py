@@ -2,10 +2,11 @@
 
 import logging
 import shutil
+from contextlib import suppress
 
 import click
 
-from fedbeam.errors import require_extra
+from fedbeam.errors import Terminated, require_extra
 from fedbeam.fleet import tables
 from fedbeam.fleet.operator import FleetOperator
 from fedbeam.settings.fleet import ExclusionSettings, StatusSettings
@@ -50,7 +51,7 @@ def _bars(status: Result) -> str:
     return "".join(_BARS[round(min(1, max(0, score)) * (len(_BARS) - 1))] for score in shown)
 
 
-@command(StatusSettings, _show_status, is_service=True)
+@command(StatusSettings, _show_status)
 def status(settings: StatusSettings) -> Result:
     """Show what is wrong in a server's fleet, its members on every tier, its run and its jobs."""
     operator = FleetOperator(settings)
@@ -62,7 +63,8 @@ def status(settings: StatusSettings) -> Result:
 
         with StatusPage(Address.parse(settings.page), operator.status, settings.all) as page:
             logger.info("The page is at http://%s/", page.address)
-            page.serve_forever()
+            with suppress(Terminated):
+                page.serve_forever()
     return present
 
 

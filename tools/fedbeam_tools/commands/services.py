@@ -16,16 +16,17 @@ from fedbeam.settings.network import (
     OptimizerSettings,
     ProxyUrl,
 )
+from fedbeam_tools import logs
 from fedbeam_tools.command import Result, command
 
 _COLUMNS = ("edge", "UEs", "rounds", "lost or late", "uplink, Mbit/s", "a step, ms", "last report")
 
 
 def _show_optimizer(result: Result) -> None:
-    click.echo("The optimizer has stopped.", err=True)
+    logs.say("The optimizer has stopped.")
 
 
-@command(OptimizerSettings, _show_optimizer)
+@command(OptimizerSettings, _show_optimizer, is_service=True)
 def optimizer(settings: OptimizerSettings) -> Result:
     """Tune runs over ZeroMQ, and export their costs to Prometheus."""
     require_extra("service", "The optimizer")
@@ -36,8 +37,8 @@ def optimizer(settings: OptimizerSettings) -> Result:
     def announce(addresses: dict[str, str]) -> None:
         bound.update(addresses)
         if "metrics" in addresses:
-            click.echo(f"Metrics are at http://{addresses['metrics']}/metrics", err=True)
-        click.echo(f"Listening at {addresses['listen']}", err=True)
+            logs.say(f"Metrics are at http://{addresses['metrics']}/metrics")
+        logs.say(f"Listening at {addresses['listen']}")
 
     serve(settings, announce)
     return bound
