@@ -1,7 +1,7 @@
 """The loop that runs a search: it measures what the model asks for, until it asks for no more.
 
 The model holds the whole policy. Prediction, scoring and the making of training batches all run it
-through `run_search`. docs/handsets.md lists its inputs and outputs.
+through `run_search`. docs/model-file.md lists its inputs and outputs.
 """
 
 from collections.abc import Callable, Mapping

@@ -69,7 +69,7 @@ class SearchNetwork(Network):
     """
 
     def step(self, inputs: Inputs) -> Outputs:
-        """Return all the outputs of one call, as docs/handsets.md lists them."""
+        """Return all the outputs of one call, as docs/model-file.md lists them."""
         raise NotImplementedError
 
     def loss(self, inputs: Inputs) -> Tensor:

@@ -1,4 +1,4 @@
-"""Prints the accuracy tables of docs/probes.md: default settings, on held-back rows."""
+"""Prints the tables of fixed probes in docs/accuracy.md: default settings, on held-back rows."""
 
 import logging
 import tempfile

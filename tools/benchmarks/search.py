@@ -1,4 +1,4 @@
-"""Prints the tables of docs/search.md: default settings, on held-back rows."""
+"""Prints the search's tables in docs/accuracy.md: default settings, on held-back rows."""
 
 import logging
 import tempfile

@@ -1,4 +1,4 @@
-"""Prints the figures of docs/tracking.md: default settings, on drives that training never saw."""
+"""Prints the tracking figures in docs/accuracy.md: default settings, on held-back drives."""
 
 import logging
 import tempfile
