@@ -1,6 +1,7 @@
 """A server as the child of `fedbeam train`."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from bs_server.serve import relay
@@ -25,8 +26,12 @@ def work(
     data_sha256: str = "",
     name: str = "",
     parent: str = "",
+    out: Path | None = None,
 ) -> Any:
-    """Run the root if given a `folder`, and otherwise the edge `name` under `parent`."""
+    """Run the root if given a `folder`, and otherwise the edge `name` under `parent`.
+
+    With `out`, that edge is a site.
+    """
     with (
         suppress(StoppedError),  # The root tells the launcher why.
         GrpcTransport(Address("127.0.0.1", 0)) as transport,
@@ -42,7 +47,7 @@ def work(
                 on_round=lambda line, _: tell("round", line),
                 on_start=lambda: tell("started", None),
             )
-        return relay(server, Dialler(Address.parse(parent)), settings.ues)
+        return relay(server, Dialler(Address.parse(parent)), settings.ues, out)
     return None
 
 

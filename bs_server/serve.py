@@ -19,6 +19,7 @@ from fedbeam.pki.credentials import CertsFolder
 from fedbeam.report.writing import add_report, report_if_stopped
 from fedbeam.run.folder import Summary, claim_folder, with_stored_settings
 from fedbeam.run.root import OnRound, run_root
+from fedbeam.run.site import Site
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import PARENTS_KEYS, ServerSettings
 from fedbeam.settings.network import Address
@@ -48,7 +49,7 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
 def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
     """Serve UEs for the parent until its run is over, or for ever if it runs jobs.
 
-    An edge keeps nothing on disk.
+    With `out` it is a site, which ends the run by fitting the model to its own UEs.
     """
     warn_of_ignored(settings, {*PARENTS_KEYS} - {"ues", "epsilon"}, "The parent")
     tls = open_tls(settings)
@@ -65,7 +66,7 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
         ):
             with suppress(ServesJobsError):
                 if not settings.jobs:
-                    return relay(server, dialler, settings.given().get("ues", 1))
+                    return relay(server, dialler, settings.given().get("ues", 1), settings.out)
             from bs_server.jobs.serve import relay_jobs
 
             logger.info("Relaying the jobs of %s.", parent)
@@ -73,8 +74,14 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
             return relay_jobs(server, service.fleet.gate, dialler)
 
 
-def relay(server: Server, dialler: Dialler, num_ues: int) -> Summary:
-    take_part(dialler, ClientSession(EdgeClient(server, num_ues)))
+def relay(server: Server, dialler: Dialler, num_ues: int, out: Path | None) -> Summary:
+    """A site that was stopped while it was fitting goes on with that, and needs no parent."""
+    site = Site(server, out) if out else None
+    if not (site and site.is_due):
+        edge = EdgeClient(server, num_ues, site.receive if site else None)
+        take_part(dialler, ClientSession(edge))
+    if site and site.is_due:
+        return site.fit()
     counts = asdict(server.clients.counts)
     return {"name": server.name} | {key.removeprefix("num_"): n for key, n in counts.items()}
 

@@ -21,6 +21,7 @@ BUNDLE_FILE = "model.bundle"
 ROUNDS_FILE = "rounds.jsonl"
 MODEL_FILE = "model.onnx"
 SUMMARY_FILE = "summary.json"
+SITES_FOLDER = "sites"
 
 _REPLACE_WAIT_S = 5.0
 _FORBIDDEN_ON_WINDOWS = re.compile(r'[\x00-\x1f<>:"/\\|?*]|[ .]\Z')

@@ -32,7 +32,15 @@ METRES_PER_DEGREE = 111_320.0
 # it as "003" or "3.0". All of these are group 3.
 _NUMBERED_GROUP = re.compile(r"(?:scenario\d+:)?0*(\d+)(?:\.0*)?", re.ASCII)
 _FINAL_NUMBER = re.compile(r"\d{1,15}\Z", re.ASCII)
-_FINGERPRINTED: tuple[Column, ...] = ("direction", "group", "label", "position", "split", "ue")
+_FINGERPRINTED: tuple[Column, ...] = (
+    "direction",
+    "group",
+    "label",
+    "position",
+    "site",
+    "split",
+    "ue",
+)
 
 
 class Part(IntEnum):

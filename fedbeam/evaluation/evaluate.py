@@ -69,8 +69,9 @@ def evaluate(settings: EvaluateSettings) -> Results:
     rows, reference = selection.scored, _reference(predictor, selection, settings)
     central = _central_training(predictor, task, reference, settings) if settings.central else None
     tables = score_tables(task, _score(predictor, task, rows, stream(settings.seed, "evaluate")))
+    learned = central.score(rows) if central else {}
     tables = with_comparisons(
-        tables, task, reference, selection.validation, rows, central, settings.seed
+        tables, task, reference, selection.validation, rows, learned, settings.seed
     )
     users = np.array_split(rows.values, min(MAX_USERS, len(rows)))
     return {
@@ -141,7 +142,7 @@ def _central_training(
     if not len(reference) or reference.kind != predictor.spec.kind:
         raise InputError("--central needs rows like the model's training data: give a --reference.")
     plan = {key: value for key, value in stored.items() if key in TrainingPlan.model_fields}
-    return PooledTraining(bundle, TrainingPlan.parse(plan | task.settings.model_dump()))
+    return PooledTraining(bundle, TrainingPlan.parse(plan | task.settings.model_dump()), reference)
 
 
 def run_folder(predictor: BeamPredictor, settings: ScoringSettings) -> Path:

@@ -1,13 +1,12 @@
 """The comparisons that need many UEs' rows in one place, as only `train` and `evaluate` have."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from fedbeam.data.dataset import Dataset
 from fedbeam.evaluation.curves import tuned_curves
-from fedbeam.evaluation.pooled_training import PooledTraining
 from fedbeam.ndarrays import FloatArray
 from fedbeam.seeds import stream
 from fedbeam.tasks.beams import MOST_FREQUENT, NEIGHBOURS, BeamTask, Rankings, Trial
@@ -29,15 +28,16 @@ def with_comparisons(
     training: Dataset,
     validation: Dataset,
     scored: Dataset,
-    central: PooledTraining | None,
+    learned: Mapping[str, MetricSums],
     seed: int,
 ) -> Results:
     """Add the methods that are fitted on `training`, and the searches that `validation` tunes.
 
-    With no validation rows, training rows tune. `task` is that of the exported model, so it has the
-    trained probes. It stays tuned.
+    `learned` holds the scores of any other models, such as the central one. With no validation
+    rows, training rows tune. `task` is that of the exported model, so it has the trained probes. It
+    stays tuned.
     """
-    sums = central.score(training, scored) if central else {}
+    sums = dict(learned)
     if isinstance(task, BeamTask) and len(training):
         sums |= _score_fitted(task, training, scored, stream(seed, "pooled baselines"))
     if not isinstance(task, ProbeTask) or not (len(validation) or len(training)):

@@ -58,6 +58,7 @@ class Client(Protocol):
 
     name: str
     is_edge: bool
+    is_site: bool
     shape: DataShape
 
     def set_up(
@@ -95,7 +96,7 @@ class UeClient:
         member: its key and its team, if the run has masks.
     """
 
-    is_edge = False
+    is_edge = is_site = False
     trainer: LocalTrainer
 
     def __init__(
@@ -270,7 +271,7 @@ class ClientSession:
             client.name, client.shape, client.is_edge, self._setup.bundle_sha256
         )
         message.hello.ticket = self._ticket
-        message.hello.capabilities.extend(capabilities(client.is_edge))
+        message.hello.capabilities.extend(capabilities(client.is_edge, client.is_site))
         return message.SerializeToString(deterministic=True)
 
     def respond(self, received: Received) -> bytes:

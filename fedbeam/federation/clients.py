@@ -298,7 +298,7 @@ class ClientManager:
         if "epsilon" in client.hello.capabilities:
             message.num_updates = setup.num_updates
         if client.hello.bundle_sha256 != setup.bundle_sha256:
-            message.bundle = setup.bundle
+            message.bundle, client.hello.bundle_sha256 = setup.bundle, setup.bundle_sha256
         self._send([(client, pb.JoinResponse(setup=message).SerializeToString())])
 
     def _read(

@@ -1,5 +1,6 @@
 """An edge: a server to its own UEs, and a client of its parent."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
 from fedbeam.learning.state import pack_state, unpack_state
 from fedbeam.seeds import stream
-from fedbeam.settings.commands import PARENTS_KEYS, SharedSettings
+from fedbeam.settings.commands import PARENTS_KEYS, SiteSettings
 from fedbeam.settings.config import read_json_settings
 from fedbeam.settings.training import strictest
 from fedbeam.tuning.client import TunerClient
@@ -30,11 +31,20 @@ class EdgeClient:
     It first waits for `num_ues` of them, since it announces their kind of data as its own. It keeps
     nothing on disk: what it must remember goes to the parent with each update, and comes back with
     the next request.
+
+    Args:
+        keep_shared: makes it a site. It is handed the trained model, in place of the UEs.
     """
 
     is_edge = True
 
-    def __init__(self, server: Server, num_ues: int) -> None:
+    def __init__(
+        self,
+        server: Server,
+        num_ues: int,
+        keep_shared: Callable[[ModelVersion], None] | None = None,
+    ) -> None:
+        self._keep_shared, self.is_site = keep_shared, keep_shared is not None
         self.name, self._server, self._own_settings = server.name, server, server.settings
         self.shape = server.wait_for_data(num_ues)
 
@@ -42,7 +52,7 @@ class EdgeClient:
         self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
     ) -> Model:
         """Take the parent's settings. This edge's own flags for its rounds go before them."""
-        parents = SharedSettings.parse(read_json_settings(settings_json)).given()
+        parents = SiteSettings.parse(read_json_settings(settings_json)).given()
         own = {key: v for key, v in self._own_settings.given().items() if key not in PARENTS_KEYS}
         plain = {"team_size": None} if self._own_settings.plain_updates else {}
         own["epsilon"] = strictest(parents.get("epsilon"), self._own_settings.epsilon)
@@ -75,7 +85,7 @@ class EdgeClient:
             self._restore(edge_state)
 
     def finish(self, version: ModelVersion) -> None:
-        self._server.finish(version)
+        (self._keep_shared or self._server.finish)(version)
 
     def status(self) -> EdgeStatus:
         clients = self._server.clients

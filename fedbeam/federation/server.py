@@ -198,6 +198,12 @@ class Server:
         packed = bundle.for_agents().to_bytes()
         self.clients.set_up(Setup(packed, settings, self._strategy_class, num_updates), shape)
 
+    def become_root(self, settings: RunSettings) -> None:
+        """Let an edge begin a run of its own among the UEs that it has, counting from 0."""
+        self.report(NO_ROUND)
+        self.settings, self.optimizer = settings, None
+        self.clients.counts, self._reported = Counts(), Counts()
+
     def wait_for_clients(
         self, num_ues: int, num_edges: int, or_at_least: int | None = None
     ) -> None:

@@ -16,10 +16,12 @@ from fedbeam.errors import InputError
 from fedbeam.learning.codecs import Codec
 from fedbeam.learning.strategy import Strategy
 from fedbeam.learning.transforms import UpdateTransform
-from fedbeam.settings.commands import RunSettings, SharedSettings
+from fedbeam.settings.commands import RunSettings, SharedSettings, SiteSettings
 from fedbeam.settings.training import UeSettings
 
 _KNOWS_DEFAULTS = "defaults"
+SITE = "site"
+"""The capability of an edge that will fit the trained model to its own UEs."""
 # Every client understands these. One that does not know their defaults is sent them all.
 _BASIC_SETTINGS = (
     *("snr_db", "noise_floor_db", "phase_bits", "power_step_db", "report_snr_db", "label"),
@@ -30,11 +32,12 @@ _BASIC_SETTINGS = (
 _NOT_FOR_EDGES = {"patience_s"}
 
 
-def capabilities(is_edge: bool) -> list[str]:
+def capabilities(is_edge: bool, is_site: bool = False) -> list[str]:
     """Return what this process can do: its settings beyond the basic ones, and its plug-ins."""
     kinds = (Codec, Strategy if is_edge else UpdateTransform)
     return [
         _KNOWS_DEFAULTS,
+        *[SITE] * is_site,
         *(key for key in UeSettings.model_fields if key not in _BASIC_SETTINGS),
         *(f"{kind.kind}:{name}" for kind in kinds for name in plugins.names(kind)),
     ]
@@ -64,14 +67,19 @@ class Setup:
             exclude_defaults=True,
             exclude=_NOT_FOR_EDGES | (set() if acts_at_edges else {"strategy"}),
         )
+        self._for_sites = SiteSettings.of(settings).model_dump_json(
+            exclude_defaults=True, exclude=_NOT_FOR_EDGES
+        )
         needs = [key for key in changed if key not in _BASIC_SETTINGS]
         needs += [f"codec:{settings.codec}"] if settings.codec else []
         self._ues_need = [*needs, *(f"transform:{name}" for name in settings.transforms)]
         self._edges_need = needs + [f"strategy:{settings.strategy}"] * acts_at_edges
+        self._sites_need = needs + [f"strategy:{settings.strategy}"] * bool(settings.strategy)
 
     def settings_for(self, name: str, is_edge: bool, capabilities: Collection[str]) -> str:
         """Return a client's settings as JSON, or refuse the client for what it cannot do."""
-        needs = self._edges_need if is_edge else self._ues_need
+        is_site = is_edge and SITE in capabilities
+        needs = self._sites_need if is_site else self._edges_need if is_edge else self._ues_need
         for lacking in (need for need in reversed(needs) if need not in capabilities):
             kind, is_plugin, plugin = lacking.partition(":")
             if is_plugin:
@@ -81,7 +89,7 @@ class Setup:
                 )
             raise InputError(f"This run sets '{lacking}', which {name} does not know. Upgrade it.")
         if is_edge:
-            return self._for_edges
+            return self._for_sites if is_site else self._for_edges
         return self._for_ues if _KNOWS_DEFAULTS in capabilities else self._spelled_out
 
 

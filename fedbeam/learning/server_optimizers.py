@@ -16,9 +16,10 @@ _ADAM_EPSILON = 1e-8
 
 
 def rate_in_round(settings: StepSettings, number: int) -> float:
+    rate = settings.rate * min(1, number / (settings.warmup_rounds or 1))
     if settings.rate_decay == "cosine":
-        return settings.rate * ((1 + math.cos(math.pi * (number - 1) / settings.rounds)) / 2)
-    return settings.rate
+        return rate * ((1 + math.cos(math.pi * (number - 1) / settings.rounds)) / 2)
+    return rate
 
 
 def step(

@@ -55,6 +55,10 @@ class Tables(_Stored):
         return {"model": self.test} | self.baselines if self.test else {}
 
 
+class SiteTables(Tables):
+    has_own_model: bool | None = None
+
+
 class Point(_Stored):
     """A point of a method's curve, with the accepted loss or the setting that gives it."""
 
@@ -113,6 +117,7 @@ class Summary(Scoring):
     private_ues: int = 0
     score_error: float | None = None
     noised_test: Scores | None = None
+    sites: dict[str, SiteTables] = {}
     job: str | None = None
     run: int = 1
 

@@ -16,7 +16,7 @@ from fedbeam.report.words import (
     score_format,
     verdict,
 )
-from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, SIMULATED
+from fedbeam.tasks.beams import CENTRAL, NEIGHBOURS, SHARED, SIMULATED, SITE_ALONE, UE_ALONE
 from fedbeam.tasks.metrics import MODEL, WITHIN_DB
 from fedbeam.tasks.results import best_unlearned
 from fedbeam.tasks.searches import BUDGET_TREE, LARGER_BUDGET_TREE, RANDOM_PROBES
@@ -32,6 +32,9 @@ _TERMS = {
     NEIGHBOURS: "Nearest neighbours needs all UEs' rows in one place, and sees what the model "
     "sees, through any probes that it has learned.",
     SIMULATED: "Simulation alone is the model before any UE has trained it.",
+    SHARED: "The shared model is the cloud's, before any site has fitted it.",
+    SITE_ALONE: "Site alone is trained on one site's rows, and UE alone on one UE's. Both are "
+    "scored on the whole site's test rows.",
     "pointing": "Pointing needs all UEs' positions and powers in one place.",
     "within_1db": "'Within' is the share of rows that lose at most so many dB.",
     "rsrp_error_db": "The RSRP error is how far off the chosen beam's predicted power is.",
@@ -121,7 +124,7 @@ def _curves(summary: Scoring) -> Figure:
     for name in summary.methods:
         x, y = summary.curve(name)
         line = Series(label=method_title(name), x=x, y=y)
-        if name in (MODEL, SIMULATED, CENTRAL):
+        if name in (MODEL, SIMULATED, CENTRAL, SHARED, SITE_ALONE, UE_ALONE):
             learned.append(line if len(x) > 1 else replace(line, style="points"))
         elif len(x) > 1:
             tuned.append(replace(line, style="dashed"))

@@ -11,6 +11,7 @@ from fedbeam.report.figures import Bar, Bars, Block, Figure, Section, Series, Ta
 from fedbeam.report.page import FIGURES, write_page
 from fedbeam.report.record import HYPERPARAMETERS, Record, Scores, Summary
 from fedbeam.report.results import FORMATS, conditions, headline, result_blocks, score_cells
+from fedbeam.report.site_table import site_score, site_table, site_table_title
 from fedbeam.report.words import COSTS, SCORES, as_text, in_bytes, left_out, method_title, privacy
 from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.results import best_unlearned
@@ -29,6 +30,7 @@ def run_sections(run: Record) -> list[Section]:
     settings = [{"setting": key, "value": as_text(value)} for key, value in run.settings.items()]
     return [
         Section("Result", [*result_blocks(run.summary)]),
+        Section("Sites", [*site_blocks(run)]),
         Section(
             "Across the cell" if run.metric == "gain" else "Across the UEs",
             [*loss_maps(run), *probe_patterns(run), *sum_rates(run), *member_blocks(run)],
@@ -114,6 +116,7 @@ def _member_curves(run: Record) -> tuple[list[Series], str]:
     last = lines[-1].validation if lines else {}
     names = _spread(sorted(last, key=last.__getitem__), _MAX_FAINT_LINES)
     x, noun = [line.round for line in lines], _noun(last, bool(run.settings.get("edges")))
+    noun = "site" if run.summary and run.summary.sites else noun
     series = [
         Series(
             label=name,
@@ -133,9 +136,40 @@ def _noun(names: Iterable[str], are_edges: bool) -> str:
     return "edge" if are_edges else "team" if any("&" in name for name in names) else "UE"
 
 
+def site_blocks(run: Record) -> Iterator[Block]:
+    if not (run.summary and run.summary.sites):
+        return
+    sites = {name: vars(site) for name, site in run.summary.sites.items()}
+    rows, title = site_table(sites), site_table_title(sites)
+    methods = [key for key in rows[0] if key not in ("site", "test rows", "kept")]
+    drawn = _spread(rows, _MAX_NAMED_MEMBERS)
+    yield Figure(
+        stem="each_site",
+        title=title,
+        x_label="site",
+        y_label=SCORES[site_score(sites)],
+        y_limits=(0, None),
+        series=[
+            Series(
+                label=method,
+                x=[str(row["site"]) for row in drawn],
+                y=[value if isinstance(value := row[method], float) else None for row in drawn],
+                style="points" if method == methods[0] else "rings",
+            )
+            for method in methods
+        ],
+    )
+    caption = (
+        "Each site fits the shared model to its own UEs, and keeps the result only if that gains "
+        "on its validation rows. `fedbeam report` on a site's own folder shows that site in full."
+    )
+    formats = dict.fromkeys(methods, ".3f")
+    yield Table(stem="sites", title=title, caption=caption, rows=rows, formats=formats)
+
+
 def member_blocks(run: Record) -> Iterator[Block]:
     line = next((line for line in reversed(run.members) if line.test), None)
-    if not (run.summary and line):
+    if not (run.summary and line) or run.summary.sites:
         return
     noun = _noun(line.test, line.are_edges)
     scored = {name: methods for name, methods in line.test.items() if MODEL in methods}

@@ -79,7 +79,8 @@ def in_bytes(num_bytes: float) -> str:
 
 def method_title(name: str) -> str:
     words = name.replace("two_", "two-").replace("_plus_", " + ").replace("somp", "SOMP")
-    return words.replace("simulated_model", "simulation alone").replace("_", " ")
+    words = words.replace("simulated_model", "simulation alone").replace("ue_alone", "UE alone")
+    return words.replace("_", " ")
 
 
 def the_method(name: str) -> str:

@@ -1,6 +1,7 @@
 """What `train` adds to the server's results, since it has every UE's rows in one place."""
 
 import hashlib
+import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,17 +10,17 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.partition import describe_regrouping
-from fedbeam.data.seen_rows import SEEN_FILE
 from fedbeam.data.split import Part, hash_rows, rows_of, square_side_m
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.evaluation.loss_map import record_loss_map
 from fedbeam.evaluation.pooled import with_comparisons
-from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan
+from fedbeam.evaluation.pooled_training import PooledTraining, TrainingPlan, trained_alone
 from fedbeam.evaluation.simulated import with_simulated_model
 from fedbeam.evaluation.sum_rate import sum_rates
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import total_metrics
 from fedbeam.learning.model import Model
+from fedbeam.plurals import counted
 from fedbeam.run import checkpoint
 from fedbeam.run.client_scores import add_test_scores
 from fedbeam.run.federation import Federation
@@ -31,6 +32,8 @@ from fedbeam.tasks.choose import open_task
 from fedbeam.tasks.probes import ProbeTask
 from fedbeam.tasks.results import score_tables
 
+logger = logging.getLogger(__name__)
+
 
 def central_results(
     summary: Summary,
@@ -38,6 +41,7 @@ def central_results(
     federation: Federation,
     bundle: Bundle,
     folder: RunFolder,
+    central: PooledTraining | None,
 ) -> Summary:
     """Return the summary with the pooled baselines and the sum rates added."""
     rows, seed = federation.rows, settings.seed
@@ -47,29 +51,47 @@ def central_results(
     if len(users) < len(federation.ues):  # The baselines get the same rows as the model.
         theirs = np.concatenate([hash_rows(ue.values) for ue in users.values()])
         scored = test.take(np.isin(hash_rows(test.values), theirs))
-    central = PooledTraining(bundle, TrainingPlan.of(settings)) if settings.central else None
-    federation.seen_rows(settings).save(folder.path / SEEN_FILE, summary["parameters_sha256"])
+    learned = central.score(scored) if central else {}
+    if settings.alone:
+        learned |= trained_alone(
+            bundle, TrainingPlan.of(settings), rows, federation.ues.values(), scored
+        )
     model = Model(bundle, settings)
     summary = _score_each_ue(summary, users, model, settings, folder)
     summary = with_simulated_model(summary, model, scored)
     if rows.kind == "image":
         task = open_task(bundle, settings)
-        summary = with_comparisons(summary, task, training, validation, scored, central, seed)
+        summary = with_comparisons(summary, task, training, validation, scored, learned, seed)
     else:
         predictor = BeamPredictor(folder.model)
         task = exported_task(predictor, rows, MeasurementSettings.parse({}))
         channels = [ue.values[rows_of(ue, Part.TEST)] for ue in users.values()]
         with ThreadPoolExecutor(1) as aside:  # Both are NumPy's work, so they use two cores.
             rates = aside.submit(sum_rates, task, predictor, channels, settings.link_snr_db, seed)
-            summary = with_comparisons(summary, task, training, validation, scored, central, seed)
+            summary = with_comparisons(summary, task, training, validation, scored, learned, seed)
         summary = summary | rates.result()
         if not settings.test:  # Those rows have borrowed the positions of others.
             rng = stream(seed, "loss map")
             record_loss_map(folder.path / LOSS_MAP, task, predictor.run, scored, rng)
-    return summary | {
+    return summary | {"regrouping": describe_regrouping(rows, len(federation.ues))}
+
+
+def central_training(
+    settings: TrainSettings, federation: Federation, bundle: Bundle
+) -> PooledTraining | None:
+    """Return the model of `--central`, which has the training rows of all UEs at all sites."""
+    if not settings.central:
+        return None
+    training = federation.rows.take(rows_of(federation.rows, Part.TRAIN))
+    logger.info("Training centrally on %s.", counted(len(training), "row"))
+    return PooledTraining(bundle, TrainingPlan.of(federation.for_root(settings)), training)
+
+
+def describe_test_rows(settings: TrainSettings, rows: Dataset) -> Summary:
+    test = rows.values[rows_of(rows, Part.TEST)]
+    return {
         "split": _describe_split(settings, rows),
-        "regrouping": describe_regrouping(rows, len(federation.ues)),
-        "test_sha256": hashlib.sha256(np.sort(hash_rows(test.values)).tobytes()).hexdigest(),
+        "test_sha256": hashlib.sha256(np.sort(hash_rows(test)).tobytes()).hexdigest(),
     }
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
@@ -11,10 +11,11 @@ import numpy as np
 from fedbeam.bundle.manifest import SearchSpec
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.fit import describe_beams, with_beams
-from fedbeam.data.partition import count_ues, deal
+from fedbeam.data.partition import count_ues, deal, deal_site, ues_at_each_site
 from fedbeam.data.prepare import read_part, require_parts, split_rows, without_copies, without_seen
 from fedbeam.data.reading import read_dataset
 from fedbeam.data.seen_rows import INHERITED_FILE, SEEN_FILE, SeenRows, lineage, read_seen_rows
+from fedbeam.data.sites import by_site, of_sites, site_rows, without_sites
 from fedbeam.data.split import Part, fingerprint, hash_rows, rows_of
 from fedbeam.data.synthetic import generate
 from fedbeam.data.warnings import warn_if_drowned, warn_if_planar
@@ -42,6 +43,7 @@ class Federation:
         edges: the names of each edge's UEs.
         validation: the rows that the servers validate on, if they hold any.
         inherited: the rows that the starting model has seen in earlier runs.
+        sites: if the data has sites, each as a federation of its own. They are then the edges.
     """
 
     rows: Dataset
@@ -50,6 +52,20 @@ class Federation:
     validation: Dataset | None
     num_blocked: int
     inherited: SeenRows
+    sites: dict[str, "Federation"] = field(default_factory=dict)
+
+    def for_root(self, settings: TrainSettings) -> TrainSettings:
+        """With sites, `ues` counts those of one site. The root waits for those of all."""
+        if not self.sites:
+            return settings
+        return TrainSettings.of(settings, ues=len(self.ues), edges=len(self.sites))
+
+    def for_edge(self, name: str, settings: TrainSettings) -> tuple[TrainSettings, Dataset | None]:
+        """Return an edge's settings, and the rows that it validates on, if it holds any."""
+        own = TrainSettings.of(settings, metrics=None, ues=len(self.edges[name]))
+        if site := self.sites.get(name):
+            return TrainSettings.of(own, validation=None), site.validation
+        return own, self.validation
 
     def fingerprint(self) -> str:
         return fingerprint(self.rows, self.validation)
@@ -84,7 +100,8 @@ def gather_federation(settings: TrainSettings) -> tuple[TrainSettings, Federatio
         f"{counts['train_rows']:,}",
         f"{counts['validation_rows']:,}",
         counted(counts["test_rows"], "test row"),
-        counted(len(federation.ues), "UE"),
+        counted(len(federation.ues), "UE")
+        + (f" at {counted(len(federation.sites), 'site')}" if federation.sites else ""),
         counted(counts["blocked_rows"], "blocked row"),
     )
     if not (settings.bundle or settings.init):  # A stored model already knows its array.
@@ -109,20 +126,58 @@ def _gather(
         settings = settings.with_defaults(_paper_defaults(settings, dataset))
     else:
         dataset = _with_beams_to_learn(read_dataset(settings.data, settings), settings, model)
+    if len(site_rows(dataset)) == 1 and settings.site_from is None:
+        dataset = without_sites(dataset)  # Many a log states its one site on every line.
     rows, validation = _hold_back(dataset, settings, inherited)
     needed = {Part.TRAIN, Part.TEST} if settings.validation else set(Part)
     require_parts(dataset, rows, needed, settings, inherited)
-    settings = settings.with_defaults({"ues": count_ues(rows) or settings.ues})
-    _check_counts(settings)
-    ues = deal(rows, settings.ues, by_drive=_uses_time(settings, model))
-    return settings, Federation(
+    num_blocked, by_drive = int(dataset.blocked().sum()), _uses_time(settings, model)
+    undealt = Federation(
         rows=rows,
-        ues=ues,
-        edges=_group(list(ues), settings.edges, settings.seed),
+        ues={},
+        edges={},
         validation=validation,
-        num_blocked=int(dataset.blocked().sum()),
+        num_blocked=num_blocked,
         inherited=inherited,
     )
+    if "site" in rows.columns:
+        return _deal_to_sites(undealt, dataset, settings, by_drive)
+    settings = settings.with_defaults({"ues": count_ues(rows) or settings.ues})
+    _check_counts(settings)
+    ues = deal(rows, settings.ues, by_drive)
+    edges = _group(list(ues), settings.edges, settings.seed)
+    return settings, replace(undealt, ues=ues, edges=edges)
+
+
+def _deal_to_sites(
+    whole: Federation, dataset: Dataset, settings: TrainSettings, by_drive: bool
+) -> tuple[TrainSettings, Federation]:
+    """A site validates on the server's rows only if those say that they are its own."""
+    if settings.edges:
+        raise InputError(
+            f"Each site of {dataset.source} is an edge. Leave out --edges, or add --site-from none."
+        )
+    rows, held = by_site(whole.rows), whole.validation
+    settings = settings.with_defaults({"ues": ues_at_each_site(rows.values())})
+    validation = of_sites(held, rows) if held and "site" in held.columns else {}
+    is_blocked, sites = dataset.blocked(), {}
+    for name, own in site_rows(dataset).items():
+        if name not in rows:
+            raise InputError(f"The site {name} of {dataset.source} has no row with a signal.")
+        sites[name] = replace(
+            whole,
+            rows=rows[name],
+            ues=deal_site(name, rows[name], settings.ues, by_drive),
+            validation=validation.get(name),
+            num_blocked=int(is_blocked[own].sum()),
+        )
+    ues = {ue: rows for site in sites.values() for ue, rows in site.ues.items()}
+    if len(ues) < sum(len(site.ues) for site in sites.values()) or ues.keys() & sites.keys():
+        raise InputError(f"The sites and UEs of {dataset.source} do not give distinct names.")
+    edges = {name: list(site.ues) for name, site in sites.items()}
+    whole = replace(whole, ues=ues, edges=edges, sites=sites)
+    _check_counts(whole.for_root(settings))
+    return settings, whole
 
 
 def _uses_time(settings: TrainSettings, model: Path | None) -> bool:

@@ -33,17 +33,19 @@ def launch(
             children.spawn(name, "edge_optimizer")
         endpoints = _start(children, {name: {} for name in optimizers.values()})
 
-        def server_arguments(name: str, **changes: Any) -> dict[str, Any]:
+        def server_arguments(name: str) -> dict[str, Any]:
             optimizer = endpoints[optimizers[name]] if name in optimizers else settings.optimizer
-            own = TrainSettings.of(settings, **changes)
-            return {"settings": own, "optimizer": optimizer, "validation": federation.validation}
+            own, validation = settings, federation.validation
+            if name != _ROOT:
+                own, validation = federation.for_edge(name, settings)
+            return {"settings": own, "optimizer": optimizer, "validation": validation}
 
         root = server_arguments(_ROOT) | {"folder": folder, "data_sha256": federation.fingerprint()}
         root_address = _start(children, {_ROOT: root})[_ROOT]
+        out = folder.path if federation.sites else None
         edges = {
-            name: server_arguments(name, metrics=None, ues=len(group))
-            | {"name": name, "parent": root_address}
-            for name, group in federation.edges.items()
+            name: server_arguments(name) | {"name": name, "parent": root_address, "out": out}
+            for name in federation.edges
         }
         edge_addresses = _start(children, edges)
         servers = {
@@ -61,7 +63,7 @@ def launch(
             )
         if settings.report:
             background.submit(preload)  # On the main thread, an import could swallow a signal.
-        return _follow(children, settings.rounds, on_round)
+        return _follow(children, {*federation.sites}, settings.rounds, on_round)
 
 
 def _tuning(settings: TrainSettings, federation: Federation) -> Collection[str]:
@@ -84,19 +86,25 @@ def _start(children: Children, arguments: dict[str, dict[str, Any]]) -> dict[str
     return addresses
 
 
-def _follow(children: Children, num_rounds: int, on_round: OnRound) -> Summary:
-    """Pass on the root's rounds until it is done. After the start, other children may fail."""
-    is_under_way = False
-    while (event := children.next_event()).child != _ROOT or event.kind != "done":
+def _follow(children: Children, sites: set[str], num_rounds: int, on_round: OnRound) -> Summary:
+    """Pass on the root's rounds until it and the sites are done.
+
+    After the start, other children may fail.
+    """
+    is_under_way, awaited, summary = False, {_ROOT, *sites}, Summary()
+    while awaited:
+        event = children.next_event()
         if event.kind == "started":
             is_under_way = True
         elif event.kind == "round":
             on_round(event.value, num_rounds)
-        elif event.kind != "done" and (event.child == _ROOT or not is_under_way):
+        elif event.kind == "done":
+            awaited.discard(event.child)
+            summary = event.value if event.child == _ROOT else summary
+        elif event.child in awaited or not is_under_way:
             raise _error(event)
-        elif event.kind != "done":
+        else:
             logger.warning("Going on without %s. %s", event.child, event.value)
-    summary: Summary = event.value
     return summary
 
 

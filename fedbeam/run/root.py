@@ -22,6 +22,7 @@ from fedbeam.federation.round import (
     score_on_test_rows,
 )
 from fedbeam.federation.server import NO_ROUND, Server, with_counts
+from fedbeam.federation.setup import SITE
 from fedbeam.files import write_whole
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
@@ -36,7 +37,7 @@ from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.tasks.choose import data_for
 from fedbeam.tasks.metrics import MODEL
-from fedbeam.tasks.results import score_tables
+from fedbeam.tasks.results import score_tables, worst_first
 
 logger = logging.getLogger(__name__)
 
@@ -45,16 +46,24 @@ OnRound = Callable[[dict[str, Any], int], None]
 SUMMARY_VERSION = 1
 
 
+def ignore_round(line: dict[str, Any], num_rounds: int) -> None:
+    pass
+
+
 @plugins.errors_explained()
 def run_root(
     server: Server,
     folder: RunFolder,
     data_sha256: str,
-    on_round: OnRound,
+    on_round: OnRound = ignore_round,
     choose_for_ues: Callable[[Server, ModelVersion], ModelVersion] = lambda _, trained: trained,
     on_start: Callable[[], None] = lambda: None,
+    review: Callable[[Progress], Progress] = lambda trained: trained,
 ) -> Summary:
-    """Train, test and export. The caller writes the summary, which marks the run as finished."""
+    """Train, test and export. The caller writes the summary, which marks the run as finished.
+
+    `review` may put another model in the trained one's place, before the test.
+    """
     if folder.is_laid_out:
         settings = server.settings.of(server.settings, split_rule=stored_split_rule(folder.path))
         bundle = Bundle.from_bytes(folder.bundle.read_bytes())
@@ -73,7 +82,7 @@ def run_root(
             "cannot stop at a target, and a tuner has no scores to follow."
         )
 
-    progress = _train(server, folder, start, on_round)
+    progress = review(_train(server, folder, start, on_round))
 
     test, parameters = score_on_test_rows(server, progress), progress.version.parameters
     are_edges = any(client.is_edge for client in server.clients.ready())
@@ -84,6 +93,7 @@ def run_root(
     if bundle.manifest.spec.search and (shared := BeamPredictor(folder.model).probes) is not None:
         folder.write_arrays({"probes": shared})
     about_ues = _ue_counts(server, progress.history, test) | _privacy(server, test)
+    about_ues |= _site_scores(server)
     if about_ues["score_error"]:
         test = replace(test, sums={name: within_ranges(each) for name, each in test.sums.items()})
     server.finish(choose_for_ues(server, progress.version))
@@ -110,7 +120,8 @@ def _starting_point(folder: RunFolder, bundle: Bundle, seed: int, data_sha256: s
     if start := checkpoint.load_latest(folder.checkpoints):
         if start.data_sha256 != data_sha256:
             raise InputError(f"The data has changed since the run in {folder.path} began.")
-        logger.info("Resuming after round %d.", start.progress.history.num_rounds)
+        if num_rounds := start.progress.history.num_rounds:
+            logger.info("Resuming after round %d.", num_rounds)
         return start
     first = bundle.first_parameters(seed)
     return Checkpoint(Progress(ModelVersion.whole(first), first), 0, data_sha256)
@@ -119,7 +130,7 @@ def _starting_point(folder: RunFolder, bundle: Bundle, seed: int, data_sha256: s
 def _wait_for_start(server: Server, earlier: History) -> None:
     """Wait for every UE. A resumed run settles for a quorum if the rest do not come back soon."""
     settings = server.settings
-    if earlier.num_rounds == 0:
+    if not (earlier.num_rounds or earlier.ue_names):
         server.wait_for_clients(settings.ues, settings.edges)
         return
     server.clients.ue_names |= earlier.ue_names  # So the status misses those who stay away.
@@ -165,6 +176,19 @@ def _ue_counts(server: Server, history: History, test: Metrics) -> Summary:
         "num_missing_ues": num_missing,
         "data_bytes": present.data_bytes,
     }
+
+
+def _site_scores(server: Server) -> Summary:
+    """Return the shared model's test scores at each site. Noise would drown them under ε."""
+    sites = {
+        name: score_tables(server.model.task, metrics.sums, ues=metrics.num_ues)
+        for name, metrics in server.client_metrics.items()
+        if (client := server.clients.connected.get(name))
+        and SITE in client.hello.capabilities
+        and not client.stats.num_private
+    }
+    brief = {name: {key: sites[name][key] for key in ("test", "baselines")} for name in sites}
+    return {"sites": worst_first(brief)} if sites else {}
 
 
 def _privacy(server: Server, test: Metrics) -> Summary:

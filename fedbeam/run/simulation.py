@@ -1,5 +1,6 @@
 """Runs a whole federation with no sockets: its servers here, and its UEs here or on Ray."""
 
+import functools
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ from fedbeam.run.federation import Federation
 from fedbeam.run.folder import RunFolder, Summary
 from fedbeam.run.processes import num_cores
 from fedbeam.run.root import OnRound, run_root
+from fedbeam.run.site import Site
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation.cores import ForkingTransport
 from fedbeam.simulation.local import LocalTransport, simulated_ues
@@ -28,11 +30,7 @@ CreateUes = Callable[[Mapping[str, Dataset]], Transport]
 def simulate(
     settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
 ) -> Summary:
-    def run(create_ues: CreateUes) -> Summary:
-        with ExitStack() as servers:
-            root = _open_servers(servers, folder.name, settings, federation, create_ues)
-            return run_root(root, folder, federation.fingerprint(), on_round)
-
+    run = functools.partial(_run_tiers, settings, federation, folder, on_round)
     if settings.ray:
         with joined(settings.ray):
             return _on_ray(run, settings, folder)
@@ -73,23 +71,27 @@ def _on_ray(
     return attempt()
 
 
-def _open_servers(
-    servers: ExitStack,
-    name: str,
+def _run_tiers(
     settings: TrainSettings,
     federation: Federation,
+    folder: RunFolder,
+    on_round: OnRound,
     create_ues: CreateUes,
-) -> Server:
-    """Open the edges, if there are any, and return the root."""
-
-    def open_server(name: str, settings: TrainSettings, transport: Transport) -> Server:
-        return servers.enter_context(Server(name, settings, transport, federation.validation))
-
-    at_edge, ues = TrainSettings.of(settings, metrics=None), federation.ues
-    edges = [
-        EdgeClient(
-            open_server(edge, at_edge, create_ues({ue: ues[ue] for ue in group})), len(group)
-        )
-        for edge, group in federation.edges.items()
-    ]
-    return open_server(name, settings, LocalTransport(edges) if edges else create_ues(ues))
+) -> Summary:
+    """Run the root over its edges, if it has any, and then let each site fit the model."""
+    with ExitStack() as servers:
+        edges, sites = [], []
+        for name, group in federation.edges.items():
+            own, validation = federation.for_edge(name, settings)
+            transport = create_ues({ue: federation.ues[ue] for ue in group})
+            server = servers.enter_context(Server(name, own, transport, validation))
+            if federation.sites:
+                sites.append(Site(server, folder.path))
+            edges.append(EdgeClient(server, len(group), sites[-1].receive if sites else None))
+        transport = LocalTransport(edges) if edges else create_ues(federation.ues)
+        with Server(folder.name, settings, transport, federation.validation) as root:
+            summary = run_root(root, folder, federation.fingerprint(), on_round)
+        for site in sites:
+            if site.is_due:
+                site.fit()
+        return summary

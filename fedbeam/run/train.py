@@ -1,7 +1,6 @@
 """`fedbeam train`: trains a model on one machine, evaluates it and exports it."""
 
 from dataclasses import replace
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -9,12 +8,12 @@ from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.array_shape import check_array
 from fedbeam.data.fit import check_columns
 from fedbeam.data.reading.names import shown
-from fedbeam.data.seen_rows import INHERITED_FILE
+from fedbeam.data.seen_rows import INHERITED_FILE, SEEN_FILE
 from fedbeam.data.split import Part, rows_of
 from fedbeam.errors import InputError, require_extra
 from fedbeam.report.writing import add_report, report_if_stopped
 from fedbeam.run.bundles import read_bundle
-from fedbeam.run.central import central_results
+from fedbeam.run.central import central_results, central_training, describe_test_rows
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
 from fedbeam.run.launcher import launch
@@ -25,17 +24,14 @@ from fedbeam.run.planning import (
     resumed_bundle,
     with_masks,
 )
-from fedbeam.run.root import OnRound
+from fedbeam.run.root import OnRound, ignore_round
 from fedbeam.run.simulation import simulate
+from fedbeam.run.site_results import site_results
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.tasks.choose import data_for
 
 _PATIENCE_S = 60.0
-
-
-def ignore_round(line: dict[str, Any], num_rounds: int) -> None:
-    pass
 
 
 def train(
@@ -93,5 +89,10 @@ def carry_out(
         if settings.init or federation.inherited:
             federation.inherited.save(folder.path / INHERITED_FILE)
         folder.lay_out(settings, bundle)
-    summary = (simulate if settings.in_process else launch)(settings, federation, folder, on_round)
-    return central_results(summary | federation.row_counts(), settings, federation, bundle, folder)
+    run = simulate if settings.in_process else launch
+    summary = run(federation.for_root(settings), federation, folder, on_round)
+    federation.seen_rows(settings).save(folder.path / SEEN_FILE, summary["parameters_sha256"])
+    summary |= federation.row_counts() | describe_test_rows(settings, federation.rows)
+    central = central_training(settings, federation, bundle)
+    add_results = site_results if federation.sites else central_results
+    return add_results(summary, settings, federation, bundle, folder, central)

@@ -36,6 +36,10 @@ class SharedSettings(TuningSettings, CostSettings, UeSettings, RoundSettings, Fe
     """What the root decides for every tier, and sends to its edges."""
 
 
+class SiteSettings(SharedSettings, StepSettings):
+    """What the root sends to a site, which will step the model too."""
+
+
 class RunSettings(
     RemoteTunerSettings,
     SharedSettings,
@@ -47,7 +51,11 @@ class RunSettings(
 ):
     """The run"""
 
-    out: Path | None = Field(None, description="The run folder. Default: a new one under runs/.")
+    out: Path | None = Field(
+        None,
+        description="The run folder. Default: a new one under runs/. An edge that is given one "
+        "is a site, and keeps its own model there.",
+    )
     resume: bool = Field(False, description="Go on from the last checkpoint in --out, if any.")
     validation: Path | None = Field(
         None, description="Validate on this file, held by the server, and not on the UEs' rows."
@@ -79,6 +87,11 @@ class TrainSettings(RunSettings, SyntheticSettings, SplitSettings, ComparisonSet
 
     data: Path | None = Field(
         None, description="Channels or beam powers. Default: the paper's synthetic setting."
+    )
+    alone: bool = Field(
+        False,
+        description="Also train each site and each UE by itself, and score them on the whole "
+        "site's test rows.",
     )
     in_process: bool = Field(False, description="Simulate all UEs here, with no sockets.")
     cores: PositiveInt | None = Field(

@@ -18,6 +18,7 @@ class Recipe:
         rates: the learning rate for each server optimizer. Under Adam, UEs use that of SGD.
         compression: settings of the codec. All are dropped if the user gives `bits`, or `keep` 1.
         clip_norm: the norm to which `--epsilon` shortens each row's gradient.
+        fitting_rounds: the most for which a site fits the model; otherwise, as the shared run.
         private: what changes under `--epsilon`, where each further round means more noise.
     """
 
@@ -29,6 +30,7 @@ class Recipe:
     eval_every: int = 10
     compression: Mapping[str, object] = field(default_factory=dict)
     clip_norm: float = 1.0
+    fitting_rounds: int | None = None
     private: Mapping[str, Any] = field(default_factory=dict)
 
     def defaults(self, settings: Settings) -> dict[str, object]:
@@ -94,6 +96,7 @@ _MEASURED_PROBES = Recipe(
     rounds=400,
     batch_size=256,
     rates=_rates(0.1, 0.5, 0.02),
+    fitting_rounds=100,
     private={"rounds": 150, "batch_size": 96},
 )
 _SEARCH = Recipe(

@@ -87,6 +87,8 @@ def _listed(value: Any) -> list[Any]:
 OptimizerName = Literal["momentum", "sgd", "adam"]
 _TARGET_METRICS = ("gain", "top1", "top3", "top3_gain")
 _MAX_COUNT = 1_000_000
+WARMUP_ROUNDS = 50
+"""The `warmup_rounds` of a run that starts from a trained model."""
 MIN_TEAM, DEFAULT_TEAM = 3, 4
 """In a smaller team, a member that learns the sum would learn the other's update."""
 
@@ -202,6 +204,13 @@ class StepSettings(Settings):
         0.001, gt=0, description="The learning rate. Each model has its own for each optimizer."
     )
     momentum: float = Field(0.9, ge=0, lt=1, description="The share of a step that the next keeps.")
+    warmup_rounds: int = Field(
+        0,
+        ge=0,
+        le=10**9,
+        description="Raise the rate from 0 over so many rounds. With --init the default is 50, "
+        "since Adam's first steps at the full rate would undo what the model has learned.",
+    )
     rate_decay: Literal["none", "cosine"] = Field(
         "none", description="Let the rate fall to 0 over --rounds; cosine under Adam."
     )
@@ -215,7 +224,13 @@ class FederationSettings(Settings):
         description="The algorithm: paper, fedavg, fedadam, fedbuff, fedprox, scaffold, or your "
         "own as FILE.py:NAME. Default: averaging, and a step of --server-optimizer.",
     )
-    ues: int = Field(8, ge=1, le=_MAX_COUNT, description="UEs that must join before round 1.")
+    ues: int = Field(
+        8,
+        ge=1,
+        le=_MAX_COUNT,
+        description="UEs that must join before round 1. If the data has sites: UEs at each, by "
+        "default 4.",
+    )
     edges: int = Field(0, ge=0, le=10_000, description="Edge servers between the UEs and the root.")
     participants: int | None = Field(
         None, ge=1, le=_MAX_COUNT, description="UEs that train in a round (K). Default: all."

@@ -17,6 +17,7 @@ from fedbeam.tasks.metrics import MODEL, MetricSums, Ranked, sum_rows
 from fedbeam.tasks.searches import Effort, Meter
 from fedbeam.tasks.task import Layers, Predict, Task
 
+SHARED, SITE_ALONE, UE_ALONE = "shared_model", "site_alone", "ue_alone"
 CENTRAL, NEIGHBOURS, MOST_FREQUENT = "central_model", "nearest_neighbours", "most_frequent_beam"
 SIMULATED = "simulated_model"
 """The name of the model as it was before the UEs trained it, on simulated paths alone."""
@@ -93,7 +94,7 @@ class BeamTask(Task, ABC):
         """Return `efforts`, with those of the methods that need pooled rows."""
         efforts = self.efforts()
         own = efforts[MODEL]
-        fitted = dict.fromkeys((MODEL, CENTRAL, SIMULATED, NEIGHBOURS), own)
+        fitted = dict.fromkeys((MODEL, CENTRAL, SITE_ALONE, UE_ALONE, SIMULATED, NEIGHBOURS), own)
         return fitted | {MOST_FREQUENT: Effort(0, 0)} | efforts
 
     def labels(self, rows: Dataset, power: FloatArray) -> IntArray:

@@ -5,13 +5,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedbeam.settings.results import CELL_UES
-from fedbeam.tasks.beams import BOUND, CENTRAL, NEIGHBOURS, POINT_MARK, SIMULATED, BeamTask, in_band
+from fedbeam.tasks.beams import (
+    BOUND,
+    CENTRAL,
+    NEIGHBOURS,
+    POINT_MARK,
+    SHARED,
+    SIMULATED,
+    SITE_ALONE,
+    UE_ALONE,
+    BeamTask,
+    in_band,
+)
 from fedbeam.tasks.metrics import MODEL, MetricSums
 from fedbeam.tasks.searches import Effort
 from fedbeam.tasks.task import Task
 
 Results = dict[str, Any]
-_LEARNED_OR_BOUND = {BOUND, CENTRAL, SIMULATED, NEIGHBOURS}
+_LEARNED_OR_BOUND = {BOUND, CENTRAL, SHARED, SITE_ALONE, UE_ALONE, SIMULATED, NEIGHBOURS}
 
 
 def score_tables(task: Task, sums: Mapping[str, MetricSums], **coverage: int) -> Results:
@@ -59,13 +70,23 @@ def merge_tables(results: Results, more: Results) -> Results:
     baselines = results["baselines"] | more["baselines"]
     merged = results | {"baselines": dict(sorted(baselines.items(), key=lambda b: _spent(b[1])))}
     for key in results.keys() & {"curves", "searches"}:
-        merged[key] = results[key] | more[key]
+        merged[key] = results[key] | more.get(key, {})
     if bands := more.get("by_snr"):
         merged["by_snr"] = {
             band: merge_tables(table, bands.get(band, table))
             for band, table in results["by_snr"].items()
         }
     return merged
+
+
+def worst_first(sites: Mapping[str, Results]) -> dict[str, Results]:
+    """Order sites by the dB that their model loses, or else by top-1. Unscored ones come first."""
+
+    def rank(name: str) -> tuple[float, float]:
+        test = sites[name]["test"] or {"loss_db": math.inf, "top1": 0}
+        return -(test["loss_db"] or 0), test["top1"]
+
+    return {name: sites[name] for name in sorted(sites, key=rank)}
 
 
 def best_unlearned(summaries: Sequence[Results]) -> str | None:

@@ -9,6 +9,7 @@ import click
 
 from fedbeam.plurals import counted
 from fedbeam.report import words
+from fedbeam.report.site_table import site_table, site_table_title
 from fedbeam.report.words import in_bytes, left_out, method_title, privacy, verdict
 from fedbeam_tools.command import Result
 
@@ -27,6 +28,11 @@ def show_summary(summary: Result) -> None:
     for sentence in privacy(summary):
         click.echo(sentence)
     show_results(summary)
+    if sites := summary.get("sites"):
+        _show_sites(sites)
+    if "has_own_model" in summary:
+        kept = "its own model" if summary["has_own_model"] else "the shared model"
+        click.echo(f"\nAfter fitting, this site's UEs hold {kept}.")
     click.echo(
         f"\nAll UEs sent {in_bytes(summary['uplink_bytes'])} and received "
         f"{in_bytes(summary['downlink_bytes'])}; "
@@ -80,6 +86,17 @@ def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
     columns = words.score_columns(scored, words.SCORES)
     rows = [[method_title(name), *(_cell(scored[name], key) for key in columns)] for name in scored]
     print_table([re.sub(" (of|for)", r"\n\1", title) for title in columns.values()], rows)
+
+
+def _show_sites(sites: Mapping[str, Result]) -> None:
+    rows = site_table(sites)
+    click.echo(f"\n{site_table_title(sites)}:")
+    cells = [[words.printable(_number(value)) for value in row.values()] for row in rows]
+    print_table([title.replace(" ", "\n", 1) for title in list(rows[0])[1:]], cells)
+
+
+def _number(value: object) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else "" if value is None else str(value)
 
 
 def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:
