@@ -105,8 +105,7 @@ def _bind(socket: zmq.Socket[bytes], endpoint: str) -> None:
 
 def _refuse_used_path(path: Path) -> None:
     """Refuse a path that holds a file or a live socket, which ZeroMQ would silently delete."""
-    assert sys.platform != "win32"
-    if not path.exists():
+    if sys.platform == "win32" or not path.exists():
         return
     if not path.is_socket():
         raise InputError(f"--listen: {path} exists, and is not a socket.")

@@ -49,7 +49,8 @@ def serve_confined(
     name: str, rows: Dataset, call: Call, settings: AgentSettings, supervise: Callable[[], None]
 ) -> None:
     """Return when the run is over. If `supervise` raises meanwhile, the child is killed."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     with Children() as children, ThreadPoolExecutor(1) as waiter:
         children.spawn(call.job, "ue_agent.confinement")
         try:
@@ -126,7 +127,8 @@ def _limited(settings: AgentSettings) -> Iterator[None]:
 
     The timer's signal has no handler, so it ends the process even in the middle of an operator.
     """
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     _limit_memory(settings.max_memory_mb << 20)
     signal.setitimer(signal.ITIMER_PROF, settings.max_order_s)
     try:
@@ -144,7 +146,8 @@ def _limited(settings: AgentSettings) -> Iterator[None]:
 @functools.cache
 def _limit_memory(more_bytes: int) -> None:
     """Limit the growth from the first call on, when the rows and gRPC's threads are in place."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not write the rows out.

@@ -16,7 +16,7 @@ import numpy as np
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.reading.names import GIVEN_FOLDER
 from fedbeam.data.seen_rows import INHERITED_FILE
-from fedbeam.errors import InputError, NotInstalledError
+from fedbeam.errors import InputError, NotInstalledError, entries_of
 from fedbeam.files import (
     BUNDLE_FILE,
     MODEL_FILE,
@@ -170,7 +170,7 @@ def _check_usable(path: Path, resume: bool) -> bool:
         if not resume:
             raise InputError(f"{path} already holds a run. Choose another --out, or add --resume.")
         return False
-    if any(entry.suffix != ".partial" and entry.name != GIVEN_FOLDER for entry in path.iterdir()):
+    if any(entry.suffix != ".partial" and entry.name != GIVEN_FOLDER for entry in entries_of(path)):
         raise InputError(f"{path} is not empty. Choose another --out.")
     if resume:
         logger.info("%s holds no run yet; starting one.", path)

@@ -260,7 +260,8 @@ def _fork_workers(arguments: Sequence[str]) -> None:
 
     Forking is safe because no library has started a thread yet.
     """
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     workers = [argument.split(":", 2) for argument in arguments]
     pipes = [int(pipe) for worker in workers for pipe in worker[:2]]
     gc.freeze()  # Without this, the first garbage collection would copy every shared page.

@@ -68,6 +68,8 @@ class _Worker:
     """A fork of this process that calls `exchange` on request. It ends when this process does."""
 
     def __init__(self, exchange: Exchange) -> None:
+        if sys.platform != "linux":
+            raise NotImplementedError
         context = multiprocessing.get_context("fork")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=self._serve, args=(theirs, exchange), daemon=True)

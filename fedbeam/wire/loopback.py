@@ -106,7 +106,8 @@ def _has_sock_diag() -> bool:
 
 def _sock_diag(local: Address, remote: Address, flags: int) -> bytes:
     """Send an `inet_diag_req_v2`, and return the `inet_diag_msg`. With `_DUMP`, nothing matches."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     source, target = _ip(local.host), _ip(remote.host)
     family = socket.AF_INET if source.version == 4 else socket.AF_INET6
     request = struct.pack("=BB2xI", family, socket.IPPROTO_TCP, 0)
@@ -164,6 +165,11 @@ def _user_of(pid: int) -> str:
 
 
 def _ip(host: str | bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """Parse an address. gRPC's IPv6 sockets spell an IPv4 address ::ffff:a.b.c.d, so undo that."""
+    """Parse an address, and undo the IPv6 spelling that gRPC's sockets give to an IPv4 one.
+
+    That is ::ffff:a.b.c.d, and in the tables of macOS ::a.b.c.d.
+    """
     address = ipaddress.ip_address(host)
+    if sys.platform == "darwin" and int(address) >> 24 == 127:
+        return ipaddress.IPv4Address(int(address))
     return getattr(address, "ipv4_mapped", None) or address

@@ -88,6 +88,8 @@ def radio_link(number: int) -> Iterator[RadioLink]:
 
 
 def _tun(name: str) -> int:
+    if sys.platform != "linux":
+        raise NotImplementedError
     descriptor = os.open("/dev/net/tun", os.O_RDWR)
     fcntl.ioctl(descriptor, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _IFF_TUN_NO_PI))
     return descriptor

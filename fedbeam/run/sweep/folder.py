@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import tomli_w
 
-from fedbeam.errors import InputError, require_path
+from fedbeam.errors import InputError, entries_of, require_path
 from fedbeam.files import restrict_folder, write_whole
 from fedbeam.locks import locked_folder
 from fedbeam.run.folder import NOT_STORED
@@ -45,7 +45,7 @@ def as_stored(settings: Settings) -> bytes:
 def claim(settings: Settings, file: Path) -> Iterator[None]:
     """Lock the folder of `file`, which is new, empty or has that file, and store the settings."""
     with locked_folder(file.parent):
-        if not file.exists() and any(file.parent.iterdir()):
+        if not file.exists() and entries_of(file.parent):
             raise InputError(f"{file.parent} is not empty. Choose another --out.")
         restrict_folder(file.parent)
         write_whole(file, as_stored(settings))

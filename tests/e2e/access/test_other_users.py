@@ -8,8 +8,11 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import grpc
+import psutil
 import pytest
 import relay
 import zmq
@@ -21,7 +24,7 @@ from fedbeam.errors import InputError
 from fedbeam.run.bundles import check_can_obtain
 from fedbeam.settings.network import Address
 from fedbeam.wire import loopback
-from fedbeam.wire.grpc_client import Dialler, take_part
+from fedbeam.wire.grpc_client import Dialler, NotDialledError, take_part
 from fedbeam.wire.optimizer_link import OptimizerLink
 from fedbeam.wire.serialization import METHOD
 from fedbeam.wire.v1 import federation_pb2, jobs_pb2, tuning_pb2
@@ -45,10 +48,12 @@ def as_another_user():
         yield start
 
 
-@pytest.fixture(params=["sock_diag", "tables"])
+@pytest.fixture(params=["sock_diag", "tables", "windows"])
 def either_source(request, monkeypatch):
     if request.param == "tables":
         monkeypatch.setattr(loopback, "_has_sock_diag", lambda: False)
+    if request.param == "windows":
+        monkeypatch.setattr(loopback, "sys", SimpleNamespace(platform="win32"))
 
 
 def plain_channel(address):
@@ -104,6 +109,27 @@ def test_an_agent_tells_another_users_server_nothing(as_another_user, either_sou
         with pytest.raises(InputError, match="it is another user's"):
             take_part(dialler, Hello())
         assert server.receive(0) == []
+
+
+def test_on_macos_a_socket_that_is_not_shown_is_not_trusted(as_another_user, monkeypatch):
+    def own_sockets(process, kind, listed=psutil.Process.net_connections):
+        if process.uids().effective != os.geteuid():
+            raise psutil.AccessDenied
+        return listed(process, kind)
+
+    monkeypatch.setattr(loopback, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(psutil, "net_connections", Mock(side_effect=psutil.AccessDenied))
+    monkeypatch.setattr(psutil.Process, "net_connections", own_sockets)
+    with GrpcTransport(Address("127.0.0.1", 0)) as server:
+        with plain_channel(stranger := as_another_user(server.address)) as channel:
+            refused = channel.stream_stream(METHOD)(iter([b"stranger"]), 60)
+            assert "no open socket of this user" in refused.details()
+        with pytest.raises(NotDialledError):
+            Dialler(stranger).connect()
+
+        with Dialler(server.address).connect() as own:
+            _stream = own.stream_stream(METHOD)(iter([b"owner"]), 60)
+            assert server.receive(60)[0].message == b"owner"
 
 
 def test_an_agent_follows_no_order_if_the_port_changed_hands_as_it_dialled(monkeypatch):
