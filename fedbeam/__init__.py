@@ -12,16 +12,21 @@ __all__ = [
     "ClientInfo",
     "ClientUpdate",
     "Codec",
+    "Evaluation",
     "FedbeamError",
     "InputError",
     "RoundInfo",
     "Strategy",
+    "SweepResult",
     "TrainResult",
     "TunedRun",
     "Turn",
     "UeWork",
     "UpdateTransform",
     "ask_analytics",
+    "evaluate",
+    "load",
+    "sweep",
     "train",
 ]
 
@@ -33,7 +38,8 @@ if TYPE_CHECKING:
     from fedbeam.learning.strategy import RoundInfo, Strategy
     from fedbeam.learning.transforms import Turn, UpdateTransform
     from fedbeam.learning.updates import ClientUpdate
-    from fedbeam.run.api import TrainResult, train
+    from fedbeam.run.api import evaluate, load, sweep, train
+    from fedbeam.run.results import Evaluation, SweepResult, TrainResult
     from fedbeam.tuning.costs import UeWork
     from fedbeam.wire.optimizer_client import TunedRun
     from fedbeam.wire.optimizer_link import ask_analytics
@@ -49,10 +55,15 @@ else:
         "Strategy": "learning.strategy",
         "Turn": "learning.transforms",
         "UpdateTransform": "learning.transforms",
-        "TrainResult": "run.api",
+        "Evaluation": "run.results",
+        "SweepResult": "run.results",
+        "TrainResult": "run.results",
         "TunedRun": "wire.optimizer_client",
         "UeWork": "tuning.costs",
         "ask_analytics": "wire.optimizer_link",
+        "evaluate": "run.api",
+        "load": "run.api",
+        "sweep": "run.api",
         "train": "run.api",
     }
 

@@ -24,6 +24,16 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         file.write(text.getvalue().encode(errors="replace"))
 
 
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """Return the rows that `write_csv` has written, with every value as text."""
+
+    def plain(text: str) -> str:
+        return text[1:] if text and _inert(text[1:]) == text else text
+
+    with path.open(encoding="utf-8", newline="") as file:
+        return [{key: plain(text) for key, text in row.items()} for row in csv.DictReader(file)]
+
+
 def _inert(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))

@@ -1,88 +1,49 @@
-"""`fedbeam.train` and its result: training from Python, with arrays and torch modules."""
+"""The commands from Python, with arrays and torch modules: `train`, `evaluate`, `sweep`, `load`."""
 
 import functools
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from numpy.typing import ArrayLike
 
 from fedbeam import plugins
-from fedbeam.bundle.export import stored_tensors
-from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.data.store import write_given
 from fedbeam.errors import InputError, require_extra, require_path
-from fedbeam.files import MODEL_FILE, SETTINGS_FILE, SUMMARY_FILE
-from fedbeam.run.bundles import read_bundle
-from fedbeam.run.folder import given_or_fresh, read_rounds, with_stored_settings
+from fedbeam.files import ROUNDS_FILE, SETTINGS_FILE, SUMMARY_FILE
+from fedbeam.report.words import as_text
+from fedbeam.run.folder import given_or_fresh, with_stored_settings
 from fedbeam.run.planning import CompileModule
-from fedbeam.run.root import OnRound
+from fedbeam.run.results import Evaluation, SweepResult, TrainResult
+from fedbeam.run.root import OnRound, ignore_round
+from fedbeam.run.sweep.folder import SWEEP_FILE
+from fedbeam.run.sweep.grid import DEFAULT
+from fedbeam.run.sweep.runs import OnProgress
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.config import load_settings, read_toml
 from fedbeam.settings.data import ReadSettings
+from fedbeam.settings.results import EvaluateSettings
+from fedbeam.settings.sweep import SweepSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.settings.training import PLUGIN_KEYS
 from fedbeam.settings.tuning import TunerName
 
 if TYPE_CHECKING:
     from fedbeam.models.objectives import Loss
-    from fedbeam.models.user_modules.compiler import Source, StateDict
+    from fedbeam.models.user_modules.compiler import Source
 
+S = TypeVar("S", bound=ReadSettings)
 PathLike = str | os.PathLike[str]
 Rows = PathLike | ArrayLike | Mapping[str, ArrayLike]
-_TAKE_ARRAYS = ("data", "test", "validation", "codebook")
+_TAKE_ARRAYS = ("data", "test", "validation", "reference", "codebook")
 _TAKE_CODE = {"model": "a name or a torch.nn.Module", "loss": "FILE.py:FUNCTION or a function"}
+_TO_COME = "."
+"""Stands for a required path that is made only after the settings have been checked."""
 # threadpoolctl and torch set these for themselves when they are first used.
 _LIBRARIES_VARIABLES = ("KMP_DUPLICATE_LIB_OK", "TORCHINDUCTOR_CACHE_DIR")
-
-
-class TrainResult:
-    """A finished run: what `fedbeam.train` returns, or any run folder, opened later.
-
-    Attributes:
-        summary: the content of `summary.json` in the run's `folder`.
-    """
-
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
-        summary = require_path(self.folder / SUMMARY_FILE)
-        self.summary: dict[str, Any] = json.loads(summary.read_bytes())
-
-    def __repr__(self) -> str:
-        return f"TrainResult(folder={self.folder!r})"
-
-    def __fspath__(self) -> str:
-        """Let a result stand for its folder, as in `init=result`."""
-        return str(self.folder)
-
-    @property
-    def test(self) -> dict[str, float]:
-        """The model's scores on the test rows: `top1`, `top3` and, for beams, `gain`, `loss_db`."""
-        return dict(self.summary["test"])
-
-    @property
-    def baselines(self) -> dict[str, dict[str, float]]:
-        """The same scores of other methods on the same rows, by method."""
-        return dict(self.summary["baselines"])
-
-    @functools.cached_property
-    def rounds(self) -> list[dict[str, Any]]:
-        """The lines of `rounds.jsonl`."""
-        return read_rounds(self.folder)
-
-    @functools.cached_property
-    def predictor(self) -> BeamPredictor:
-        return BeamPredictor(self.folder)
-
-    def state_dict(self) -> "StateDict":
-        """Return the trained values, for `load_state_dict` of the module that was trained."""
-        require_extra("server", "A state_dict")
-        from fedbeam.models.user_modules.compiler import state_dict
-
-        return state_dict(read_bundle(self.folder), stored_tensors(self.folder / MODEL_FILE))
 
 
 def train(
@@ -135,12 +96,7 @@ def train(
         InputError: a setting, the data or the model is wrong.
         FedbeamError: training has failed.
     """
-    arguments: dict[str, Any] = locals() | more
-    given = {
-        key: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for key, value in arguments.items()
-        if value is not None and key not in ("more", "config", "on_round")
-    }
+    given = _given(locals() | more)
     held = {key: given[key] for key in ("model", "loss") if not isinstance(given.get(key, ""), str)}
     for key, value in held.items():
         if not callable(value):
@@ -149,28 +105,154 @@ def train(
             raise InputError(f"Give a torch {key} or a bundle, not both.")
         given[key] = CUSTOM
     given |= _registered_classes(given)
-    for column in ("position", "group", "ue"):
+    settings, arrays = _settings_and_arrays(TrainSettings, config, given)
+    with (
+        _restoring_process(settings),
+        given_or_fresh(settings.out) as path,
+        _as_files(arrays, (folder := path.absolute()) / SETTINGS_FILE, settings) as files,
+    ):
+        from fedbeam.run import train as job
+
+        module = _compiler(settings, held) if held else None
+        job.train(TrainSettings.of(settings, out=folder, **files), on_round or ignore_round, module)
+    return TrainResult(folder)
+
+
+def evaluate(
+    model: PathLike,
+    data: Rows,
+    *,
+    rows: Literal["unseen", "test", "all"] | None = None,
+    reference: Rows | None = None,
+    snr_db: float | None = None,
+    central: bool | None = None,
+    config: PathLike | None = None,
+    **more: object,
+) -> Evaluation:
+    """Score a model beside the baselines, as `fedbeam evaluate` does.
+
+    Args:
+        model: a model.onnx, a run folder or a `TrainResult`.
+        data, reference: a path or rows in memory, as for `train`.
+        more: any other flag of the command, with _ for -.
+    """
+    given = _given(locals() | more)
+    if not isinstance(given.get("model"), str):
+        raise InputError(f"model should be a path or the result of a run, got {model!r:.80}.")
+    rows_given = {} if isinstance(given.get("data", ""), str) else {"data": given["data"]}
+    settings, arrays = _settings_and_arrays(
+        EvaluateSettings, config, given | dict.fromkeys(rows_given, _TO_COME)
+    )
+    from fedbeam.evaluation import evaluate as job
+
+    with tempfile.TemporaryDirectory() as folder:
+        arrays |= rows_given
+        files = {key: write_given(key, arrays[key], Path(folder), settings) for key in arrays}
+        return Evaluation(job.evaluate(EvaluateSettings.of(settings, **files)))
+
+
+def sweep(
+    data: Rows | None = None,
+    *,
+    vary: Mapping[str, Iterable[object]] | Sequence[str] | None = None,
+    seeds: int | None = None,
+    folds: int | None = None,
+    baseline: str | None = None,
+    cross_sites: bool | None = None,
+    out: PathLike | None = None,
+    resume: bool | None = None,
+    config: PathLike | None = None,
+    on_run: OnProgress | None = None,
+    **more: object,
+) -> SweepResult:
+    """Simulate a grid of settings, folds and seeds, as `fedbeam sweep` does.
+
+    Args:
+        data: a path or rows in memory, as for `train`.
+        vary: the values of each setting, as in {"bits": [2, 4, None]}, where None is the default.
+        out: the sweep's folder. Default: a new one under runs/.
+        on_run: is given the number of runs that have ended, the number of all, and the outcome of
+            the latest, which is None in the first call.
+        more: any other flag of the command, with _ for -.
+    """
+    given = _given(locals() | more)
+    for extra in ("server", "tables"):
+        require_extra(extra, "A sweep")
+    has_out = out or (config and "out" in read_toml(Path(config)))
+    if resume and not has_out:
+        raise InputError("resume needs out, the folder of the sweep.")
+    for key, value in given.items():
+        if isinstance(vary, Mapping) and key == "vary":
+            given[key] = [f"{name}={_listed(name, values)}" for name, values in vary.items()]
+        elif key not in _TAKE_ARRAYS:
+            _refuse_code(key, value)
+    given |= {} if has_out else {"out": _TO_COME}
+    settings, arrays = _settings_and_arrays(SweepSettings, config, given)
+    from fedbeam.run.sweep import sweep as job
+
+    with (
+        given_or_fresh(settings.out if has_out else None) as path,
+        _as_files(arrays, (folder := path.absolute()) / SWEEP_FILE, settings) as files,
+    ):
+        job.sweep(SweepSettings.of(settings, out=folder, **files), on_run or (lambda *_: None))
+    return SweepResult(folder)
+
+
+def load(folder: PathLike) -> TrainResult | SweepResult:
+    """Open the folder of a finished run or sweep."""
+    path = require_path(Path(folder))
+    if (path / SWEEP_FILE).is_file():
+        return SweepResult(path)
+    if (path / SUMMARY_FILE).is_file() and (path / ROUNDS_FILE).is_file():
+        return TrainResult(path)
+    if (path / SETTINGS_FILE).is_file():
+        raise InputError(f"The run in {path} has not ended. To finish it, resume it.")
+    raise InputError(f"{path} is the folder of neither a run nor a sweep.")
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings among a call's arguments, with paths as text."""
+    return {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for key, value in arguments.items()
+        if value is not None and key not in ("more", "config", "on_round", "on_run")
+    }
+
+
+def _settings_and_arrays(
+    kind: type[S], config: PathLike | None, given: dict[str, Any]
+) -> tuple[S, dict[str, Any]]:
+    """Check the settings, and return them beside the rows that were given in place of a path."""
+    for column in ("position", "group", "ue", "site"):
         if not isinstance(given.get(f"{column}_from", ""), str):
             raise InputError(
                 f"{column}_from takes a name or a path. Give an array with the data, "
                 f"as in {{'h': channels, '{column}': array}}."
             )
-    arrays = {
-        key: given.pop(key) for key in _TAKE_ARRAYS if not isinstance(given.get(key, ""), str)
-    }
-    settings = load_settings(TrainSettings, Path(config) if config else None, given)
-    with (
-        _restoring_process(settings),
-        given_or_fresh(settings.out) as path,
-        _as_files(arrays, folder := path.absolute(), settings) as files,
-    ):
-        from fedbeam.run import train as job
+    arrays = {key: given[key] for key in _TAKE_ARRAYS if not isinstance(given.get(key, ""), str)}
+    named = {key: value for key, value in given.items() if key not in arrays}
+    return load_settings(kind, Path(config) if config else None, named), arrays
 
-        module = _compiler(settings, held) if held else None
-        job.train(
-            TrainSettings.of(settings, out=folder, **files), on_round or job.ignore_round, module
+
+def _listed(key: str, values: Iterable[object]) -> str:
+    """Return the values of a varied setting as `--vary` takes them."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"vary should hold a list of values for '{key}', got {values!r:.80}.")
+    texts = []
+    for value in values:
+        _refuse_code(key, value)
+        plain = os.fspath(value) if isinstance(value, os.PathLike) else value
+        plain = list(plain) if isinstance(plain, tuple) else plain
+        texts.append(DEFAULT if value is None else as_text(plain))
+    return "".join(f"{text};" for text in texts)
+
+
+def _refuse_code(key: str, value: object) -> None:
+    if any(map(callable, value if isinstance(value, list | tuple) else [value])):
+        raise InputError(
+            f"A sweep's runs have processes of their own, which cannot be given a class, a module "
+            f"or a function. Put the {key} in a file, and give 'FILE.py:NAME'."
         )
-    return TrainResult(folder)
 
 
 def _registered_classes(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -217,19 +299,19 @@ def _restoring_process(settings: TrainSettings) -> Iterator[None]:
 
 @contextmanager
 def _as_files(
-    arrays: Mapping[str, object], folder: Path, settings: ReadSettings
+    arrays: Mapping[str, object], settings_file: Path, settings: ReadSettings
 ) -> Iterator[dict[str, Path]]:
-    """Write the caller's arrays into the run folder, so that the run can resume, and yield paths.
+    """Write the caller's arrays beside `settings_file`, for resuming, and yield their paths.
 
-    On leaving, delete the files that `run.toml` does not name, as after a refused setting.
+    On leaving, delete the files that `settings_file` does not name, as after a refused setting.
     """
     paths: dict[str, Path] = {}
     try:
         for key, value in arrays.items():
-            paths[key] = write_given(key, value, folder, settings)
+            paths[key] = write_given(key, value, settings_file.parent, settings)
         yield paths
     finally:
-        stored = read_toml(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).is_file() else {}
+        stored = read_toml(settings_file) if settings_file.is_file() else {}
         referred_to = {Path(str(value)).name for value in stored.values()}
         for path in paths.values():
             with suppress(OSError):

@@ -21,10 +21,22 @@ class SweepSettings(TrainSettings):
     vary: list[str] | None = Field(
         None,
         description="A setting and its values, such as bits=2,4,8; or 'prefer=1,0,0,0;0,1,0,0' "
-        "if they hold commas. Repeat the flag for a grid.",
+        "if they hold commas. The value 'default' leaves it unset. "
+        "Repeat the flag for a grid.",
     )
     seeds: int = Field(
-        3, ge=1, le=10_000, description="Run each combination with this many seeds, from --seed."
+        3,
+        ge=1,
+        le=10_000,
+        description="Run each combination and fold with this many seeds, from --seed.",
+    )
+    baseline: str | None = Field(
+        None,
+        description="What differences are taken to: a method such as central_model, or a varied "
+        "value such as bits=8. Default: the best method with no learning and no more measurements.",
+    )
+    cross_sites: bool = Field(
+        False, description="Train on each site alone, and test each model at every site."
     )
     workers: int | None = Field(
         None, ge=1, le=100_000, description="Runs at a time. Default: one for each core."
@@ -33,7 +45,9 @@ class SweepSettings(TrainSettings):
         None, description="Spread the runs over the Ray cluster whose head is at HOST:PORT."
     )
     plot: Literal[Score, Expense, Cost] | None = Field(
-        None, description="What the plot shows. Default: gain, or top1 for images."
+        None,
+        description="What the plot and the tables for papers show. "
+        "Default: gain, or top1 for images.",
     )
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import tomli_w
 
+from fedbeam.data.reading.names import GIVEN_FOLDER
 from fedbeam.errors import InputError, entries_of, require_path
 from fedbeam.files import restrict_folder, write_whole
 from fedbeam.locks import locked_folder
@@ -26,6 +27,7 @@ from fedbeam.settings.config import (
 )
 
 S = TypeVar("S", bound=Settings)
+SWEEP_FILE = "sweep.toml"
 _NOT_STORED = NOT_STORED | {"workers"}
 _NOT_OF_THE_RESULT = {"out", "resume", "in_process", "cores", "report"}
 
@@ -45,7 +47,7 @@ def as_stored(settings: Settings) -> bytes:
 def claim(settings: Settings, file: Path) -> Iterator[None]:
     """Lock the folder of `file`, which is new, empty or has that file, and store the settings."""
     with locked_folder(file.parent):
-        if not file.exists() and entries_of(file.parent):
+        if not file.exists() and any(each.name != GIVEN_FOLDER for each in entries_of(file.parent)):
             raise InputError(f"{file.parent} is not empty. Choose another --out.")
         restrict_folder(file.parent)
         write_whole(file, as_stored(settings))

@@ -1,11 +1,8 @@
 """Carries out a sweep's runs as Ray tasks. Nodes need none of the driver's files."""
 
-import logging
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +17,7 @@ from fedbeam.report.writing import add_report
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.planning import prepare_bundle
+from fedbeam.run.sweep.workers import only_warnings
 from fedbeam.run.train import carry_out, plan
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation.ray_cluster import MAX_RETRIES, worker_slots
@@ -46,7 +44,7 @@ class RayWorkers:
     def start(self, name: str, settings: TrainSettings) -> None:
         try:
             with threadpool_limits(1):
-                with _only_warnings():
+                with only_warnings():
                     settings, federation = plan(settings)
                 bundle = prepare_bundle(settings, federation.rows.shape)
             task = _train.options(**worker_slots(settings.device)[1])
@@ -68,21 +66,9 @@ class RayWorkers:
             return name, FedbeamError(f"Ray gave the run up ({type(error).__name__}).")
 
 
-@contextmanager
-def _only_warnings() -> Iterator[None]:
-    """Keep the lines that each run logs out of the sweep's progress, as local workers do."""
-    logger = logging.getLogger("fedbeam")
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def _keep(settings: TrainSettings, ending: Ending, files: dict[str, bytes]) -> Ending:
     """Write the run folder that a node has sent. That of a diverged run has its log so far."""
-    with _only_warnings(), claim_folder(settings) as folder:
+    with only_warnings(), claim_folder(settings) as folder:
         unpack_files(files, folder.path)
         folder.write_settings(settings)
         if isinstance(ending, DivergedError):

@@ -1,21 +1,36 @@
-"""A sweep's results: the means over seeds with their 95% intervals, as a table and as a figure."""
+"""A sweep's numbers: means over folds and seeds, and paired differences, with 95% intervals."""
 
+import logging
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self, get_args
 
-from scipy.special import stdtrit
-
-from fedbeam.report.figures import Figure, Series
+from fedbeam.errors import suggest
 from fedbeam.report.spreadsheet import Row
 from fedbeam.run.folder import Summary
-from fedbeam.run.sweep.runs import Outcome, Status
-from fedbeam.settings.sweep import Cost, Expense, Score
-from fedbeam.tasks.results import best_unlearned
+from fedbeam.run.sweep.grid import baseline_value
+from fedbeam.run.sweep.runs import Status
+from fedbeam.settings.sweep import Cost, Expense, Score, SweepSettings
+from fedbeam.tasks.beams import CENTRAL, SIMULATED
+from fedbeam.tasks.metrics import MODEL
+from fedbeam.tasks.results import Results, best_unlearned
+
+logger = logging.getLogger(__name__)
 
 SCORES: tuple[str, ...] = get_args(Score)
+SITE_ALONE = "site_alone"
+OTHER_TRAININGS = ("ue_alone", SITE_ALONE, CENTRAL, SIMULATED)
+"""The baselines that are the same model, trained in another way. Every table shows them."""
+_SCORES_BY_SNR = ("gain", "loss_db", "top1", "measurements")
+
+Scores = dict[str, float]
+Draw = tuple[int, int]
+"""A run's independent draw, which is its fold or with only one fold its seed; and its seed."""
+Sample = dict[Draw, Scores]
+"""The scores of one method in each run."""
 
 
 @dataclass(frozen=True)
@@ -29,64 +44,208 @@ class Estimate:
     def of(cls, values: Sequence[float]) -> Self:
         if (count := len(values)) == 1:
             return cls(values[0], None)
-        standard_error = statistics.stdev(values) / math.sqrt(count)
-        return cls(statistics.fmean(values), float(stdtrit(count - 1, 0.975)) * standard_error)
+        from scipy.special import stdtrit
+
+        mean = statistics.fmean(values)
+        standard_error = math.dist(values, [mean] * count) / math.sqrt(count * (count - 1))
+        return cls(mean, float(stdtrit(count - 1, 0.975)) * standard_error)
 
 
-def measures(summary: Summary) -> dict[str, float]:
-    """Return a run's test scores, what it spent, and whether it reached its target."""
-    found = {key: (summary["test"] or {}).get(key) for key in SCORES}
-    found |= {key: summary[key] for key in (*get_args(Expense), "reached_target")}
-    found |= {key: summary["costs"][key] for key in get_args(Cost)}
-    return {key: value * 1 for key, value in found.items() if value is not None}
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One run of a sweep: its place in the grid, and how it has ended.
+
+    Attributes:
+        values: the text of each varied setting.
+        folder: the run's folder, from that of the sweep.
+    """
+
+    values: dict[str, str]
+    fold: int | None
+    seed: int
+    status: Status
+    folder: str
+    error: str | None
+    summary: Summary | None
+
+    @property
+    def place(self) -> Row:
+        fold = {} if self.fold is None else {"fold": self.fold}
+        return _set_columns(self.values) | fold | {"seed": self.seed}
 
 
-def summarise(outcomes: Sequence[Outcome]) -> Row:
-    """Count the seeds by how they ended, and estimate each measure from those that are done."""
-    statuses = [outcome.status for outcome in outcomes]
-    row: Row = {status: statuses.count(status) for status in get_args(Status)}
-    summaries = [outcome.summary for outcome in outcomes if outcome.summary]
-    samples = [measures(summary) for summary in summaries]
-    if baseline := best_unlearned(summaries):
-        row["baseline"] = baseline
-        for sample, summary in zip(samples, summaries, strict=True):
-            scores = summary["baselines"][baseline]
-            sample |= {f"baseline_{k}": scores[k] for k in SCORES if scores.get(k) is not None}
-    for key in dict.fromkeys(key for sample in samples for key in sample):
-        estimate = Estimate.of([sample[key] for sample in samples if key in sample])
+def estimates(sample: Sample) -> Row:
+    """Return each score's mean, and as KEY_ci95 the half-width of its interval.
+
+    The seeds of one fold are tested on the same rows, so they are averaged into one value first.
+    """
+    found: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for (draw, _), scores in sample.items():
+        for key, value in scores.items():
+            found[key][draw].append(value)
+    row: Row = {}
+    for key, by_draw in found.items():
+        estimate = Estimate.of([statistics.fmean(values) for values in by_draw.values()])
         row |= {key: estimate.mean, f"{key}_ci95": estimate.half_width}
     return row
 
 
-def sweep_figure(rows: Sequence[Row], varied: Sequence[str], measure: str) -> Figure:
-    """Plot a measure against the first varied setting, with a line for each value of the others."""
-    along, lines = varied[0] if varied else "", dict[str, list[Row]]()
-    for row in rows:
-        label = ", ".join(f"{key} {row[f'set_{key}']}" for key in varied[1:]) or "model"
-        lines.setdefault(label, []).append(row)
-    return Figure(
-        stem="plot",
-        title="Means over seeds, with 95% intervals",
-        x_label=along,
-        y_label=f"{'test ' * (measure in SCORES)}{measure}",
-        series=[each for label in lines for each in _series(label, lines[label], along, measure)],
-    )
+def differences(model: Sample, baseline: Sample) -> Sample:
+    """Return as KEY_diff the model's scores minus the baseline's, in each run that has both."""
+    return {
+        draw: {f"{key}_diff": own[key] - other[key] for key in own if key in other}
+        for draw, own in model.items()
+        if (other := baseline.get(draw))
+    }
 
 
-def _series(label: str, line: list[Row], along: str, measure: str) -> Iterator[Series]:
-    def column(key: str) -> list[float | None]:
-        return [row.get(key) for row in line]
+def scores_by_method(results: Results) -> dict[str, Scores]:
+    """Return every score of the model and of each baseline, in a run, a site or an evaluation."""
 
-    x: list[str] = [row.get(f"set_{along}", "") for row in line]
-    intervals, notes = column(f"{measure}_ci95"), [_missing(row) for row in line]
-    yield Series(label=label, x=x, y=column(measure), interval=intervals, notes=notes)
-    if names := sorted({row["baseline"] for row in line if f"baseline_{measure}" in row}):
-        title = f"{' or '.join(names).replace('_', ' ')} (no learning, no more measurements)"
-        yield Series(
-            label=title, x=x, y=column(f"baseline_{measure}"), style="dashed", colour=label
+    def methods(tables: Results) -> dict[str, Results]:
+        named = {MODEL: tables["test"]} | tables["baselines"]
+        return {name: scores for name, scores in named.items() if scores}
+
+    found = {name: _numbers(scores) for name, scores in methods(results).items()}
+    for band, tables in results.get("by_snr", {}).items():
+        for name, scores in methods(tables).items():
+            at_snr = {f"{key}_at_snr_{band}": scores.get(key) for key in _SCORES_BY_SNR}
+            found.setdefault(name, {}).update(_numbers(at_snr))
+    return found
+
+
+def measures(summary: Summary) -> Scores:
+    """Return a run's main test scores, what it spent, and whether it reached its target."""
+    found = {key: (summary["test"] or {}).get(key) for key in SCORES}
+    found |= {key: summary[key] for key in (*get_args(Expense), "reached_target")}
+    found |= {key: summary["costs"][key] for key in get_args(Cost)}
+    found |= {f"sum_rate_{name}": rate for name, rate in summary.get("sum_rate", {}).items()}
+    return _numbers(found)
+
+
+def worst_first(rows: Iterable[Row]) -> list[Row]:
+    """Sort by the dB lost, or by top-1 where there are no beams."""
+    return sorted(rows, key=lambda row: -row["loss_db"] if "loss_db" in row else row.get("top1", 0))
+
+
+def run_rows(trials: Sequence[Trial]) -> list[Row]:
+    return [
+        trial.place
+        | {"status": trial.status, "folder": trial.folder, "error": trial.error}
+        | {"parameters_sha256": trial.summary and trial.summary["parameters_sha256"]}
+        | (measures(trial.summary) if trial.summary else {})
+        for trial in trials
+    ]
+
+
+def score_rows(trials: Sequence[Trial]) -> Iterator[Row]:
+    """Yield every score of each method in each run: on all test rows, and at each site."""
+    for trial in trials:
+        for site, results in _by_site(trial.summary).items() if trial.summary else ():
+            for method, scores in scores_by_method(results).items():
+                yield trial.place | {"site": site, "method": method} | scores
+
+
+def mean_tables(settings: SweepSettings, trials: Sequence[Trial]) -> dict[str, list[Row]]:
+    """Return `table`, `sites` and `methods`: a row for each combination, site and method."""
+    by_values: dict[frozenset[tuple[str, str]], list[Trial]] = defaultdict(list)
+    for trial in trials:
+        by_values[frozenset(trial.values.items())].append(trial)
+    chosen, tables = baseline_value(settings), {"table": list[Row](), "sites": [], "methods": []}
+    for own in by_values.values():
+        values, sites = own[0].values, _by_draw(own)
+        others = _by_draw(by_values.get(frozenset((values | chosen).items()), ())) if chosen else {}
+        rows = {}
+        for site, results in sites.items():
+            name = _baseline_name(settings, site, list(results.values()))
+            methods = _samples(results, site)
+            baseline = _samples(others.get(site, {}), site)[MODEL] if chosen else methods[name]
+            rows[site] = _compared(methods, name, baseline)
+        columns, statuses = _set_columns(values), [trial.status for trial in own]
+        counts = {status: statuses.count(status) for status in get_args(Status)}
+        tables["table"].append(columns | counts | rows.pop(None, {}))
+        ranked = worst_first(columns | {"site": site} | row for site, row in rows.items())
+        tables["sites"] += ranked
+        for site in (None, *(row["site"] for row in ranked)):
+            tables["methods"] += _method_rows(columns | {"site": site}, sites.get(site, {}))
+    _warn_if_unknown(settings, {row["method"] for row in tables["methods"]})
+    return tables
+
+
+def _by_site(summary: Summary) -> dict[str | None, Results]:
+    """Return a run's results at each site, and under None those on all its test rows."""
+    return {None: summary, **summary.get("sites", {})}
+
+
+def _by_draw(trials: Sequence[Trial]) -> dict[str | None, dict[Draw, Results]]:
+    """Return the results of one combination's finished runs, by site and then by draw."""
+    has_folds = len({trial.fold for trial in trials}) > 1
+    sites: dict[str | None, dict[Draw, Results]] = defaultdict(dict)
+    for trial in trials:
+        for site, results in _by_site(trial.summary).items() if trial.summary else ():
+            sites[site][(trial.fold or 0) if has_folds else trial.seed, trial.seed] = results
+    return sites
+
+
+def _samples(runs: Mapping[Draw, Results], site: str | None) -> dict[str | None, Sample]:
+    """Return each method's main scores. For whole runs, the model's come with what it spent."""
+    samples: dict[str | None, Sample] = defaultdict(dict)
+    for draw, results in runs.items():
+        for method, scores in scores_by_method(results).items():
+            samples[method][draw] = {key: scores[key] for key in SCORES if key in scores}
+        if site is None:
+            samples[MODEL][draw] = measures(results)
+    return samples
+
+
+def _baseline_name(settings: SweepSettings, site: str | None, runs: list[Results]) -> str | None:
+    """Name what the model is compared with. At a site, the first choice is that site alone."""
+    known = {name for results in runs for name in results["baselines"]}
+    if baseline_value(settings) or settings.baseline in known:
+        return settings.baseline
+    return SITE_ALONE if site is not None and SITE_ALONE in known else best_unlearned(runs)
+
+
+def _compared(methods: Mapping[str | None, Sample], name: str | None, baseline: Sample) -> Row:
+    row = estimates(methods[MODEL])
+    if baseline:
+        row |= {"baseline": name} | _prefixed("baseline", estimates(baseline))
+        row |= estimates(differences(methods[MODEL], baseline))
+    for method in OTHER_TRAININGS:
+        row |= _prefixed(method, estimates(methods[method]))
+    return row
+
+
+def _method_rows(place: Row, runs: Mapping[Draw, Results]) -> Iterator[Row]:
+    samples: dict[str, Sample] = defaultdict(dict, {MODEL: {}})
+    for draw, results in runs.items():
+        for method, scores in scores_by_method(results).items():
+            samples[method][draw] = scores
+    for method, sample in samples.items():
+        if sample:
+            paired = estimates(differences(samples[MODEL], sample)) if method != MODEL else {}
+            yield place | {"method": method, "runs": len(sample)} | estimates(sample) | paired
+
+
+def _warn_if_unknown(settings: SweepSettings, methods: set[str]) -> None:
+    name = settings.baseline
+    if methods and name and not baseline_value(settings) and name not in methods - {MODEL}:
+        logger.warning(
+            "No run has the baseline '%s', so the tables use the default one.%s",
+            name,
+            suggest(name, methods - {MODEL}),
         )
 
 
-def _missing(row: Row) -> str:
-    """Say how many seeds a point lacks, since a mean of those that survived is flattering."""
-    return ", ".join(f"{row[status]} {status}" for status in ("diverged", "failed") if row[status])
+def _set_columns(values: Mapping[str, str]) -> Row:
+    """The prefix keeps a setting such as `rounds` apart from the measure of that name."""
+    return _prefixed("set", values)
+
+
+def _prefixed(prefix: str, row: Mapping[str, object]) -> Row:
+    return {f"{prefix}_{key}": value for key, value in row.items()}
+
+
+def _numbers(scores: Results) -> Scores:
+    """Leave out what a method lacks, and turn True into 1."""
+    return {key: value * 1 for key, value in scores.items() if isinstance(value, int | float)}

@@ -2,6 +2,9 @@
 
 import gc
 import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 from fedbeam.errors import FedbeamError
@@ -36,6 +39,11 @@ class LocalWorkers(Children):
         self._idle: list[str] = []
         self._run_of: dict[str, str] = {}
 
+    def __exit__(self, *exception: object) -> None:
+        while self._idle:  # These have nothing to save.
+            self.dismiss(self._idle.pop())
+        super().__exit__(*exception)
+
     @property
     def capacity(self) -> int:
         return num_cores()
@@ -60,9 +68,30 @@ class LocalWorkers(Children):
         return self._run_of.pop(event.child), event.value
 
 
+@contextmanager
+def only_warnings() -> Iterator[None]:
+    """Keep the lines that each run logs out of the sweep's progress, as local workers do."""
+    logger = logging.getLogger("fedbeam")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _train_in_turn(tell: Tell) -> None:
     from fedbeam.run.train import train
 
+    told: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        """Runs that are alike warn of the same things."""
+        was_told = record.getMessage() in told
+        told.add(record.getMessage())
+        return not was_told
+
+    logging.root.handlers[0].addFilter(is_new)
     gc.freeze()  # Collections then pass over the libraries' objects.
     while True:
         try:

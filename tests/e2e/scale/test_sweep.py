@@ -25,19 +25,27 @@ def read_csv(path):
 
 
 def test_a_grid_gives_the_means_of_single_runs_and_shows_what_diverged(small_cell, tmp_path):
-    out, common = tmp_path / "sweep", ("--data", small_cell, "--rounds", 12)
+    out, common = tmp_path / "sweep", ("--data", small_cell, "--rounds", 12, "--central")
 
-    done = fedbeam("sweep", *common, "--vary", "rate=0.001,1e30", "--seeds", 2, "--out", out)
+    done = fedbeam(
+        "sweep", *common, "--vary", "rate=0.001,1e30", "--seeds", 2, "--workers", 1, "--out", out
+    )
 
     single = fedbeam_json(
         *TRAIN, *common, "--in-process", "--rate", 0.001, "--seed", 1, "--out", tmp_path / "one"
     )
     runs, (good, bad) = read_csv(out / "runs.csv"), read_csv(out / "table.csv")
     assert [run["status"] for run in runs] == ["done", "done", "diverged", "diverged"]
+    # The worker had carried out another run before this one.
     assert runs[1]["parameters_sha256"] == single["parameters_sha256"]
     assert float(good["gain"]) == pytest.approx(np.mean([float(run["gain"]) for run in runs[:2]]))
     assert (out / runs[0]["folder"] / "report.html").exists()
     assert good["baseline"] == "matched_filter"
+    scored = {row["method"]: row for row in read_csv(out / "scores.csv") if row["seed"] == "1"}
+    for method, scores in ({"model": single["test"]} | single["baselines"]).items():
+        assert float(scored[method]["loss_db"]) == scores["loss_db"]
+    assert "central model" in done.stdout
+    assert "central model" in (out / "table.tex").read_text()
     assert (bad["set_rate"], bad["done"], bad["diverged"], bad["gain"]) == ("1e30", "0", "2", "")
     assert "2 diverged" in done.stdout
     assert "4/4, 0:00:00 left" in done.stderr

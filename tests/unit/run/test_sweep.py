@@ -8,7 +8,7 @@ from scipy import stats
 from fedbeam.errors import InputError
 from fedbeam.report.spreadsheet import write_csv
 from fedbeam.run.sweep.folder import place_runs
-from fedbeam.run.sweep.sweep import make_grid
+from fedbeam.run.sweep.grid import make_grid
 from fedbeam.run.sweep.table import Estimate
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.sweep import SweepSettings
@@ -57,6 +57,22 @@ def test_a_grid_holds_every_combination_with_every_seed():
     assert [(run.train_snr_db, run.bits, run.seed) for cell in grid for run in cell.runs] == [
         (snr, bits, seed) for snr in ((0, 10), (20,)) for bits in (2, 4, 8) for seed in (5, 6)
     ]
+
+
+def test_a_grid_holds_every_fold_unless_one_is_named():
+    def draws(**flags):
+        grid = make_grid(SweepSettings.parse({"out": "unused", "seeds": 2} | flags))
+        return [[(run.fold, run.seed) for run in cell.runs] for cell in grid]
+
+    every = [(fold, seed) for fold in range(3) for seed in range(2)]
+
+    assert draws(folds=3) == [every]
+    assert draws(folds=3, fold=1) == [[(1, 0), (1, 1)]]
+    assert draws(vary=["folds=3,default"]) == [every, [(None, 0), (None, 1)]]
+    with pytest.raises(InputError, match="100,000 at most"):
+        draws(folds=100, seeds=10_000)
+    with pytest.raises(InputError, match="bits=3 is no value of a --vary"):
+        draws(vary=["bits=2,4"], baseline="bits=3")
 
 
 def test_the_interval_is_students():

@@ -11,37 +11,23 @@ from fedbeam_tools.tables import print_table
 
 
 def _show_sweep(report: Result) -> None:
-    measure, varied = report["plot"], report["varied"]
-    rows = [
-        [
-            ", ".join(f"{key} {row[f'set_{key}']}" for key in varied),
-            ", ".join(f"{row[end]} {end}" for end in ("done", "diverged", "failed") if row[end]),
-            f"{row['measurements']:.1f}" if "measurements" in row else "",
-            _estimate(row, measure),
-            _estimate(row, f"baseline_{measure}"),
-            row["baseline"].replace("_", " ") if f"baseline_{measure}" in row else "",
-        ]
-        for row in report["table"]
-    ]
-    print_table(
-        ["runs", "measures", f"{measure}, 95% interval", "no learning, no more\nmeasurements", ""],
-        rows,
+    from fedbeam.report.markup import laid_out
+    from fedbeam.run.sweep.views import sweep_tables
+
+    for table in sweep_tables(report):
+        if table.stem != "methods" or len(report["table"]) == 1:
+            click.echo(f"{table.title}\n\n{laid_out(table, 'simple')}\n")
+    click.echo(
+        f"The tables, as CSV, Markdown and LaTeX, and plot.svg are in {report['out']}\n"
+        "Every baseline and score is in methods.csv."
     )
-    click.echo(f"\ntable.csv, runs.csv and plot.svg are in {report['out']}")
-
-
-def _estimate(row: Result, key: str) -> str:
-    if key not in row:
-        return ""
-    digits = ",.0f" if abs(row[key]) >= 1000 else ".4f"
-    half_width = row[f"{key}_ci95"]
-    return f"{row[key]:{digits}}" + ("" if half_width is None else f" ± {half_width:{digits}}")
 
 
 @command(SweepSettings, _show_sweep)
 def sweep(settings: SweepSettings) -> Result:
-    """Simulate a grid of settings and seeds; tabulate and plot the means."""
-    require_extra("server", "A sweep")
+    """Simulate a grid of settings, folds and seeds; tabulate and plot the means."""
+    for extra in ("server", "tables"):
+        require_extra(extra, "A sweep")
     from fedbeam.run.sweep.sweep import sweep as run
 
     return run(settings, RunProgress())
