@@ -25,7 +25,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from filelock import FileLock
 
 from fedbeam.errors import InputError, suggest
-from fedbeam.files import make_private_folder, write_whole
+from fedbeam.files import can_name_files, make_private_folder, write_whole
 from fedbeam.pki.credentials import (
     AUTHORITY,
     CERTIFICATE,
@@ -231,6 +231,11 @@ class Authority:
         return info
 
     def _require_free(self, names: Sequence[str]) -> None:
+        if not can_name_files({*self.holders, *names}):
+            raise InputError(
+                "On this system a name must suit a folder, and differ from the other devices' "
+                "names by more than letter case."
+            )
         for name in names:
             if name not in self.holders and (self.root / name).exists():
                 raise InputError(f"{self.root / name} exists already. Choose another name.")

@@ -40,7 +40,7 @@ def test_a_docker_build_sees_every_package_of_the_wheel():
     assert {f"!{package}" for package in build["targets"]["wheel"]["packages"]} <= set(rules)
 
 
-@pytest.mark.parametrize("role", ["server", "edge", "agent", "optimizer"])
+@pytest.mark.parametrize("role", ["server", "edge", "agent", "optimizer", "ca"])
 def test_unit_is_valid_and_hardened(role, tmp_path):
     unit = shutil.copytree(DEPLOY / "systemd", tmp_path / "units") / f"fedbeam-{role}.service"
     # The checker wants the program to exist.

@@ -57,7 +57,7 @@ def test_the_units_resume_after_a_kill_and_stay_finished(network, homes, hold):
         config = (SYSTEMD / f"config/{role}.toml").read_text()
         for old, new in edits:
             config = config.replace(old, new)
-        if role != "optimizer":  # The manual's two phones are too few for masks.
+        if role not in ("optimizer", "ca"):  # The manual's two phones are too few for masks.
             config = config.replace("ues = 3", f"ues = {1 + (role == 'server')}")
             config += "plain_updates = true\n"
         (home / f"{role}.toml").write_text(placed(config))
@@ -72,6 +72,9 @@ def test_the_units_resume_after_a_kill_and_stay_finished(network, homes, hold):
         mkdir ../tuner; scp -r certs/tuner tuner:certs"""
     network.run("admin", "bash", "-ec", keys, cwd=homes / "admin")
     optimizer = start(CLOUD, "optimizer", homes / "tuner")
+    start("admin", "ca").says("Listening on")
+    enrol = "fedbeam certs enrol --ca admin:50052 --certs certs"
+    network.run("phone-a", *enrol.split(), cwd=homes / "phone-a")
     edits = ("# optimizer", "optimizer"), ("rounds = 100", "rounds = 20\nreport = false")
     hold.after_round(10)
     server = start(CLOUD, "server", edits=edits)

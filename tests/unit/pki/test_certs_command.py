@@ -1,5 +1,6 @@
 import stat
 import subprocess
+from unittest import mock
 
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -134,6 +135,14 @@ def test_a_wrong_command_changes_nothing(root, line, complaint):
 def test_names_and_hosts_are_checked(wrong):
     with pytest.raises(InputError, match=f"--{next(iter(wrong))}: should"):
         ServingSettings.parse({"names": "cloud", "hosts": "a.example"} | wrong)
+
+
+def test_where_folders_ignore_case_no_name_takes_anothers_folder(pki):
+    with open_authority(pki.root) as authority:
+        pass
+
+    with mock.patch("sys.platform", "darwin"), pytest.raises(InputError, match="letter case"):
+        authority.issue(["UE0"], "ue", [], 1)
 
 
 def test_an_expired_ca_signs_nothing(pki):
