@@ -22,6 +22,7 @@ every_page = pytest.mark.parametrize("name", PAGES)
 
 def fedbeam_calls(script):
     """Yield the arguments of each `fedbeam` in a script."""
+    script = script.replace("$FINGERPRINT", "0" * 64)  # No shell is here to fill it in.
     for line in script.replace("\\\n", " ").splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
@@ -40,7 +41,7 @@ def parse(arguments, command=main):
         parse(rest, child)
         return
     flags = command.make_context(command.name, arguments).params
-    del flags["as_json"]
+    del flags["as_json"], flags["log_format"], flags["log_level"]
     if flags.pop("config") is None:
         command.kind.parse({key: flags[key] for key in flags if flags[key] not in (None, ())})
 
