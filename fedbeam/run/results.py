@@ -13,10 +13,11 @@ from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.errors import InputError, require_extra, require_path
 from fedbeam.files import MODEL_FILE, SUMMARY_FILE
 from fedbeam.report.figures import Block, Picture, Table
+from fedbeam.report.site_table import site_table, site_table_title
 from fedbeam.report.words import SCORES, left_out, method_title, score_columns, score_format
 from fedbeam.run.bundles import read_bundle
 from fedbeam.run.folder import read_rounds, read_summary
-from fedbeam.run.sweep.table import OTHER_TRAININGS, score_rows, scores_by_method, worst_first
+from fedbeam.run.sweep.table import score_rows, scores_by_method
 from fedbeam.tasks.metrics import MODEL
 
 if TYPE_CHECKING:
@@ -129,10 +130,7 @@ class Evaluation(Result):
     @property
     def sites(self) -> "DataFrame":
         """Every score of the model at each site, worst first, and as METHOD_KEY the baselines'."""
-        return _frame(self._site_rows(), "site")
-
-    def _site_rows(self) -> list[dict[str, Any]]:
-        return worst_first(
+        rows = [
             {"site": site}
             | {
                 key if method == MODEL else f"{method}_{key}": value
@@ -140,7 +138,8 @@ class Evaluation(Result):
                 for key, value in scores.items()
             }
             for site, results in self.summary.get("sites", {}).items()
-        )
+        ]
+        return _frame(rows, "site")
 
     def _tables(self) -> Sequence[Table]:
         methods = scores_by_method(self.summary)
@@ -152,14 +151,10 @@ class Evaluation(Result):
         formats = {title: score_format(key) for key, title in columns.items()}
         title = " ".join([*left_out(self.summary), "The model beside its baselines"])
         tables = [Table(stem="table", title=title, rows=rows, formats=formats)]
-        if sites := self._site_rows():
-            key = "loss_db" if "loss_db" in columns else "top1"
-            keys = {MODEL: key} | {method_title(name): f"{name}_{key}" for name in OTHER_TRAININGS}
-            rows = [
-                {"site": s["site"]} | {t: s[k] for t, k in keys.items() if k in s} for s in sites
-            ]
-            title, formats = f"{SCORES[key]} at each site, worst first", dict.fromkeys(keys, ".3f")
-            tables.append(Table(stem="sites", title=title, rows=rows, formats=formats))
+        if sites := self.summary.get("sites"):
+            tables.append(
+                Table(stem="sites", title=site_table_title(sites), rows=site_table(sites))
+            )
         return tables
 
     def _blocks(self) -> Iterable[Block]:

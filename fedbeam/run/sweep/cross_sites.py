@@ -18,13 +18,14 @@ from fedbeam.errors import InputError
 from fedbeam.evaluation.exported import exported_task
 from fedbeam.run.federation import stored_federation
 from fedbeam.run.sweep.grid import TRAIN_SITE, varied_values
-from fedbeam.run.sweep.table import SITE_ALONE, Trial
+from fedbeam.run.sweep.table import Trial
 from fedbeam.run.sweep.workers import only_warnings
 from fedbeam.seeds import stream
 from fedbeam.settings.base import flag
 from fedbeam.settings.data import ReadSettings
 from fedbeam.settings.sweep import SweepSettings
 from fedbeam.settings.task import MeasurementSettings
+from fedbeam.tasks.beams import SITE_ALONE
 from fedbeam.tasks.results import Results, score_tables
 from fedbeam.tasks.task import score_rows
 

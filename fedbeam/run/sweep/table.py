@@ -4,7 +4,7 @@ import logging
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Self, get_args
 
@@ -14,15 +14,14 @@ from fedbeam.run.folder import Summary
 from fedbeam.run.sweep.grid import baseline_value
 from fedbeam.run.sweep.runs import Status
 from fedbeam.settings.sweep import Cost, Expense, Score, SweepSettings
-from fedbeam.tasks.beams import CENTRAL, SIMULATED
+from fedbeam.tasks.beams import CENTRAL, SHARED, SIMULATED, SITE_ALONE, UE_ALONE
 from fedbeam.tasks.metrics import MODEL
-from fedbeam.tasks.results import Results, best_unlearned
+from fedbeam.tasks.results import Results, best_unlearned, worst_first
 
 logger = logging.getLogger(__name__)
 
 SCORES: tuple[str, ...] = get_args(Score)
-SITE_ALONE = "site_alone"
-OTHER_TRAININGS = ("ue_alone", SITE_ALONE, CENTRAL, SIMULATED)
+OTHER_TRAININGS = (UE_ALONE, SITE_ALONE, SHARED, CENTRAL, SIMULATED)
 """The baselines that are the same model, trained in another way. Every table shows them."""
 _SCORES_BY_SNR = ("gain", "loss_db", "top1", "measurements")
 
@@ -123,11 +122,6 @@ def measures(summary: Summary) -> Scores:
     return _numbers(found)
 
 
-def worst_first(rows: Iterable[Row]) -> list[Row]:
-    """Sort by the dB lost, or by top-1 where there are no beams."""
-    return sorted(rows, key=lambda row: -row["loss_db"] if "loss_db" in row else row.get("top1", 0))
-
-
 def run_rows(trials: Sequence[Trial]) -> list[Row]:
     return [
         trial.place
@@ -157,16 +151,17 @@ def mean_tables(settings: SweepSettings, trials: Sequence[Trial]) -> dict[str, l
         others = _by_draw(by_values.get(frozenset((values | chosen).items()), ())) if chosen else {}
         rows = {}
         for site, results in sites.items():
-            name = _baseline_name(settings, site, list(results.values()))
             methods = _samples(results, site)
+            unlearned = best_unlearned([each for each in results.values() if each["test"]])
+            name = _baseline_name(settings, site, methods.keys()) or unlearned
             baseline = _samples(others.get(site, {}), site)[MODEL] if chosen else methods[name]
-            rows[site] = _compared(methods, name, baseline)
+            rows[site] = _compared(methods, name, baseline, unlearned)
         columns, statuses = _set_columns(values), [trial.status for trial in own]
         counts = {status: statuses.count(status) for status in get_args(Status)}
         tables["table"].append(columns | counts | rows.pop(None, {}))
-        ranked = worst_first(columns | {"site": site} | row for site, row in rows.items())
-        tables["sites"] += ranked
-        for site in (None, *(row["site"] for row in ranked)):
+        ranked = worst_first({str(site): _as_test(row) for site, row in rows.items()})
+        tables["sites"] += [columns | {"site": site} | rows[site] for site in ranked]
+        for site in (None, *ranked):
             tables["methods"] += _method_rows(columns | {"site": site}, sites.get(site, {}))
     _warn_if_unknown(settings, {row["method"] for row in tables["methods"]})
     return tables
@@ -198,19 +193,28 @@ def _samples(runs: Mapping[Draw, Results], site: str | None) -> dict[str | None,
     return samples
 
 
-def _baseline_name(settings: SweepSettings, site: str | None, runs: list[Results]) -> str | None:
-    """Name what the model is compared with. At a site, the first choice is that site alone."""
-    known = {name for results in runs for name in results["baselines"]}
-    if baseline_value(settings) or settings.baseline in known:
+def _baseline_name(
+    settings: SweepSettings, site: str | None, methods: Set[str | None]
+) -> str | None:
+    """Name the baseline that was asked for, or else at a site that site trained alone."""
+    if baseline_value(settings) or settings.baseline in methods - {MODEL}:
         return settings.baseline
-    return SITE_ALONE if site is not None and SITE_ALONE in known else best_unlearned(runs)
+    return SITE_ALONE if site is not None and SITE_ALONE in methods else None
 
 
-def _compared(methods: Mapping[str | None, Sample], name: str | None, baseline: Sample) -> Row:
+def _as_test(means: Row) -> Results:
+    return {"test": {"loss_db": None} | means if "top1" in means else None}
+
+
+def _compared(
+    methods: Mapping[str | None, Sample], name: str | None, baseline: Sample, unlearned: str | None
+) -> Row:
     row = estimates(methods[MODEL])
     if baseline:
         row |= {"baseline": name} | _prefixed("baseline", estimates(baseline))
         row |= estimates(differences(methods[MODEL], baseline))
+    if unlearned:
+        row |= {"unlearned": unlearned} | _prefixed("unlearned", estimates(methods[unlearned]))
     for method in OTHER_TRAININGS:
         row |= _prefixed(method, estimates(methods[method]))
     return row

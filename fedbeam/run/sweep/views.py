@@ -106,14 +106,18 @@ def _spent(row: Row) -> Row:
 
 
 def _comparison(row: Row, key: str) -> Row:
-    """Return a measure of the model, of its other trainings and of the baseline."""
+    """Return a measure of the model, of its other trainings, and of the best unlearned method."""
     name = row.get("baseline") if f"baseline_{key}" in row else None
+    unlearned = row["unlearned"] if f"unlearned_{key}" in row else ""
     return (
         {"this model": _cell(row, key)}
         | {method_title(other): _cell(row, f"{other}_{key}") for other in OTHER_TRAININGS}
-        | {"baseline": _baseline_title(name) if name else ""}
-        | {"its value": "" if name in OTHER_TRAININGS else _cell(row, f"baseline_{key}")}
-        | {"model - baseline": _cell(row, f"{key}_diff")}
+        | {"no learning": _cell(row, f"unlearned_{key}"), "its method": method_title(unlearned)}
+        | {
+            f"model - {'no learning' if name == unlearned else _baseline_title(name or '')}": _cell(
+                row, f"{key}_diff"
+            )
+        }
     )
 
 
@@ -122,15 +126,15 @@ def _baseline_title(name: str) -> str:
 
 
 def _cross_rows(report: Report, score: str) -> Iterator[Row]:
-    """Yield a row for each training site, and then each test site's baseline with its name."""
+    """Yield a row for each training site, and then each site's best unlearned method."""
     others, trained = [key for key in report["varied"] if key != TRAIN_SITE], f"set_{TRAIN_SITE}"
     tested = _grouped(report["sites"], others)
     for label, runs in _grouped(report["table"], others).items():
         own = {row[trained]: row for row in runs}
         cells = {(row[trained], row["site"]): _cell(row, score) for row in tested.get(label, ())}
         lines = {name: [cells.get((name, site), "") for site in own] for name in own}
-        lines["(baseline)"] = [_cell(row, f"baseline_{score}") for row in runs]
-        lines["(its name)"] = [_baseline_title(row.get("baseline") or "") for row in runs]
+        lines["(no learning)"] = [_cell(row, f"unlearned_{score}") for row in runs]
+        lines["(its method)"] = [method_title(row.get("unlearned", "")) for row in runs]
         for name, line in lines.items():
             # The space keeps a site apart from a setting of the same name. Layouts drop it.
             by_site = {f" {site}": cell for site, cell in zip(own, line, strict=True)}
@@ -176,10 +180,9 @@ def _series(
             # A mean of the runs that survived is flattering, so say how many did not.
             notes=[_counts(row, ("diverged", "failed")) for row in line],
         )
-        names = sorted({row["baseline"] for row in line if f"baseline_{measure}" in row})
+        names = sorted({row["unlearned"] for row in line if "unlearned" in row})
         titles = {other: method_title(other) for other in OTHER_TRAININGS if len(lines) == 1}
-        if names and not titles.keys() >= set(names):
-            titles["baseline"] = f"{' or '.join(map(_baseline_title, names))} (baseline)"
+        titles["unlearned"] = f"{' or '.join(map(method_title, names))} (no learning)"
         for prefix, title in titles.items() if compares else ():
             if any(y := [row.get(f"{prefix}_{measure}") for row in line]):
                 yield Series(

@@ -120,13 +120,23 @@ def test_sites_come_worst_first_beside_training_alone():
     found = report([trial(summary, seed=seed) for seed in range(2)], plot="loss_db")
 
     shown = {table.stem: table.rows for table in sweep_tables(found)}
-    assert [(row["site"], row["model - baseline"]) for row in shown["sites"]] == [
+    assert [(row["site"], row["model - site alone"]) for row in shown["sites"]] == [
         ("hard", "-0.300 ± 0.000"),
         ("easy", "-0.100 ± 0.000"),
     ]
+    assert [row["no learning"] for row in shown["sites"]] == ["0.500 ± 0.000", "0.150 ± 0.000"]
     assert [row["ue_alone_gain"] for row in (*found["table"], *found["sites"])] == [0.5, 0.2, 0.7]
     assert [row["site"] for row in found["methods"]] == [None] * 4 + ["hard"] * 4 + ["easy"] * 4
     assert sweep_figures(found)[1].series[0].x == ["hard", "easy"]
+
+
+def test_a_site_with_no_test_rows_in_one_fold_is_scored_on_the_others():
+    folds = [results(0.6, tree=0.5), {"test": None, "baselines": {}}, results(0.8, tree=0.5)]
+    summaries = [results(0.8, tree=0.7) | {"sites": {"small": each}} for each in folds]
+
+    (row,) = report([trial(each, fold) for fold, each in enumerate(summaries)])["sites"]
+
+    assert (row["gain"], row["gain_diff"]) == pytest.approx((0.7, 0.2))
 
 
 @given(SIGNS)
