@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -11,20 +11,22 @@ from bs_server.auth import TlsAuth
 from bs_server.fleet.fleet import Fleet
 from bs_server.fleet.relay import reporting_to
 from bs_server.fleet.service import FleetService
+from bs_server.late_ues import hand_out, hand_out_run, own_or_shared
 from bs_server.transport import GrpcTransport
 from fedbeam.federation.client import ClientSession, ServesJobsError
 from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server, check_optimizer
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.report.writing import add_report, report_if_stopped
-from fedbeam.run.folder import Summary, claim_folder, with_stored_settings
+from fedbeam.run.folder import Summary, claim_folder, read_summary, with_stored_settings
 from fedbeam.run.root import OnRound, run_root
-from fedbeam.run.site import Site
+from fedbeam.run.site import Site, site_path
 from fedbeam.settings.base import flag
 from fedbeam.settings.commands import PARENTS_KEYS, ServerSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from fedbeam.wire.renewal import keep_renewed
+from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +36,10 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     tls = open_tls(settings)
     transport, service = open_transport(settings, tls)
     with transport, claim_folder(settings) as folder:
-        if not (summary := folder.finished_summary()):
-            logger.info("Listening on %s", transport.address)
+        logger.info("Listening on %s", transport.address)
+        if summary := folder.finished_summary():
+            hand_out_run(service.fleet.gate, folder.path, summary, settings.patience_s)
+        else:
             with (
                 report_if_stopped(folder, settings),
                 open_server(settings, service, tls, folder.name, folder.path) as server,
@@ -64,22 +68,38 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
             open_server(settings, service, tls, default_name) as server,
             reporting_to(dialler, service),
         ):
+            gate, site = service.fleet.gate, settings.out and site_path(settings.out, server.name)
+            if site and settings.resume and (summary := read_summary(site)):
+                hand_out_run(gate, site, summary, settings.patience_s)
+                return summary
+
+            def on_late(shared: pb.TrainedModel) -> set[str]:
+                transport.hang_up()  # The UEs that are here dial again, and so get the model.
+                return hand_out(gate, own_or_shared(shared, site), (), settings.patience_s)
+
             with suppress(ServesJobsError):
                 if not settings.jobs:
-                    return relay(server, dialler, settings.given().get("ues", 1), settings.out)
-            from bs_server.jobs.serve import relay_jobs
+                    num_ues = settings.given().get("ues", 1)
+                    return relay(server, dialler, num_ues, settings.out, on_late)
+            from bs_server.jobs.edge import relay_jobs
 
             logger.info("Relaying the jobs of %s.", parent)
             transport.hang_up()  # UEs that were waiting for a single run dial again.
-            return relay_jobs(server, service.fleet.gate, dialler)
+            return relay_jobs(server, service.fleet, dialler)
 
 
-def relay(server: Server, dialler: Dialler, num_ues: int, out: Path | None) -> Summary:
+def relay(
+    server: Server,
+    dialler: Dialler,
+    num_ues: int,
+    out: Path | None,
+    on_late: Callable[[pb.TrainedModel], set[str]] | None = None,
+) -> Summary:
     """A site that was stopped while it was fitting goes on with that, and needs no parent."""
     site = Site(server, out) if out else None
     if not (site and site.is_due):
         edge = EdgeClient(server, num_ues, site.receive if site else None)
-        take_part(dialler, ClientSession(edge))
+        take_part(dialler, ClientSession(edge, on_late=on_late))
     if site and site.is_due:
         return site.fit()
     counts = asdict(server.clients.counts)

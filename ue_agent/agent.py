@@ -2,16 +2,19 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from fedbeam import plugins
 from fedbeam.bundle.export import write_model
 from fedbeam.data.dataset import Dataset
-from fedbeam.errors import InputError
+from fedbeam.errors import FedbeamError, InputError
 from fedbeam.federation.client import ClientSession, ServesJobsError, UeClient
-from fedbeam.files import make_private_folder
+from fedbeam.files import MODEL_FILE, SETTINGS_FILE, make_private_folder
 from fedbeam.learning.model import Model
 from fedbeam.ndarrays import FloatArray
 from fedbeam.pki.credentials import CertsFolder
@@ -20,6 +23,7 @@ from fedbeam.settings.commands import AgentSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from fedbeam.wire.renewal import keep_renewed
+from fedbeam.wire.v1 import federation_pb2 as pb
 from ue_agent.local_data import LocalDataset
 
 
@@ -49,13 +53,24 @@ def serve_rows(
 ) -> dict[str, Any]:
     result: dict[str, Any] = {"name": name}
 
-    def keep(model: Model, parameters: FloatArray) -> None:
-        result["parameters_sha256"] = hashlib.sha256(parameters.tobytes()).hexdigest()
+    def keep(parameters_sha256: str, export: Callable[[], bytes]) -> None:
+        result["parameters_sha256"] = parameters_sha256
         if out:
-            write_model(out / "model.onnx", model.export(parameters))
-            result["model"] = str(out / "model.onnx")
+            write_model(out / MODEL_FILE, export())
+            result["model"] = str(out / MODEL_FILE)
 
-    take_part(dialler, ClientSession(UeClient(name, rows, state, keep, rules)))
+    def on_finish(model: Model, parameters: FloatArray) -> None:
+        keep(hashlib.sha256(parameters.tobytes()).hexdigest(), lambda: model.export(parameters))
+
+    def on_late(model: pb.TrainedModel) -> tuple[()]:
+        try:
+            keep(model.parameters_sha256, lambda: model.onnx)
+        except DecodeError:
+            raise FedbeamError("The server sent a model that is no ONNX file.") from None
+        return ()
+
+    client = UeClient(name, rows, state, on_finish, rules)
+    take_part(dialler, ClientSession(client, on_late=on_late))
     return result
 
 
@@ -75,7 +90,7 @@ def introduce(settings: AgentSettings) -> tuple[str, Dialler, Rules]:
 
 def _check_out(out: Path) -> None:
     """Find out before training, not after it, that the model has nowhere to go."""
-    if (out / "run.toml").exists():
+    if (out / SETTINGS_FILE).exists():
         raise InputError(f"{out} is a run's folder. Choose another --out.")
     try:
         make_private_folder(out)

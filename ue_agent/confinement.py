@@ -6,28 +6,26 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from fedbeam import plugins
-from fedbeam.bundle.export import write_model
 from fedbeam.data.dataset import Dataset
 from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError, InputError, is_transient
-from fedbeam.federation.client import ClientSession, UeClient
+from fedbeam.federation.client import ClientSession
 from fedbeam.federation.messages import Share, TrainRequest, Update
 from fedbeam.jobs.calls import Call
 from fedbeam.learning.codecs import NotFiniteError
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
-from fedbeam.ndarrays import FloatArray
 from fedbeam.privacy.masks import RefusedError
-from fedbeam.privacy.rules import Rules
 from fedbeam.run.processes import Children, Tell, serve_parent
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.grpc_client import take_part
 from ue_agent.agent import introduce
+from ue_agent.job_client import JobClient
 
 logger = logging.getLogger(__name__)
 
@@ -75,50 +73,26 @@ def _serve_as_child(_: Tell, name: str, rows: Dataset, call: Call, settings: Age
     take_part(dialler, ClientSession(client, call.ticket))
 
 
-class _ConfinedClient(UeClient):
-    """A UE that loads and runs its model under the limits, and keeps its files apart by job."""
-
-    def __init__(
-        self, name: str, rows: Dataset, call: Call, settings: AgentSettings, rules: Rules
-    ) -> None:
-        def keep(model: Model, parameters: FloatArray) -> None:
-            if settings.out:
-                keep_model(settings.out, call, model.export(parameters))
-
-        super().__init__(name, rows, settings.out and settings.out / "jobs" / call.job, keep, rules)
-        self._limits = settings
+class _ConfinedClient(JobClient):
+    """A UE that loads and runs its model under the limits."""
 
     def set_up(
         self, bundle: bytes, settings_json: str, split_rule: int, num_updates: int = 0
     ) -> Model:
-        with _limited(self._limits):
+        with _limited(self.settings):
             return super().set_up(bundle, settings_json, split_rule, num_updates)
 
     def train(self, version: ModelVersion, request: TrainRequest) -> Update | Share:
-        with _limited(self._limits):
+        with _limited(self.settings):
             return super().train(version, request)
 
     def evaluate(self, version: ModelVersion, part: Part) -> Metrics:
-        with _limited(self._limits):
+        with _limited(self.settings):
             return super().evaluate(version, part)
 
     def finish(self, version: ModelVersion) -> None:
-        with _limited(self._limits):
+        with _limited(self.settings):
             super().finish(version)
-
-
-def keep_model(out: Path, call: Call, model: bytes) -> None:
-    """Store a trained model under its job, and as its submitter's latest.
-
-    `out/model.onnx` becomes a link to the latter if that name is free, and is never replaced.
-    """
-    latest, link = Path("submitters", call.submitter, "model.onnx"), out / "model.onnx"
-    write_model(out / "jobs" / call.job / "model.onnx", model)
-    write_model(out / latest, model)
-    with suppress(OSError):  # The name is taken, or the file system has no links.
-        link.symlink_to(latest)
-    if not link.is_symlink():
-        logger.warning("The job's model is %s, and not %s.", out / latest, link)
 
 
 @contextmanager

@@ -20,14 +20,21 @@ from fedbeam.tasks.choose import data_for
 
 # As under `train`. A job that has lost its UEs must not hold the others up for ever.
 _PATIENCE_S = 60.0
+_CHECK_EVERY_S = 3600.0
 
 
-def admit(owner: str, packed: bytes, settings_json: str) -> Job:
-    """Return the job, as yet without an id, or say what is wrong with it."""
+def admit(owner: str, packed: bytes, settings_json: str, epsilon: float | None = None) -> Job:
+    """Return the job, as yet without an id, or say what is wrong. `epsilon` is the server's own."""
     given = _read_settings(settings_json)
     repeat = RepeatSettings.parse(
         {k: given.pop(k) for k in RepeatSettings.model_fields & given.keys()}
     )
+    check_every_s = repeat.check_every_s or _CHECK_EVERY_S * repeat.on_decay
+    if check_every_s and (epsilon or given.get("epsilon")):
+        raise InputError(
+            "Under --epsilon UEs give no scores between runs, so a model cannot be checked. In "
+            "place of --check-every-s and --on-decay, repeat the job with --every-s."
+        )
     # Here a plug-in can only be a name. `RunSettings` would also take a path, and run that file.
     SharedSettings.parse({key: given[key] for key in given.keys() & PLUGIN_KEYS})
     try:
@@ -51,7 +58,12 @@ def admit(owner: str, packed: bytes, settings_json: str) -> Job:
         submitted_at=(now := time.time()),
         due_at=now,
         rounds=settings.rounds,
-        **repeat.model_dump(),
+        repeat=repeat.repeat,
+        every_s=repeat.every_s,
+        canary_share=repeat.canary or 0.0,
+        check_every_s=check_every_s,
+        max_drop=repeat.max_drop,
+        on_decay=repeat.on_decay,
     )
 
 

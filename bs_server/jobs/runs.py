@@ -1,20 +1,29 @@
-"""Trains one run of a job, in an ordinary run folder, and chooses what its owner gets of it."""
+"""Trains and checks a job's runs, in ordinary run folders, and chooses what its owner gets."""
 
 import json
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bs_server.jobs.clients import WaitingClients
-from bs_server.jobs.store import Job, JobStore
-from fedbeam.bundle.bundle import Bundle
+from bs_server.jobs.decay import Score, expected_score, pooled
+from bs_server.jobs.outcome import RunOutcome, client_scores
+from bs_server.jobs.store import Job, JobStore, shape_of
 from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError
 from fedbeam.federation.server import Server
-from fedbeam.files import make_private_folder, write_whole
+from fedbeam.files import (
+    BUNDLE_FILE,
+    MODEL_FILE,
+    ROUNDS_FILE,
+    SETTINGS_FILE,
+    SUMMARY_FILE,
+    make_private_folder,
+    write_whole,
+)
 from fedbeam.jobs.calls import Call
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import total_metrics
@@ -28,17 +37,16 @@ from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.training import strictest
-from fedbeam.tasks.choose import data_for
 
 logger = logging.getLogger(__name__)
 
 # The other files hold the names or the scores of single UEs and edges.
-_OWNERS_FILES = ("run.toml", "rounds.jsonl", "model.bundle", "model.onnx", "model.json", "*.npy")
+_OWNERS_FILES = (SETTINGS_FILE, ROUNDS_FILE, BUNDLE_FILE, MODEL_FILE, "model.json", "*.npy")
 _PIECE_BYTES = 1 << 20
 
 
 class JobRunner:
-    """Trains stored jobs on the waiting clients, with the server's metrics and optimizer."""
+    """Serves stored jobs with the waiting clients, and the server's metrics and optimizer."""
 
     def __init__(self, store: JobStore, clients: WaitingClients, server: Server) -> None:
         self._store, self._clients, self._server = store, clients, server
@@ -51,44 +59,66 @@ class JobRunner:
         servers["epsilon"] = strictest(own.epsilon, job.settings.get("epsilon"))
         settings = RunSettings.parse(job.settings | servers)
         # With one seed, a run that was rejected would be repeated exactly until new data came.
-        settings = RunSettings.of(settings, seed=(settings.seed + job.runs) % 2**63)
-        bundle = self._bundle(job)
-        shape = data_for(bundle.manifest.spec, settings.label, bundle.beam_names)
-        call = Call(secrets.token_hex(16), job.id, job.owner, shape)
+        seed = (settings.seed + job.runs + (job.num_restarts << 32)) % 2**63
+        settings = RunSettings.of(settings, seed=seed)
+        shape = shape_of(self._store.bundle(job), job)
+        call = Call(secrets.token_hex(16), job.id, job.owner, shape, job.runs + 1)
         return call, settings.with_defaults({"eval_every": 1} if own.optimizer else {})
 
     def run(
-        self, job: Job, settings: RunSettings, on_round: Callable[[dict[str, Any]], None]
-    ) -> bool:
-        path = self._store.run_path(job, job.runs + 1)
+        self,
+        job: Job,
+        call: Call,
+        settings: RunSettings,
+        on_round: Callable[[dict[str, Any]], None],
+    ) -> RunOutcome | None:
+        path = self._store.run_path(job, call.run)
         if summary := read_summary(path):  # It was finished, but that could not be recorded.
-            return bool(summary["accepted"])
+            return RunOutcome.read(path) if summary["accepted"] else None
         settings = with_masks(settings, self._server.has_keys)
-        comparison = _Comparison(self._standing_model(job))
+        comparison = _Comparison(
+            self._parameters(job, job.accepted_run) if job.accepted_run else None
+        )
+
+        def after_test(server: Server, trained: ModelVersion) -> ModelVersion:
+            RunOutcome.of(server, call.ticket).write(path)
+            return comparison.better_model(server, trained)
+
         make_private_folder(path)  # `locked_folder` would blame a full disk on the user's input.
         with locked_folder(path) as lock:
             folder = RunFolder(path, lock)
             self._lay_out(folder, job, settings, comparison.standing)
             with self._server.for_job(settings, self._clients) as server:
-                summary = run_root(
-                    server, folder, "", lambda line, _: on_round(line), comparison.better_model
-                )
+                summary = run_root(server, folder, "", lambda line, _: on_round(line), after_test)
             verdict = {"accepted": comparison.is_accepted, "compared": comparison.scores}
-            folder.write_summary(
-                summary | {"out": ".", "job": job.id, "run": job.runs + 1} | verdict
-            )
+            folder.write_summary(summary | {"out": ".", "job": job.id, "run": call.run} | verdict)
             add_report(folder, settings)
-        return comparison.is_accepted
+        return RunOutcome.read(path) if comparison.is_accepted else None
 
-    def _bundle(self, job: Job) -> Bundle:
-        return Bundle.from_bytes(self._store.bundle_path(job).read_bytes())
+    def check(self, job: Job, run: int) -> tuple[Score, Score] | None:
+        """Return a model's score on new rows and the expected one, if any team reports."""
+        path, (call, settings) = self._store.finished_run(job, run), self.plan(job)
+        call = replace(call, run=run, is_check=True)
+        settings = RunSettings.of(settings, team_size=(read_summary(path) or {}).get("team_size"))
+        version, num_ues = (
+            ModelVersion.whole(self._parameters(job, run)),
+            self._clients.new_rows[call.model],
+        )
+        with (
+            self._clients.calling(call, supervise=lambda: None),
+            self._server.for_job(settings, self._clients) as server,
+        ):
+            server.start(self._store.bundle(job), settings)
+            if server.teams:
+                server.teams.begin_with(self._clients.called_teams)
+            server.wait_for_clients(num_ues, 0, or_at_least=0)
+            server.evaluate(version, Part.VALIDATION)
+            new, tested = client_scores(server), RunOutcome.read(path).tested
+        return (pooled([*new.values()]), expected_score(new, tested)) if new and tested else None
 
-    def _standing_model(self, job: Job) -> FloatArray | None:
-        """Return the parameters that the UEs were last given by this job, if any."""
-        if not job.accepted_run:
-            return None
-        run = self._store.run_path(job, job.accepted_run)
-        if last := checkpoint.load_latest(run / "checkpoints"):
+    def _parameters(self, job: Job, number: int) -> FloatArray:
+        run = self._store.run_path(job, number)
+        if last := checkpoint.load_latest(RunFolder(run).checkpoints):
             return last.progress.version.parameters
         raise FedbeamError(f"The checkpoints of {run.name} are gone, so no run can start from it.")
 
@@ -100,10 +130,12 @@ class JobRunner:
         earlier = (folder.path, self._store.run_path(job, job.accepted_run))
         rule = min(settings.split_rule, *map(stored_split_rule, earlier))
         folder.write_settings(RunSettings.of(settings, split_rule=rule))
-        with (folder.path / "run.toml").open("a") as file:  # Relative, since the folder will move.
+        with (folder.path / SETTINGS_FILE).open(
+            "a"
+        ) as file:  # Relative, since the folder will move.
             file.write(f'bundle = "{folder.bundle.name}"\n')
         if not folder.is_laid_out:
-            bundle = self._bundle(job)
+            bundle = self._store.bundle(job)
             bundle = bundle if start is None else bundle.starting_from(start)
             write_whole(folder.bundle, bundle.to_bytes())
 
@@ -147,7 +179,7 @@ def owners_copy(run: Path) -> Iterator[tuple[str, bytes]]:
         with path.open("rb") as file:
             while piece := file.read(_PIECE_BYTES):
                 yield path.name, piece
-    summary = json.loads((run / "summary.json").read_bytes())
+    summary = json.loads((run / SUMMARY_FILE).read_bytes())
     if missing := summary.get("missing_ues"):
         summary["missing_ues"] = [f"unnamed {number + 1}" for number in range(len(missing))]
-    yield "summary.json", json.dumps(summary, indent=2).encode() + b"\n"
+    yield SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n"

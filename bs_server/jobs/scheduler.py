@@ -13,9 +13,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from bs_server.jobs.clients import WaitingClients
+from bs_server.jobs.deployment import Deployment
+from bs_server.jobs.outcome import RunOutcome
 from bs_server.jobs.store import Job, JobStore
 from fedbeam.data.fit import describe, fits
-from fedbeam.errors import FedbeamError, QuorumLostError, TransientError, is_transient
+from fedbeam.errors import FedbeamError, InputError, QuorumLostError, TransientError, is_transient
 from fedbeam.federation.round import first_hyperparameters
 from fedbeam.jobs.calls import Call, Fleet, JobOver
 from fedbeam.plurals import counted
@@ -28,6 +30,8 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 900.0
 REDIAL_S = 2 * LONGEST_WAIT_S
 """After a restart or an outage, all UEs that are up have dialled again within this time."""
 _SAVE_EVERY_S = 1.0
+_NEVER_S, _NO_SUCH_RUN = 1e10, -1
+_NO_RUN: dict[str, Any] = {"num_ues": 0, "last_round": {}, "started_from": None}
 
 
 class Runner(Protocol):
@@ -37,9 +41,13 @@ class Runner(Protocol):
         """Return a new call to the job's next run, and that run's settings."""
 
     def run(
-        self, job: Job, settings: RunSettings, on_round: Callable[[dict[str, Any]], None]
-    ) -> bool:
-        """Begin or resume the job's next run. Return whether the UEs were given its model."""
+        self,
+        job: Job,
+        call: Call,
+        settings: RunSettings,
+        on_round: Callable[[dict[str, Any]], None],
+    ) -> RunOutcome | None:
+        """Begin or resume the job's next run. Return None if its model is rejected."""
 
 
 @dataclass(frozen=True)
@@ -109,13 +117,14 @@ class Scheduler:
     def __init__(
         self,
         store: JobStore,
+        deployment: Deployment,
         clients: WaitingClients,
         runner: Runner,
         clock: Callable[[], float],
         min_team: int = 1,
     ) -> None:
         self._store, self._clients, self._runner, self._clock = store, clients, runner, clock
-        self._started_at, self._min_team = clock(), min_team
+        self._deployment, self._started_at, self._min_team = deployment, clock(), min_team
         self._due: dict[str, _DueRun] = {}
 
     def step(self) -> None:
@@ -127,6 +136,8 @@ class Scheduler:
             if now < (due := self._due[job.id]).retry_at:
                 continue
             try:
+                if job.started_from not in (None, job.accepted_run):
+                    job, due.plan = self._discard_run(job), None
                 call, settings = due.plan = due.plan or self._runner.plan(job)
                 if not (num_ues := self._recruit(job, due, call, settings)):
                     continue
@@ -136,6 +147,12 @@ class Scheduler:
             except Exception as error:  # Whatever a submitted model has caused, the next job runs.
                 self._handle_failure(job, due, error)
             return
+
+    def _discard_run(self, job: Job) -> Job:
+        """Give up the run that is under way, after a rollback or the retry of a failed job."""
+        self._store.delete_run(job, job.runs + 1)
+        num_restarts = job.num_restarts + 1
+        return self._store.update(job.id, state="queued", num_restarts=num_restarts, **_NO_RUN)
 
     def _new_due_run(self, job: Job) -> _DueRun:
         is_from_before_restart = job.submitted_at < self._started_at
@@ -167,14 +184,15 @@ class Scheduler:
         return 0
 
     def _run(self, job: Job, due: _DueRun, call: Call, settings: RunSettings) -> None:
-        job = self._store.update(job.id, state="running", num_ues=settings.ues)
+        started_from = job.accepted_run
+        self._store.update(job.id, state="running", num_ues=settings.ues, started_from=started_from)
         num_participants = min(first_hyperparameters(settings).participants, settings.ues)
         checked_fleet, saved_at = None, -math.inf
 
         def supervise() -> None:
-            """End the run if the job was cancelled, or too many UEs cannot run its model."""
+            """End the run if the job was cancelled or rolled back, or too few UEs can run it."""
             nonlocal checked_fleet
-            if not (latest := self._store[job.id]).is_open:
+            if not _is_still_wanted(latest := self._store[job.id]):
                 raise JobOver
             if self._clients.fleet is checked_fleet:
                 return
@@ -195,18 +213,21 @@ class Scheduler:
 
         logger.info("Running job %s of %s.", job.id, job.owner)
         with self._clients.calling(call, supervise):
-            is_accepted = self._runner.run(job, settings, on_round)
-        self._conclude(job, is_accepted)
+            outcome = self._runner.run(job, call, settings, on_round)
+        with self._store.lock:
+            if _is_still_wanted(latest := self._store[job.id]):
+                self._conclude(latest, outcome)
 
-    def _conclude(self, job: Job, is_accepted: bool) -> None:
+    def _conclude(self, job: Job, outcome: RunOutcome | None) -> None:
         runs = job.runs + 1
         logger.info("Job %s has finished run %d of %d.", job.id, runs, job.repeat)
         changes: dict[str, Any] = {"state": "done"}
         if runs < job.repeat:
-            due_at = self._clock() + job.every_s
-            changes = {"state": "queued", "due_at": due_at, "num_ues": 0, "last_round": {}}
-        accepted_run = runs if is_accepted else job.accepted_run
-        self._store.update(job.id, runs=runs, accepted_run=accepted_run, **changes)
+            pause_s = job.every_s or _NEVER_S * job.on_decay
+            changes = {"state": "queued", "due_at": self._clock() + pause_s} | _NO_RUN
+        if outcome:
+            changes |= self._deployment.accepting(job, outcome.ticket, outcome.teams)
+        self._store.update(job.id, runs=runs, **changes)
 
     def _handle_failure(self, job: Job, due: _DueRun, error: Exception) -> None:
         reason = str(error) if isinstance(error, FedbeamError | OSError) else repr(error)
@@ -216,6 +237,7 @@ class Scheduler:
         if not is_transient(error):
             try:
                 self._store.update(job.id, state="failed", reason=reason)
+                del self._due[job.id]
                 return
             except TransientError as disk:  # A restart would run it again, so it has not failed.
                 reason += f" {disk}"
@@ -223,3 +245,20 @@ class Scheduler:
         self._store.update(job.id, state="queued", reason=reason, save=False)
         due.plan, due.retry_at = None, self._clock() + due.pause_s
         due.pause_s = min(2 * due.pause_s, LONGEST_PAUSE_S)
+
+
+def _is_still_wanted(job: Job) -> bool:
+    """Return whether a job's present run has been neither cancelled nor overtaken by a rollback."""
+    return job.state == "running" and job.started_from == job.accepted_run
+
+
+def retrying(job: Job, now: float) -> dict[str, Any]:
+    """Return the changes that queue a job again.
+
+    A cancelled run goes on from its checkpoint. A failed one begins anew, since its checkpoint
+    would lead to the same failure.
+    """
+    if job.state not in ("failed", "cancelled"):
+        raise InputError(f"Job {job.id} is {job.state}. Only a failed or cancelled one is retried.")
+    queued = {"state": "queued", "reason": "", "due_at": now}
+    return queued | ({"started_from": _NO_SUCH_RUN} if job.state == "failed" else {})

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Protocol
@@ -248,11 +248,19 @@ class UeClient:
 class ClientSession:
     """Speaks for a client. It outlives streams, so a client that reconnects keeps its bundle.
 
-    At a job server, `ticket` is that of the call which it answers.
+    Args:
+        ticket: at a job server, that of the call which it answers.
+        on_late: is handed the model if the run turns out to be over. For an edge, it returns the
+            names of the UEs that it has passed the model on to.
     """
 
-    def __init__(self, client: Client, ticket: str = "") -> None:
-        self.client, self._ticket = client, ticket
+    def __init__(
+        self,
+        client: Client,
+        ticket: str = "",
+        on_late: Callable[[pb.TrainedModel], Iterable[str]] | None = None,
+    ) -> None:
+        self.client, self._ticket, self._on_late = client, ticket, on_late
         self.is_finished = False
         self._setup = pb.Setup()
         self._model: Model | None = None
@@ -280,6 +288,10 @@ class ClientSession:
             raise stopped(message.stop, self.client.name)
         if message.HasField("setup"):
             return self._set_up(message.setup)
+        if message.HasField("model") and self._on_late:
+            served = pb.EdgeStatus(new_ues=sorted(self._on_late(message.model)))
+            self.is_finished = True
+            return pb.JoinRequest(done=pb.Done(), edge_status=served).SerializeToString()
         if request is None or self._model is None or not self._is_ready:
             if message.HasField("call"):
                 raise ServesJobsError("The server runs jobs.")

@@ -171,6 +171,10 @@ class TeamManager:
         cards = tuple(each.card for each in members if each and each.is_ready and each.card)
         return cards if len(cards) == len(team.members) else ()
 
+    def begin_with(self, teams: Iterable[Members]) -> None:
+        """Take up teams that were formed earlier, in place of dealing new ones."""
+        self.restore({"&".join(members): (None, 0) for members in teams})
+
     def state(self) -> State:
         return {name: (team.mean_squares, team.num_sums) for name, team in self._teams.items()}
 

@@ -115,6 +115,9 @@ def _jobs(status: Status) -> Table:
                 "model": job["model"],
                 "round": f"{job['round']}/{job['rounds']}",
                 "runs finished": f"{job['runs']}/{job['repeat']}",
+                "deployed run": str(job["deployed_run"] or ""),
+                "canary run": str(job["canary_run"] or ""),
+                "pinned run": str(job["pinned_run"] or ""),
                 "reason": job["reason"],
             }
             for job in status["jobs"]

@@ -6,7 +6,6 @@ called to it opens a second, ordinary stream, so no job leaves a trace in the ne
 
 import copy
 import logging
-import re
 import threading
 import time
 from collections import Counter
@@ -18,7 +17,7 @@ from fedbeam.data.dataset import DataShape
 from fedbeam.data.fit import fits
 from fedbeam.errors import FedbeamError, InputError, is_transient
 from fedbeam.federation.client import stopped
-from fedbeam.settings.network import JOB_ID_PATTERN
+from fedbeam.jobs.releases import ModelId, ModelReceiver, Releases, check_file_names
 from fedbeam.wire.grpc_client import Dialler, take_part
 from fedbeam.wire.limits import LONGEST_WAIT_S
 from fedbeam.wire.serialization import PROTOCOL_VERSION, Received, read_shape, shape_message
@@ -37,21 +36,28 @@ class JobOver(BaseException):
 class Call:
     """A request to serve one run of a job, which needs data of `shape`.
 
-    The `ticket` is new at each attempt, and admits a stream to that attempt only.
+    The `ticket` is new at each attempt, and admits a stream to that attempt only. With `is_check`
+    nothing is trained: the UEs score the model of an earlier `run` on their new rows.
     """
 
     ticket: str
     job: str
     submitter: str
     shape: DataShape
+    run: int = 0
+    is_check: bool = False
+
+    @property
+    def model(self) -> ModelId:
+        return ModelId(self.job, self.run)
 
     @classmethod
     def read(cls, call: pb.Call) -> Self | None:
         if not call.ticket:
             return None
-        if not re.fullmatch(JOB_ID_PATTERN, call.job):  # Agents name a folder after it.
-            raise InputError(f"The server calls to a job with the invalid id {call.job!r:.80}.")
-        return cls(call.ticket, call.job, call.submitter, read_shape(call.shape))
+        check_file_names(call.job, call.ticket)
+        shape = read_shape(call.shape)
+        return cls(call.ticket, call.job, call.submitter, shape, call.run, call.is_check)
 
 
 def encode_call(call: Call | None) -> bytes:
@@ -61,12 +67,19 @@ def encode_call(call: Call | None) -> bytes:
 
 @dataclass(frozen=True)
 class UeProfile:
-    """What decides which jobs a UE serves, and the last call that it could not serve."""
+    """What decides which jobs a UE serves, the last call that it could not serve, and its models.
+
+    Attributes:
+        models: those that it has deployed, one for each job.
+        releases_digest: that of the last releases whose models it holds, if it keeps any models.
+    """
 
     shape: DataShape
     submitters: frozenset[str] = frozenset()
     failed_ticket: str = ""
     failure: str = ""
+    models: frozenset[ModelId] = frozenset()
+    releases_digest: str = ""
 
     def is_eligible(self, call: Call) -> bool:
         """Return whether the UE lists the job's submitter, and its data fits the job."""
@@ -84,7 +97,8 @@ def read_fleet(presence: pb.Presence) -> Fleet:
         # This text ends up on the submitter's terminal.
         failure = "".join(c if c.isprintable() else " " for c in group.failure[:_MAX_FAILURE_CHARS])
         shape, submitters = read_shape(group.shape), frozenset(group.submitters)
-        fleet[UeProfile(shape, submitters, group.failed_ticket, failure)] += group.num_ues
+        holds = frozenset(map(ModelId.read, group.deployed)), group.releases_digest
+        fleet[UeProfile(shape, submitters, group.failed_ticket, failure, *holds)] += group.num_ues
     if not presence.is_edge and fleet.total() != 1:
         raise InputError("A UE can speak only for itself.")
     return +fleet
@@ -93,14 +107,16 @@ def read_fleet(presence: pb.Presence) -> Fleet:
 class PresenceStream:
     """A client's standing stream, on which it reports its UEs and hears the present call.
 
-    The stream has a thread of its own, which also calls `fleet`.
+    The stream has a thread of its own, which also calls `fleet` and the methods of `models`.
     """
 
     is_finished = False
     needs_tending = True
 
-    def __init__(self, name: str, is_edge: bool, fleet: Callable[[], Fleet]) -> None:
-        self._name, self._is_edge, self._fleet = name, is_edge, fleet
+    def __init__(
+        self, name: str, is_edge: bool, fleet: Callable[[], Fleet], models: ModelReceiver | None
+    ) -> None:
+        self._name, self._is_edge, self._fleet, self._models = name, is_edge, fleet, models
         self._call: Call | None = None
         self._served_ticket = ""
         self._retry_at = 0.0
@@ -132,9 +148,15 @@ class PresenceStream:
         return self._last_sent
 
     def respond(self, received: Received) -> bytes:
-        if received.message.HasField("stop"):
-            raise stopped(received.message.stop, self._name)
-        self._call = Call.read(received.message.call)
+        match (message := received.message).WhichOneof("body"):
+            case "stop":
+                raise stopped(message.stop, self._name)
+            case "call":
+                self._call = Call.read(message.call)
+            case "releases" if self._models:
+                self._models.follow(Releases.read(message.releases))
+            case "model" if self._models:
+                self._models.receive(ModelId.read(message.model.id), message.model.onnx)
         return self.hello()
 
     def tend(self) -> bytes | None:
@@ -144,12 +166,16 @@ class PresenceStream:
         """Keep the call while this stream is down, since the job's own stream may still work."""
 
     def _answer(self, call: Call, work: Callable[[Call], None]) -> None:
-        logger.info("Serving job %s of %s.", call.job, call.submitter)
+        if call.is_check:
+            logger.info("Checking the model of %s on new rows.", call.model)
+        else:
+            logger.info("Serving job %s of %s.", call.job, call.submitter)
         self._failure = None
         try:
             work(call)
         except JobOver:  # The same call may come again, as from an edge that has restarted.
-            logger.info("Job %s is no longer called for.", call.job)
+            if not call.is_check:  # A check has no other end.
+                logger.info("Job %s is no longer called for.", call.job)
             return
         except Exception as error:  # Whatever a submitted model has caused, the next is served.
             reason = str(error) or type(error).__name__
@@ -173,7 +199,10 @@ class PresenceStream:
 
     def _presence(self) -> bytes:
         presence = pb.Presence(
-            protocol_version=PROTOCOL_VERSION, name=self._name, is_edge=self._is_edge
+            protocol_version=PROTOCOL_VERSION,
+            name=self._name,
+            is_edge=self._is_edge,
+            models=self._models.status().message() if self._models else None,
         )
         for ue, num_ues in self._fleet().items():
             if failure := self._failure:
@@ -184,5 +213,7 @@ class PresenceStream:
                 submitters=sorted(ue.submitters),
                 failed_ticket=ue.failed_ticket,
                 failure=ue.failure,
+                deployed=[model.message() for model in sorted(ue.models)],
+                releases_digest=ue.releases_digest,
             )
         return pb.JoinRequest(presence=presence).SerializeToString(deterministic=True)

@@ -67,6 +67,13 @@ class Operator:
             job: pb.Job = service.CancelJob(pb.CancelJobRequest(id=job_id), TIMEOUT_S).job
         return job
 
+    def change(self, job_id: str, action: str, run: int | None = None) -> pb.Job:
+        """Do one of the actions that `jobs.proto` lists, such as "rollback"."""
+        request = pb.ChangeJobRequest(id=job_id, action=action, run=run)
+        with self._service() as service:
+            job: pb.Job = service.ChangeJob(request, TIMEOUT_S).job
+        return job
+
     def fetch(self, job_id: str, run: int | None, out: Path) -> None:
         with self._service() as service:
             receive_files(service.FetchJob(pb.FetchJobRequest(id=job_id, run=run)), out)

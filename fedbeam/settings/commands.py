@@ -178,6 +178,12 @@ class ServerSettings(RunSettings, LinkSettings):
         description="Stay up, and run what `fedbeam job submit` sends. --out, by default "
         "runs/jobs, keeps the jobs.",
     )
+    keep_runs: int | None = Field(
+        None,
+        ge=1,
+        description="With --jobs, delete all but so many of each operator's latest runs. Runs "
+        "whose models are in use stay. Default: delete nothing.",
+    )
     admins: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (),
         description="With --certs, only these operators may see members and exclude them. "
@@ -188,6 +194,14 @@ class ServerSettings(RunSettings, LinkSettings):
     def _runs_no_submitted_graph(self) -> Self:
         if self.jobs and self.validation:
             raise ValueError("--validation does not go with --jobs, whose models only UEs run.")
+        return self
+
+    @model_validator(mode="after")
+    def _has_runs_to_delete(self) -> Self:
+        if self.keep_runs and (self.parent or not self.jobs):
+            raise ValueError(
+                "--keep-runs is for the root of --jobs, which alone stores their runs."
+            )
         return self
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from fedbeam.settings.base import CommaSeparated, Settings
 
@@ -119,17 +119,54 @@ LOCAL_SUBMITTER = "local"
 """The operator of a server without --certs, which only the machine's owner can reach."""
 
 
-class RepeatSettings(Settings):
+class RolloutSettings(Settings):
+    """Keeping the model current"""
+
+    canary: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Give each new model only to this share of the teams, until `fedbeam job "
+        "promote` gives it to all.",
+    )
+    check_every_s: float | None = Field(
+        None,
+        gt=0,
+        le=1e8,
+        description="Have the UEs score the deployed model on their new rows this often. Default: "
+        "never; with --on-decay, 3600.",
+    )
+    max_drop: float = Field(
+        0.05,
+        ge=0,
+        lt=1,
+        description="A model has decayed if it scores more than this below its test score, beyond "
+        "what chance explains.",
+    )
+
+
+class RepeatSettings(RolloutSettings):
     """Repeating"""
 
     repeat: int = Field(
         1,
         ge=1,
         le=1_000_000,
-        description="Run this many times, each from the last model that the UEs were given. They "
-        "get a later run's model only if it validates no worse.",
+        description="Run this many times, each from the last accepted model. A later run's model "
+        "is accepted only if it validates no worse.",
     )
     every_s: float = Field(0.0, ge=0, le=1e8, description="The pause from one run to the next.")
+    on_decay: bool = Field(
+        False,
+        description="Start the next run when the model has decayed. With --every-s, that is then "
+        "the longest pause.",
+    )
+
+    @model_validator(mode="after")
+    def _has_a_next_run(self) -> Self:
+        if self.on_decay and self.repeat == 1:
+            raise ValueError("--on-decay starts a job's next run, so it needs a --repeat above 1.")
+        return self
 
 
 class ConsentSettings(Settings):
@@ -149,6 +186,12 @@ class ConsentSettings(Settings):
     max_memory_mb: int = Field(
         2048, ge=1, le=1 << 30, description="The memory that a job's model may take, in MiB."
     )
+    keep_models: int = Field(
+        3,
+        ge=1,
+        le=1_000_000,
+        description="Keep this many of each operator's latest models in --out, for rollbacks.",
+    )
 
 
 class OperatorSettings(Settings):
@@ -167,6 +210,14 @@ class OneJobSettings(OperatorSettings):
     id: str = Field(description="The job's id, as `fedbeam job submit` printed it.")
 
 
+class PinSettings(OneJobSettings):
+    """Pinning"""
+
+    run: int | None = Field(
+        None, ge=1, le=1_000_000, description="The run to pin. Default: the deployed one."
+    )
+
+
 class FetchSettings(OneJobSettings):
     """Fetching"""
 
@@ -175,5 +226,5 @@ class FetchSettings(OneJobSettings):
         None,
         ge=1,
         le=1_000_000,
-        description="Which run of a repeating job. Default: the last that the UEs were given.",
+        description="Which run of a repeating job. Default: the last accepted one.",
     )

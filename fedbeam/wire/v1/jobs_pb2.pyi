@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "owner", "state", "model", "is_custom", "submitted_at", "runs", "repeat", "round", "rounds", "accepted_run", "reason", "round_json")
+    __slots__ = ("id", "owner", "state", "model", "is_custom", "submitted_at", "runs", "repeat", "round", "rounds", "accepted_run", "deployed_run", "canary_run", "pinned_run", "is_decayed", "num_decays", "reason", "round_json", "models")
     ID_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -20,8 +20,14 @@ class Job(_message.Message):
     ROUND_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     ACCEPTED_RUN_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYED_RUN_FIELD_NUMBER: _ClassVar[int]
+    CANARY_RUN_FIELD_NUMBER: _ClassVar[int]
+    PINNED_RUN_FIELD_NUMBER: _ClassVar[int]
+    IS_DECAYED_FIELD_NUMBER: _ClassVar[int]
+    NUM_DECAYS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     ROUND_JSON_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     id: str
     owner: str
     state: str
@@ -33,9 +39,33 @@ class Job(_message.Message):
     round: int
     rounds: int
     accepted_run: int
+    deployed_run: int
+    canary_run: int
+    pinned_run: int
+    is_decayed: bool
+    num_decays: int
     reason: str
     round_json: str
-    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[str] = ..., model: _Optional[str] = ..., is_custom: bool = ..., submitted_at: _Optional[float] = ..., runs: _Optional[int] = ..., repeat: _Optional[int] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., accepted_run: _Optional[int] = ..., reason: _Optional[str] = ..., round_json: _Optional[str] = ...) -> None: ...
+    models: _containers.RepeatedCompositeFieldContainer[ModelInUse]
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[str] = ..., model: _Optional[str] = ..., is_custom: bool = ..., submitted_at: _Optional[float] = ..., runs: _Optional[int] = ..., repeat: _Optional[int] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., accepted_run: _Optional[int] = ..., deployed_run: _Optional[int] = ..., canary_run: _Optional[int] = ..., pinned_run: _Optional[int] = ..., is_decayed: bool = ..., num_decays: _Optional[int] = ..., reason: _Optional[str] = ..., round_json: _Optional[str] = ..., models: _Optional[_Iterable[_Union[ModelInUse, _Mapping]]] = ...) -> None: ...
+
+class ModelInUse(_message.Message):
+    __slots__ = ("run", "num_ues", "checked_at", "num_rows", "score", "expected_score", "is_decayed")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    NUM_UES_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_AT_FIELD_NUMBER: _ClassVar[int]
+    NUM_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_SCORE_FIELD_NUMBER: _ClassVar[int]
+    IS_DECAYED_FIELD_NUMBER: _ClassVar[int]
+    run: int
+    num_ues: int
+    checked_at: float
+    num_rows: int
+    score: float
+    expected_score: float
+    is_decayed: bool
+    def __init__(self, run: _Optional[int] = ..., num_ues: _Optional[int] = ..., checked_at: _Optional[float] = ..., num_rows: _Optional[int] = ..., score: _Optional[float] = ..., expected_score: _Optional[float] = ..., is_decayed: bool = ...) -> None: ...
 
 class DescribeDataRequest(_message.Message):
     __slots__ = ()
@@ -100,6 +130,22 @@ class CancelJobRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class CancelJobResponse(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ...) -> None: ...
+
+class ChangeJobRequest(_message.Message):
+    __slots__ = ("id", "action", "run")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    action: str
+    run: int
+    def __init__(self, id: _Optional[str] = ..., action: _Optional[str] = ..., run: _Optional[int] = ...) -> None: ...
+
+class ChangeJobResponse(_message.Message):
     __slots__ = ("job",)
     JOB_FIELD_NUMBER: _ClassVar[int]
     job: Job

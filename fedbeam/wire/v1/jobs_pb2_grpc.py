@@ -61,6 +61,11 @@ class JobServiceStub(object):
                 request_serializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.CancelJobResponse.FromString,
                 _registered_method=True)
+        self.ChangeJob = channel.unary_unary(
+                '/fedbeam.wire.v1.JobService/ChangeJob',
+                request_serializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
+                response_deserializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.ChangeJobResponse.FromString,
+                _registered_method=True)
         self.FetchJob = channel.unary_stream(
                 '/fedbeam.wire.v1.JobService/FetchJob',
                 request_serializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.FetchJobRequest.SerializeToString,
@@ -107,6 +112,13 @@ class JobServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ChangeJob(self, request, context):
+        """Retries a job, or changes which of its models the UEs hold. For the owner only.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FetchJob(self, request, context):
         """Sends those files of a finished run that hold only sums over UEs. For the owner only.
         """
@@ -141,6 +153,11 @@ def add_JobServiceServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.CancelJobRequest.FromString,
                     response_serializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'ChangeJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangeJob,
+                    request_deserializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.ChangeJobRequest.FromString,
+                    response_serializer=fedbeam_dot_wire_dot_v1_dot_jobs__pb2.ChangeJobResponse.SerializeToString,
             ),
             'FetchJob': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchJob,
@@ -285,6 +302,33 @@ class JobService(object):
             '/fedbeam.wire.v1.JobService/CancelJob',
             fedbeam_dot_wire_dot_v1_dot_jobs__pb2.CancelJobRequest.SerializeToString,
             fedbeam_dot_wire_dot_v1_dot_jobs__pb2.CancelJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangeJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedbeam.wire.v1.JobService/ChangeJob',
+            fedbeam_dot_wire_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
+            fedbeam_dot_wire_dot_v1_dot_jobs__pb2.ChangeJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,8 +1,7 @@
-"""What a job leaves on the disks of the server, of a UE and of its owner."""
+"""What a job leaves on the disks of the server and of its owner."""
 
 import json
 
-import onnx
 import pytest
 
 from bs_server.jobs.admission import admit
@@ -14,16 +13,11 @@ from fedbeam.jobs.operator import receive_files
 from fedbeam.settings.commands import JOB_KEYS, SubmitSettings
 from fedbeam.settings.training import PLUGIN_KEYS
 from fedbeam.wire.v1 import federation_pb2, jobs_pb2
-from ue_agent.confinement import keep_model
 
 JOB = Job(
     **{"owner": "alice", "model": "mlp", "is_custom": False, "settings": {}, "rounds": 1},
     **{"submitted_at": 1, "due_at": 1, "repeat": 1, "every_s": 0},
 )
-
-
-def model_of(job):
-    return onnx.ModelProto(producer_name=job).SerializeToString()
 
 
 def piece(path, content=b"{}"):
@@ -50,28 +44,6 @@ def test_the_owner_gets_the_model_and_the_sums_and_no_ues_name(tmp_path):
     with pytest.raises(InputError, match="not an empty folder"):
         receive_files(pieces, out)
     assert (out / "summary.json").exists()
-
-
-def test_a_ue_keeps_each_submitters_model_apart(tmp_path):
-    for job, submitter in [("1", "alice"), ("2", "bob"), ("3", "alice"), ("4", "bob")]:
-        keep_model(tmp_path, Call("", job, submitter, None), model_of(job))
-
-    kept = {
-        str(path.parent.relative_to(tmp_path)): path.read_bytes()
-        for path in tmp_path.rglob("*.onnx")
-    }
-    by_job = {f"jobs/{job}": job for job in "1234"}
-    expected = by_job | {".": "3", "submitters/alice": "3", "submitters/bob": "4"}
-    assert kept == {folder: model_of(job) for folder, job in expected.items()}
-
-
-def test_a_job_never_replaces_a_model_that_was_there_before(tmp_path, caplog):
-    (tmp_path / "model.onnx").write_text("earlier")
-
-    keep_model(tmp_path, Call("", "1", "bob", None), model_of("1"))
-
-    assert (tmp_path / "model.onnx").read_text() == "earlier"
-    assert "submitters/bob/model.onnx" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "{}/x", "a/..", "", "x\n", "..\\x"])

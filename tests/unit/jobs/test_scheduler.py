@@ -2,13 +2,13 @@
 
 import errno
 import itertools
-from contextlib import nullcontext
 
 import pytest
+from job_cell import SHAPE, UE
 
 from bs_server.jobs import store as store_module
-from bs_server.jobs.scheduler import LONGEST_PAUSE_S, REDIAL_S, Scheduler
-from bs_server.jobs.store import Job, JobStore
+from bs_server.jobs.scheduler import LONGEST_PAUSE_S, REDIAL_S, retrying
+from bs_server.jobs.store import JobStore
 from fedbeam.errors import (
     DivergedError,
     FedbeamError,
@@ -16,73 +16,12 @@ from fedbeam.errors import (
     QuorumLostError,
     TransientError,
 )
-from fedbeam.jobs.calls import Call, Fleet, UeProfile
-from fedbeam.settings.commands import RunSettings
+from fedbeam.jobs.calls import Fleet, UeProfile
 from fedbeam.wire.serialization import read_shape
 from fedbeam.wire.v1.federation_pb2 import Shape
 
-SHAPE, OTHER_SHAPE = (read_shape(Shape(kind="power", row_shape=[n])) for n in (16, 8))
-UE = UeProfile(SHAPE, frozenset({"alice"}))
+OTHER_SHAPE = read_shape(Shape(kind="power", row_shape=[8]))
 DAY_S = 86400
-
-
-class Cell:
-    """Stands in for the clock, the waiting clients and the runner."""
-
-    def __init__(self, folder):
-        self.folder, self.now, self.fleet = folder, 1000.0, Fleet({UE: 4})
-        self.script = []
-        """What the coming attempts do after their first round: an error, or a function."""
-        self.attempts = []
-        self._tickets = itertools.count()
-        self.restart()
-
-    def restart(self):
-        self.store = JobStore(self.folder)
-        self._scheduler = Scheduler(self.store, self, self, lambda: self.now)
-
-    def submit(self, owner="alice", repeat=1, every_s=0, **settings):
-        self.now += 0.001
-        job = Job(
-            **{"owner": owner, "model": "mlp", "is_custom": False, "rounds": 9, "repeat": repeat},
-            **{"submitted_at": self.now, "due_at": self.now, "every_s": every_s},
-            settings={"patience_s": 60} | settings,
-        )
-        return self.store.add(job, b"").id
-
-    def wait(self, seconds=1, step_s=1):
-        for _ in range(round(seconds / step_s)):
-            self._scheduler.step()
-            self.now += step_s
-
-    def num_edges(self, call):
-        return 0
-
-    def calling(self, call, supervise):
-        self.call, self.supervise = call, supervise
-        return nullcontext()
-
-    def plan(self, job):
-        call = Call(str(next(self._tickets)), job.id, job.owner, SHAPE)
-        return call, RunSettings.parse(job.settings)
-
-    def run(self, job, settings, on_round):
-        self.attempts.append({"job": job.id, "at": self.now, "ues": settings.ues})
-        on_round({"round": 1})
-        if isinstance(event := self.script.pop(0) if self.script else None, Exception):
-            raise event
-        if event:
-            event(on_round)
-        self.supervise()
-        return True
-
-    def ran(self, key):
-        return [attempt[key] for attempt in self.attempts]
-
-
-@pytest.fixture
-def cell(tmp_path):
-    return Cell(tmp_path)
 
 
 @pytest.fixture
@@ -280,3 +219,23 @@ def test_a_job_that_is_cancelled_in_its_run_stays_cancelled(cell):
     cell.wait(10)
 
     assert (cell.store[job].state, cell.store[job].runs, len(cell.attempts)) == ("cancelled", 0, 1)
+
+
+def test_a_cancelled_job_is_retried_from_its_checkpoint_and_a_failed_one_anew(cell):
+    job = cell.submit(repeat=3)
+    cell.script = [None, lambda _: cell.store.update(job, state="cancelled"), DivergedError("x")]
+    checkpoint = cell.folder / job / "run-2/checkpoint"
+
+    for state in ("cancelled", "failed"):
+        cell.wait(5)
+        assert (cell.store[job].state, cell.store[job].runs) == (state, 1)
+        checkpoint.touch()
+        cell.store.amend(job, **retrying(cell.store[job], cell.now))
+        cell.restart()
+        cell.wait(REDIAL_S + 5)
+        assert checkpoint.exists() == (state == "cancelled")
+
+    assert (cell.store[job].state, cell.store[job].runs) == ("done", 3)
+    assert cell.store[job].num_restarts == 1
+    with pytest.raises(InputError, match="is done"):
+        retrying(cell.store[job], cell.now)

@@ -9,32 +9,56 @@ import click
 from fedbeam.errors import FedbeamError
 from fedbeam.files import SETTINGS_FILE
 from fedbeam.jobs.operator import Operator
+from fedbeam.plurals import counted
 from fedbeam.settings.commands import RunSettings, SubmitSettings
 from fedbeam.settings.config import read_toml
-from fedbeam.settings.network import FetchSettings, OneJobSettings, OperatorSettings
+from fedbeam.settings.network import FetchSettings, OneJobSettings, OperatorSettings, PinSettings
 from fedbeam_tools.command import Result, command
 from fedbeam_tools.progress import round_progress
 from fedbeam_tools.tables import show_summary
 
 if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
     from fedbeam.wire.v1.jobs_pb2 import Job
 
 logger = logging.getLogger("fedbeam.job")
 
 
+def _fields(message: "Message") -> Result:
+    """A field that is optional and unset is None."""
+    return {
+        field.name: None
+        if field.has_presence and not message.HasField(field.name)
+        else getattr(message, field.name)
+        for field in message.DESCRIPTOR.fields
+    }
+
+
 def _describe(job: "Job") -> Result:
-    fields = {name: getattr(job, name) for name in job.DESCRIPTOR.fields_by_name}
+    fields = _fields(job) | {"models": list(map(_fields, job.models))}
     last_round = json.loads(fields.pop("round_json") or "null")
     return {"job": fields.pop("id"), "last_round": last_round} | fields
 
 
 def _show(job: Result) -> None:
     runs = f", {job['runs']} of {job['repeat']} runs finished" if job["repeat"] > 1 else ""
+    models = "".join(_model_in_words(job, model) for model in job["models"])
     line = (
         f"{job['job']}  {job['state']:9}  {job['owner']}: {job['model']}, "
-        f"round {job['round']}/{job['rounds']}{runs}. {job['reason']}"
+        f"round {job['round']}/{job['rounds']}{runs}.{models} {job['reason']}"
     )
     click.echo(line.rstrip())
+
+
+def _model_in_words(job: Result, model: Result) -> str:
+    roles = {job["canary_run"]: "a canary", job["pinned_run"]: "pinned"}
+    text = f" Run {model['run']} is {roles.get(model['run'], 'deployed')}"
+    text += f" on {counted(model['num_ues'], 'UE')}"
+    if model["score"] is not None:
+        text += f", and {'has DECAYED: it ' * model['is_decayed']}scores {model['score']:.3f}"
+        text += f" on {model['num_rows']:,} new rows (expected: {model['expected_score']:.3f})"
+    return f"{text}."
 
 
 def _show_all(result: Result) -> None:
@@ -81,6 +105,36 @@ def cancel(settings: OneJobSettings) -> Result:
     return _describe(Operator(settings).cancel(settings.id))
 
 
+@command(OneJobSettings, _show, positional=["id"])
+def retry(settings: OneJobSettings) -> Result:
+    """Queue a failed or cancelled job of your own again. Its finished runs stay."""
+    return _describe(Operator(settings).change(settings.id, "retry"))
+
+
+@command(PinSettings, _show, positional=["id"])
+def pin(settings: PinSettings) -> Result:
+    """Give all UEs the model of one run, and no later one until `unpin`."""
+    return _describe(Operator(settings).change(settings.id, "pin", settings.run))
+
+
+@command(OneJobSettings, _show, positional=["id"])
+def unpin(settings: OneJobSettings) -> Result:
+    """Let the UEs have the newest model again."""
+    return _describe(Operator(settings).change(settings.id, "unpin"))
+
+
+@command(OneJobSettings, _show, positional=["id"])
+def promote(settings: OneJobSettings) -> Result:
+    """Give all UEs the model that --canary has given to some teams."""
+    return _describe(Operator(settings).change(settings.id, "promote"))
+
+
+@command(OneJobSettings, _show, positional=["id"])
+def rollback(settings: OneJobSettings) -> Result:
+    """Withdraw a job's newest model. The UEs go back to the one before, as does training."""
+    return _describe(Operator(settings).change(settings.id, "rollback"))
+
+
 @command(FetchSettings, show_summary, positional=["id"])
 def fetch(settings: FetchSettings) -> Result:
     """Copy the run folder of a job of your own, and draw its report."""
@@ -96,6 +150,8 @@ def fetch(settings: FetchSettings) -> Result:
 
 
 job = click.Group(
-    "job", [submit, watch, cancel, fetch], help="Train on the UEs of `fedbeam server --jobs`."
+    "job",
+    [submit, watch, cancel, retry, fetch, pin, unpin, promote, rollback],
+    help="Train on the UEs of `fedbeam server --jobs`.",
 )
 job.add_command(listing, "list")
