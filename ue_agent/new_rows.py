@@ -41,7 +41,7 @@ class UsedRows:
 
     def has_enough(self, rows: Dataset) -> bool:
         """Only rows with all beams measured count, such as the audits in the log of a search."""
-        return np.count_nonzero(~self.new_rows(rows).partial()) >= MIN_NEW_ROWS
+        return int((~self.new_rows(rows).partial()).sum()) >= MIN_NEW_ROWS
 
 
 def mark_used(folder: Path, rows: Dataset, team: tuple[str, ...]) -> None:

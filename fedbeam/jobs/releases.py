@@ -72,8 +72,14 @@ class Release:
         )
 
     def message(self) -> pb.Release:
-        parts = {"model": self.model.message(), "shape": shape_message(self.shape)}
-        return pb.Release(**vars(self) | parts | {"only_ues": sorted(self.only_ues)})
+        return pb.Release(
+            model=self.model.message(),
+            submitter=self.submitter,
+            shape=shape_message(self.shape),
+            ticket=self.ticket,
+            only_ues=sorted(self.only_ues),
+            check_every_s=self.check_every_s,
+        )
 
 
 @dataclass(frozen=True)

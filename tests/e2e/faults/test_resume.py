@@ -79,6 +79,13 @@ def test_agents_outlive_a_server_that_is_killed_and_resumed(start, hold, ues, tm
 
     assert {result["parameters_sha256"] for result in results} == {unbroken["parameters_sha256"]}
 
+    # The finished run's model still reaches a UE that comes late, even through an edge.
+    start(*flags).says("already finished")
+    edge = start("server", "--listen", "127.0.0.1:0", "--parent", address)
+    late = start("agent", "--server", edge.address, "--data", ues[0], "--out", tmp_path / "late")
+    assert late.result()["parameters_sha256"] == unbroken["parameters_sha256"]
+    assert (tmp_path / "late/model.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
+
 
 def test_a_server_resumes_on_new_rows_but_not_on_other_data(start, small_cell, tmp_path):
     address, data, out = free_address(), tmp_path / "ue.npz", tmp_path / "run"

@@ -36,7 +36,7 @@ def _fields(message: "Message") -> Result:
 
 
 def _describe(job: "Job") -> Result:
-    fields = _fields(job) | {"models": list(map(_fields, job.models))}
+    fields: Result = _fields(job) | {"models": list(map(_fields, job.models))}
     last_round = json.loads(fields.pop("round_json") or "null")
     return {"job": fields.pop("id"), "last_round": last_round} | fields
 
