@@ -31,6 +31,8 @@ Clock = Callable[[], float]
 """Returns the time in seconds, on the scale of the transport's events."""
 
 PONG_TIMEOUT_S = 5.0
+RENEWAL_S = 10.0
+"""A UE that reconnects to renew keeps its team for this long, however many rounds go by."""
 _MAX_CARD_BYTES = 4096
 
 
@@ -125,6 +127,7 @@ class ClientManager:
         self.counts, self.incidents = Counts(), IncidentLog(clock)
         self.ue_names: set[str] = set()
         self.departed: set[str] = set()
+        self._expected_until: dict[str, float] = {}
         self.connected: dict[str, ConnectedClient] = {}
         self._by_link: dict[int, ConnectedClient] = {}
         # Newcomers whose name is taken, each with the time by which its holder must answer a ping.
@@ -136,6 +139,12 @@ class ClientManager:
     def ready(self) -> list[ConnectedClient]:
         """Return the clients that can be asked, in the order of their names."""
         return [client for _, client in sorted(self.connected.items()) if client.is_ready]
+
+    def expected(self) -> set[str]:
+        """Return those who have left just now, and only to come back with a new certificate."""
+        now = self.clock()
+        self._expected_until = {name: at for name, at in self._expected_until.items() if now < at}
+        return set(self._expected_until)
 
     def stats(self) -> ClientStats:
         ready = [client.stats for client in self.connected.values() if client.is_ready]
@@ -309,6 +318,9 @@ class ClientManager:
         body = message.WhichOneof("body")
         if body == "divergence" and client.is_edge:
             raise DivergedError(message.divergence[:500])
+        if body == "renewing":
+            self._expected_until[client.name] = self.clock() + RENEWAL_S
+            return self._drop(client.link, "is renewing its certificate")
         if body == "failure":
             logger.warning("%s has failed: %r", client.name, message.failure[:500])
             self.incidents.note("failed", [client.name], message.failure)

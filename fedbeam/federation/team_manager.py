@@ -134,7 +134,8 @@ class TeamManager:
         self._present = {n for n, ue in ues.items() if not any(map(is_late, ue.pending.values()))}
         fixed = [sent.client.members for sent in answered if sent.client.members]
         when = round_number, self._clients.clock()
-        self._roster.review(ues.keys(), self._present, when, is_stuck, fixed)
+        staying = self._present | (self._clients.expected() & self._roster.awaited(self._present))
+        self._roster.review(ues.keys(), staying, when, is_stuck, fixed)
         self._adopt(self._roster.teams)
         self._note_too_few(len(ues) if len(ues) < self._roster.smallest else 0)
         requests = {

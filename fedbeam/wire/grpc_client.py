@@ -210,7 +210,7 @@ def take_part(dialler: Dialler, session: StreamSession) -> None:
         stream.run(session)
         if session.is_finished:
             return
-        if dialler.is_renewed():  # With no pause, so that its team does not go on without it.
+        if dialler.is_renewed():  # With no pause, since its team is waiting.
             continue
         if stream.was_answered:
             wait_s, last_reason = _FIRST_WAIT_S, ""
@@ -262,6 +262,8 @@ class _Stream:
             self._outbox.put(last_message.SerializeToString())
             raise
         finally:
+            if not session.is_finished and self._dialler.is_renewed():
+                self._outbox.put(pb.JoinRequest(renewing=pb.Renewing()).SerializeToString())
             self._outbox.put(None)
             reader.join(_FLUSH_S)
 

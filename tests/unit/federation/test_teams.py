@@ -113,6 +113,22 @@ def test_a_team_sits_out_while_a_member_is_away_then_regroups_and_takes_it_back(
     assert sorted(teams_of(root)) == sorted(TEAMS)
 
 
+@pytest.mark.parametrize("is_back", [True, False])
+def test_a_member_that_renews_keeps_its_team_for_seconds_and_not_for_rounds(is_back):
+    ues = toy_ues(8)
+    rounds = toy_rounds(root := toy_root(ues, team_size=4, rounds=140))
+    next(rounds)
+
+    farewell = pb.JoinRequest(renewing=pb.Renewing()).SerializeToString()
+    root.network._push(root.clients.connected["ue0"].link, farewell, 0)
+    if is_back:
+        root.network.join(ues[0], after_s=5)  # That is 50 rounds.
+    counts = [each.report.hyperparameters.participants for each in rounds]
+
+    assert (7 not in counts, counts[-1]) == (is_back, 7 + is_back)
+    assert counts[2:45] == [4] * 43
+
+
 def test_a_member_that_is_back_soon_changes_no_team():
     ues = toy_ues(4)
     rounds = toy_rounds(root := toy_root(ues, team_size=4))
