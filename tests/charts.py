@@ -105,4 +105,5 @@ class Pod:
 
 
 def _command(container):
-    return [*container.get("command", ["fedbeam"]), *container.get("args", ())]
+    variables = ["{name}={value}".format(**each) for each in container["env"]]
+    return ["env", *variables, *container.get("command", ["fedbeam"]), *container.get("args", ())]

@@ -1,6 +1,8 @@
 # A job server with an optimizer, and an edge with three trial agents, which make one masked team.
 cloud:
   optimizer: optimizer
+  settings:
+    admins: [alice]
 edges:
   edge-0: {}
 optimizers:

@@ -26,6 +26,8 @@ defaults:
   all:
     # Any flag of the pod's command, by its TOML key.
     settings: {}
+    # Environment variables, such as FEDBEAM_LOG_FORMAT: json.
+    env: {HOME: /tmp}
     # The Secret with the pod's keys. The default is RELEASE-NAME.
     secret: ""
     # Further files, such as validation data or plug-ins, as in a pod's specification.

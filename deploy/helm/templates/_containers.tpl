@@ -109,7 +109,10 @@ livenessProbe:
 {{- $registry := required "Set image.registry to where you have pushed fedbeam's images." $image.registry }}
 image: {{ printf "%s/fedbeam-%s:%s" $registry $kind (default .root.Chart.AppVersion $image.tag) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
-env: [{name: HOME, value: /tmp}]
+env:
+  {{- range $name, $value := .pod.env }}
+  - {name: {{ quote $name }}, value: {{ quote $value }}}
+  {{- end }}
 resources: {{- toYaml .pod.resources | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:

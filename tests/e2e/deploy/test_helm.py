@@ -60,8 +60,18 @@ def test_every_object_fits_the_oldest_and_the_newest_kubernetes(full):
 def test_settings_arrive_as_they_were_given(full):
     text = full.all("ConfigMap")["beams-cloud"]["data"]["settings.toml"]
 
-    assert tomllib.loads(text) == EVERYTHING["cloud"]["settings"]
+    assert tomllib.loads(text) == EVERYTHING["cloud"]["settings"] | {"admins": ["alice"]}
     assert "rounds = 10000000\n" in text
+
+
+def test_a_pod_can_switch_off_what_its_defaults_switch_on():
+    defaults = {"edge": {"optimizer": "absent", "settings": {"report": True, "ues": 3}}}
+    own = {"optimizer": "", "settings": {"report": False}}
+
+    release = Release(values={"defaults": defaults, "edges": {"north": own}})
+
+    text = release.all("ConfigMap")["beams-north"]["data"]["settings.toml"]
+    assert tomllib.loads(text) == {"report": False, "ues": 3}
 
 
 def test_every_container_is_confined_and_limited(full):
@@ -149,10 +159,10 @@ def test_wrong_values_are_named(values, message):
 
 
 def test_a_job_trains_on_the_pods_and_a_changed_secret_needs_no_restart(network, tmp_path):
-    plain = {"settings": {"plain_updates": True}}  # So that one agent will do.
     values = yaml.safe_load((CHART / "trial.yaml").read_text())
-    values["cloud"] |= plain
-    values["defaults"]["agent"]["settings"] |= plain["settings"]
+    for pod in (values["cloud"], values["defaults"]["agent"]):
+        pod["settings"]["plain_updates"] = True  # So that one agent will do.
+    values["cloud"]["env"] = {"FEDBEAM_LOG_FORMAT": "json"}
     release = Release(values=values | {"trialAgents": {"ue0": {"array": 16}}})
     certs = tmp_path / "keys"
     for words in (
@@ -172,6 +182,7 @@ def test_a_job_trains_on_the_pods_and_a_changed_secret_needs_no_restart(network,
     for name in ("cloud", "edge-0", "optimizer"):
         pods[name].service.says("Listening")
         assert pods[name].passes_its_probes()
+    assert pods["cloud"].service.log.startswith("{")
     pods["ue0"].service.says("waiting for one")
     network.run(
         "office", "fedbeam", "job", "submit", *cloud, "--ues=1", "--rounds=3", "--tuner=fedtune"
