@@ -265,8 +265,8 @@ class TeamManager:
                 self._roster.note_agreement(team.members)
                 self._count_rows(team, *map(int, numbers))
                 self._end(open_sum, Done())
-            case EvaluateRequest(part):
-                metrics = ScoreLayout(self._model.task, part).metrics(numbers, team.members)
+            case EvaluateRequest(scored):
+                metrics = ScoreLayout(self._model.task, scored).metrics(numbers, team.members)
                 self._end(open_sum, metrics)
             case TrainRequest() as request if layout.codec:
                 if not layout.codec.has_overflowed(codes):

@@ -52,7 +52,7 @@ class StatusPage(ThreadingHTTPServer):
         self.address = Address(numeric.host, self.server_port)
         self._fetch, self._lists_all = fetch, lists_all
         source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-        self._template = jinja2.Template(source, autoescape=True)
+        self._template: jinja2.Template = jinja2.Template(source, autoescape=True)
 
     def render(self, nonce: str) -> str:
         shown: dict[str, Any] = {"nonce": nonce, "time": time.strftime("%H:%M:%S")}

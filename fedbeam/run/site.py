@@ -24,6 +24,7 @@ from fedbeam.files import (
 )
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
+from fedbeam.learning.state import State
 from fedbeam.locks import locked_folder
 from fedbeam.run import checkpoint
 from fedbeam.run.checkpoint import Checkpoint
@@ -69,7 +70,7 @@ class Site:
         with locked_folder(self.path) as lock:
             folder = RunFolder(self.path, lock)
             # The teams go on, and the strategy starts afresh.
-            state = server.state() | {"strategy": {}, "unused_since": {}}
+            state: State = server.state() | {"strategy": {}, "unused_since": {}}
             history = History(ue_names=frozenset(server.clients.ue_names))
             first = Checkpoint(Progress(shared, shared.parameters, state, history), 0, "")
             checkpoint.save(folder.checkpoints, first, previous=first)

@@ -45,7 +45,7 @@ def site_results(
             summary |= {"test": None, "baselines": {}}
         if before := shared.get("sites", {}).get(name, {}).get("test"):
             summary = merge_tables(summary, {"baselines": {SHARED: before}})
-        seen.save(own.path / SEEN_FILE, summary["parameters_sha256"])
+        seen.save(own.path / SEEN_FILE, str(summary["parameters_sha256"]))
         sites[name] = summary
         if fitting:
             own.write_summary(summary)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 
 from fedbeam.errors import FedbeamError
 from fedbeam.federation.client import Client
@@ -66,6 +67,9 @@ class ForkingTransport(LocalTransport):
 
 class _Worker:
     """A fork of this process that calls `exchange` on request. It ends when this process does."""
+
+    _pipe: Connection
+    _process: BaseProcess
 
     def __init__(self, exchange: Exchange) -> None:
         if sys.platform != "linux":
