@@ -1,13 +1,12 @@
-"""The gRPC side of a server. It only moves bytes, on an event loop in a thread of its own."""
+"""The gRPC side of a server. It only moves bytes, on the process's event loop."""
 
 import asyncio
 import itertools
 import queue
-import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import grpc
 
@@ -18,10 +17,10 @@ from fedbeam.pki.credentials import Identity
 from fedbeam.settings.network import Address
 from fedbeam.waiting import take
 from fedbeam.wire import limits
+from fedbeam.wire.event_loop import event_loop, exchange_heartbeats, run_on_loop
 from fedbeam.wire.serialization import METHOD
 from fedbeam.wire.transport import Event
 
-T = TypeVar("T")
 _FLUSH_S = 2.0
 _REVIEW_EVERY_S = 1.0
 
@@ -93,19 +92,17 @@ class GrpcTransport:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._links: dict[int, Link] = {}
         self._link_ids = itertools.count()
-        self._loop = asyncio.new_event_loop()
+        self._loop = event_loop()
         self._stopping: asyncio.Future[None] = self._loop.create_future()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._server = self._call(self._start())
+        self._server = run_on_loop(self._start())
         return self
 
     def __exit__(self, *_: object) -> None:
         self.hang_up()
         self._loop.call_soon_threadsafe(self._stopping.set_result, None)
-        self._call(self._server.stop(_FLUSH_S))
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        run_on_loop(self._server.stop(_FLUSH_S))
 
     def send(self, messages: Sequence[tuple[int, bytes | None]]) -> None:
         if messages:
@@ -129,9 +126,6 @@ class GrpcTransport:
         if self._tls:
             self._tls.revocations.adopt(pem)
             self._loop.call_soon_threadsafe(self._review, self._tls)
-
-    def _call(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def _enqueue(self, messages: Sequence[tuple[int, bytes | None]]) -> None:
         for number, message in messages:
@@ -185,25 +179,9 @@ class GrpcTransport:
         self._enqueue(tls.revocations_to_send())
 
     def _keep_reviewing(self, tls: TlsAuth) -> None:
-        self._loop.call_later(_REVIEW_EVERY_S, self._keep_reviewing, tls)
-        self._review(tls)
+        if not self._stopping.done():
+            self._loop.call_later(_REVIEW_EVERY_S, self._keep_reviewing, tls)
+            self._review(tls)
 
     async def _beat(self, _: object, context: Context) -> None:
-        """Send heartbeats, and discard the client's, until it leaves or this server stops."""
-
-        async def discard() -> None:
-            with suppress(grpc.aio.BaseError):
-                while isinstance(await context.read(), bytes):
-                    pass
-
-        async def send() -> None:
-            with suppress(grpc.aio.BaseError):
-                while not (await asyncio.wait([self._stopping], timeout=limits.HEARTBEAT_S))[0]:
-                    await context.write(b"")
-
-        tasks = asyncio.create_task(discard()), asyncio.create_task(send())
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
+        await exchange_heartbeats(context, self._stopping)

@@ -3,6 +3,9 @@
 Beyond loopback a link takes mutual TLS. On loopback, one user's processes may go without.
 """
 
+import asyncio
+import concurrent.futures
+import functools
 import logging
 import queue
 import random
@@ -12,17 +15,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from types import ModuleType
+from typing import Any, Protocol
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from fedbeam.errors import DivergedError, FedbeamError, InputError
+from fedbeam.federation.messages import TrainRequest
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.network import Address
 from fedbeam.waiting import take
 from fedbeam.wire import limits, loopback
 from fedbeam.wire.diagnosis import NOBODY_LISTENS, Fault, diagnose
+from fedbeam.wire.event_loop import ENDED, event_loop, exchange_heartbeats
 from fedbeam.wire.serialization import METHOD, Received, decode_request
 from fedbeam.wire.v1 import federation_pb2 as pb
 
@@ -32,7 +38,11 @@ _FIRST_WAIT_S = 0.1
 _TEND_EVERY_S = 0.2
 _IDLE_S = 1.0
 _FLUSH_S = 5.0
-_BROKEN_LINK = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN, grpc.StatusCode.CANCELLED
+_QUICK_S = 0.02
+_BROKEN_LINK = (
+    *(grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN),
+    *(grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL),
+)
 
 
 _ANOTHER_USERS = Fault(
@@ -104,17 +114,22 @@ class Dialler:
             yield channel
 
     def connect(self, to_any_user: bool = False) -> grpc.Channel:
-        """Return a channel with no heartbeats.
+        """Return a channel with no heartbeats."""
+        channel: grpc.Channel = self.channel_maker(grpc, to_any_user)()
+        return channel
+
+    def channel_maker(self, api: ModuleType, to_any_user: bool = False) -> Callable[[], Any]:
+        """Return what makes the next channel, with the module `grpc` or `grpc.aio` as the `api`.
 
         Without TLS the server must belong to this user, unless `to_any_user` is set.
         """
         options = [*limits.CLIENT_OPTIONS, limits.proxy_option(self._proxy)]
         if self._certs is None:
             target = self.address if to_any_user else self._own_server()
-            return grpc.insecure_channel(str(target), options)
+            return functools.partial(api.insecure_channel, str(target), options)
         self._dialled_with = self._certs.refresh()
         credentials = grpc.ssl_channel_credentials(*self._dialled_with.pems)
-        return grpc.secure_channel(str(self.address), credentials, options)
+        return functools.partial(api.secure_channel, str(self.address), credentials, options)
 
     def is_same_server(self) -> bool:
         """Return whether the socket whose owner was checked is still the one that listens."""
@@ -206,8 +221,8 @@ def take_part(dialler: Dialler, session: StreamSession) -> None:
     """Answer the server's requests until its run is finished, reconnecting as often as needed."""
     wait_s, last_reason = _FIRST_WAIT_S, ""
     while True:
-        stream = _Stream(dialler)
-        stream.run(session)
+        stream = _Stream(dialler, session)
+        stream.run()
         if session.is_finished:
             return
         if dialler.is_renewed():  # With no pause, since its team is waiting.
@@ -225,47 +240,73 @@ def take_part(dialler: Dialler, session: StreamSession) -> None:
 
 
 class _Stream:
-    """One connection to the server. A thread reads it, to answer pings while the client trains."""
+    """One connection to the server.
 
-    def __init__(self, dialler: Dialler) -> None:
-        self._dialler = dialler
+    The event loop moves its bytes and answers pings, while the thread that calls `run` works on the
+    requests. Handing a request over takes a good part of a small update's time. So as long as a
+    UE's updates are quick, and that thread has nothing to do, the loop computes them itself.
+    """
+
+    def __init__(self, dialler: Dialler, session: StreamSession) -> None:
+        self._dialler, self._session, self._loop = dialler, session, event_loop()
         self.was_answered = False
         self.failure: grpc.RpcError | None = None
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._inbox: queue.SimpleQueue[Received | None] = queue.SimpleQueue()
+        self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._inbox: queue.SimpleQueue[Received | Exception | None] = queue.SimpleQueue()
+        # Each count is written by one thread only.
+        self._num_handed_over = self._num_finished = 0
+        self._num_quick_steps = 0
 
-    def run(self, session: StreamSession) -> None:
+    def run(self) -> None:
         """Answer requests until the stream breaks, the run ends or the certificate is renewed."""
         try:
-            with self._dialler.open_channel() as channel:
-                self._answer_requests(channel, session)
+            make_channel = self._dialler.channel_maker(grpc.aio)
         except NotDialledError as error:
             self.failure = error
-
-    def _answer_requests(self, channel: grpc.Channel, session: StreamSession) -> None:
-        join: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(METHOD)
-        replies = join(iter(self._outbox.get, None))
-        reader = threading.Thread(target=self._read, args=(replies,), daemon=True)
-        reader.start()
-        self._outbox.put(session.hello())
+            return
+        self._send(self._session.hello())
+        link = asyncio.run_coroutine_threadsafe(self._carry(make_channel), self._loop)
         try:
-            while not session.is_finished and (received := self._next(session)):
+            self._answer_requests()
+        finally:
+            if not self._session.is_finished and self._dialler.is_renewed():
+                self._send(pb.JoinRequest(renewing=pb.Renewing()).SerializeToString())
+            self._send(None)
+            concurrent.futures.wait([link], _FLUSH_S)
+            link.cancel()
+        if not link.cancelled():
+            link.result()
+
+    def _send(self, message: bytes | None) -> None:
+        self._loop.call_soon_threadsafe(self._outbox.put_nowait, message)
+
+    def _answer_requests(self) -> None:
+        try:
+            while not self._session.is_finished and (received := self._next()):
+                if isinstance(received, Exception):
+                    raise received
                 if not (self.was_answered or self._is_from_checked_server(received)):
                     return
                 self.was_answered = True
-                self._outbox.put(session.respond(received))
+                self._send(self._answer(received))
+                self._num_finished += 1
                 if self._dialler.is_renewed():
                     return
         except FedbeamError as error:
             field = "divergence" if isinstance(error, DivergedError) else "failure"
             setattr(last_message := pb.JoinRequest(), field, str(error))
-            self._outbox.put(last_message.SerializeToString())
+            self._send(last_message.SerializeToString())
             raise
-        finally:
-            if not session.is_finished and self._dialler.is_renewed():
-                self._outbox.put(pb.JoinRequest(renewing=pb.Renewing()).SerializeToString())
-            self._outbox.put(None)
-            reader.join(_FLUSH_S)
+
+    def _answer(self, received: Received) -> bytes:
+        started = time.monotonic()
+        answer = self._session.respond(received)
+        if isinstance(received.request, TrainRequest) and not self._session.needs_tending:
+            was_quick = time.monotonic() - started < _QUICK_S
+            self._num_quick_steps = received.request.hyperparameters.local_steps * was_quick
+        elif received.request is None:  # It may have brought another model.
+            self._num_quick_steps = 0
+        return answer
 
     def _is_from_checked_server(self, first: Received) -> bool:
         """Return whether no other user took the port between checking its owner and connecting.
@@ -274,28 +315,63 @@ class _Stream:
         """
         return first.message.HasField("stop") or self._dialler.is_same_server()
 
-    def _next(self, session: StreamSession) -> Received | None:
+    def _next(self) -> Received | Exception | None:
         """Return None if the stream has ended, or should make way for a renewed certificate."""
+        session = self._session
         while True:
             with suppress(queue.Empty):
                 return take(self._inbox, _TEND_EVERY_S if session.needs_tending else _IDLE_S)
             if self._dialler.is_renewed():
                 return None
             if news := session.tend():
-                self._outbox.put(news)
+                self._send(news)
 
-    def _read(self, replies: Iterator[bytes]) -> None:
+    async def _carry(self, make_channel: Callable[[], grpc.aio.Channel]) -> None:
+        """Move messages both ways until the call ends."""
         try:
-            for received in map(decode_request, replies):
-                if received.message.HasField("ping"):
-                    self._outbox.put(pb.JoinRequest(pong=pb.Pong()).SerializeToString())
-                elif received.message.HasField("revocations"):
-                    self._dialler.on_revocations(received.message.revocations)
-                else:
-                    self._inbox.put(received)
+            async with make_channel() as channel:
+                call: Any = channel.stream_stream(METHOD)()
+                beats = exchange_heartbeats(channel.stream_stream(limits.HEARTBEAT_METHOD)())
+                tasks = asyncio.create_task(self._write(call)), asyncio.create_task(beats)
+                try:
+                    async for message in call:
+                        self._read(decode_request(message))
+                finally:
+                    for task in tasks:
+                        task.cancel()
         except grpc.RpcError as error:
             self.failure = error
         except (DecodeError, ValueError) as error:
             logger.warning("The server sent a malformed message: %s", error)
         finally:
             self._inbox.put(None)
+
+    async def _write(self, call: grpc.aio.StreamStreamCall[bytes, bytes]) -> None:
+        with suppress(*ENDED):
+            while (message := await self._outbox.get()) is not None:
+                await call.write(message)
+            await call.done_writing()
+
+    def _read(self, received: Received) -> None:
+        if received.message.HasField("ping"):
+            self._outbox.put_nowait(pb.JoinRequest(pong=pb.Pong()).SerializeToString())
+        elif received.message.HasField("revocations"):
+            self._dialler.on_revocations(received.message.revocations)
+        elif self._is_quick(received):
+            try:
+                self._outbox.put_nowait(self._answer(received))
+            except Exception as error:
+                self._hand_over(error)
+        else:
+            self._hand_over(received)
+
+    def _is_quick(self, received: Received) -> bool:
+        return (
+            isinstance(received.request, TrainRequest)
+            and 0 < received.request.hyperparameters.local_steps <= self._num_quick_steps
+            and self._num_handed_over == self._num_finished
+        )
+
+    def _hand_over(self, work: Received | Exception) -> None:
+        self._num_handed_over += 1
+        self._inbox.put(work)
