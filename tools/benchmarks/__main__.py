@@ -1,6 +1,7 @@
 """Runs benchmarks, in a network namespace of their own, and prints a table for each."""
 
 import importlib
+import itertools
 import os
 import subprocess
 import sys
@@ -12,22 +13,28 @@ import click
 from benchmarks.bench import REPOSITORY, SAMPLE, Bench, Row, install_peers
 
 # Each is a function `rows` in the module of its name.
-_BESIDE_PEERS = ("echo", "masks", "whole_command", "simulation", "superlink")
-_SPEED = ("traffic", "steps", "footprint", "commands", *_BESIDE_PEERS)
+_BESIDE_PEERS = ("simulation", "whole_command", "echo", "masks", "superlink")
+_TARGETS = (
+    *("traffic", "simulation", "whole_command", "echo"),
+    *("sweep", "csv_file", "many_ues", "memory"),
+)
+_SPEED = ("masks", "superlink", "steps", "commands")
 _FAULTS = ("kills", "bad_network", "lost_answers", "stragglers", "leaks")
 _PRIVACY = ("curious", "epsilon")
-_GROUPS = {"speed": _SPEED, "faults": _FAULTS, "privacy": _PRIVACY}
+_GROUPS = {"targets": _TARGETS, "speed": _SPEED, "faults": _FAULTS, "privacy": _PRIVACY}
 _INSIDE = "FEDBEAM_BENCHMARK_NAMESPACE"
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *_SPEED, *_FAULTS, *_PRIVACY]))
+@click.argument(
+    "names", nargs=-1, type=click.Choice([*_GROUPS, *itertools.chain(*_GROUPS.values())])
+)
 @click.option("--site", "sites", type=Path, multiple=True, help="A file of ray-traced channels.")
 @click.option("--peers", type=Path, default=REPOSITORY / ".tools" / "peers", help="Their venv.")
 @click.option("--quick", is_flag=True, help="Shorter and smaller, with noisier figures.")
 def main(names: tuple[str, ...], sites: tuple[Path, ...], peers: Path, quick: bool) -> None:
-    """Run the named benchmarks (default: speed). Exits 1 if a target is missed."""
-    chosen = [name for group in names or ["speed"] for name in _GROUPS.get(group, [group])]
+    """Run the named benchmarks (default: targets). Exits 1 if a target is missed."""
+    chosen = [name for group in names or ["targets"] for name in _GROUPS.get(group, [group])]
     if _INSIDE not in os.environ:
         if set(chosen) & set(_BESIDE_PEERS):
             install_peers(peers)
@@ -37,11 +44,15 @@ def main(names: tuple[str, ...], sites: tuple[Path, ...], peers: Path, quick: bo
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         os.environ["TMPDIR"] = scratch  # Processes that get killed leave their files here.
         bench = Bench(Path(scratch), list(sites or [SAMPLE]), peers.resolve(), quick)
-        for name in chosen:
-            print(f"\n### {name}\n\n| case | measured | target | |\n|---|---|---|---|", flush=True)
-            for row in importlib.import_module(f"benchmarks.{name}").rows(bench):
-                print(row, flush=True)
-                rows.append(row)
+        # The benchmarks of the targets share one table.
+        for title, part in itertools.groupby(chosen, lambda n: "targets" if n in _TARGETS else n):
+            print(
+                f"\n### {title}\n\n| measure | result | target | |\n|---|---|---|---|", flush=True
+            )
+            for name in part:
+                for row in importlib.import_module(f"benchmarks.{name}").rows(bench):
+                    print(row, flush=True)
+                    rows.append(row)
     sys.exit(any(row.is_met is False for row in rows))
 
 

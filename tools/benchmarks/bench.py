@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks.measure import fedbeam
+from benchmarks.measure import Command, Usage, fedbeam, median_usage, per_round, running
 
 PEER_SCRIPTS = Path(__file__).parent / "peers"
 REPOSITORY = Path(__file__).parents[2]
@@ -38,6 +38,11 @@ class Bench:
 
     def peer(self, script: str) -> tuple[Path, Path]:
         return self.peers / "bin" / "python", PEER_SCRIPTS / f"{script}.py"
+
+    def steady(self, *commands: Command) -> Usage:
+        """Return the median cost of a round, of which the first command marks each."""
+        with running(*commands) as (server, *_):
+            return median_usage([per_round(server, self.window_s, 3) for _ in self.repeats])
 
     def generate(self, *flags: object) -> Path:
         return Path(fedbeam("data", "generate", "--out", self.fresh("rows.npz"), *flags)["out"])
@@ -71,6 +76,16 @@ class Row:
     def __str__(self) -> str:
         verdict = {None: "", True: "met", False: "MISSED"}[self.is_met]
         return f"| {self.case} | {self.measured} | {self.target} | {verdict} |"
+
+
+def compared(ours: Usage, theirs: Usage, unit: str) -> str:
+    """Return both times of both sides, in the unit s or ms, and how many times faster ours is."""
+    scale = 1e3 if unit == "ms" else 1
+    pairs = {"wall": (ours.wall_s, theirs.wall_s), "CPU": (ours.cpu_s, theirs.cpu_s)}
+    return "; ".join(
+        f"{name} {mine * scale:.1f} against {other * scale:.1f} {unit} ({other / mine:.1f} times)"
+        for name, (mine, other) in pairs.items()
+    )
 
 
 def install_peers(venv: Path) -> None:

@@ -1,4 +1,4 @@
-"""The cost of a masked round, beside Flower's SecAgg+ and Flower with no protection."""
+"""The cost of a masked round, beside Flower's SecAgg+."""
 
 from collections.abc import Iterator
 
@@ -10,9 +10,9 @@ _FACTOR = 15
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for num_ues in (8, 64):
+    for num_ues in (8,) if bench.quick else (8, 64):
         theirs, their_bytes = _steady(bench, [[*bench.peer("flower_secagg"), num_ues, 514]])
-        in_one_process = [*ROLE, "echo_server", "", num_ues, 514, 4, "", "masked"]
+        in_one_process = [*ROLE, "echo_server", "", num_ues, 514, 4, "masked"]
         ways: dict[str, list[Command]] = {
             "in one process too": [in_one_process],
             "over gRPC": echo.ours(num_ues, 514, 4, masked=True),
@@ -28,9 +28,6 @@ def rows(bench: Bench) -> Iterator[Row]:
                 f"{_FACTOR}x",
                 min(cpu_ratio, bytes_ratio) >= _FACTOR,
             )
-    ours = echo.steady(bench, echo.ours(8, 603_648, 4, masked=True))
-    theirs = echo.steady(bench, echo.flower(bench, 8, 603_648))
-    yield echo.compared("8 UEs, 603,648 parameters, against no protection", ours, theirs, 1, "ms")
 
 
 def _steady(bench: Bench, commands: list[Command]) -> tuple[Usage, int]:

@@ -25,7 +25,6 @@ from fedbeam.federation.client import ClientSession, UeClient
 from fedbeam.federation.messages import Done, Share, TrainRequest, Update
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
-from fedbeam.pki.credentials import CertsFolder
 from fedbeam.seeds import stream
 from fedbeam.settings.data import ReadSettings
 from fedbeam.settings.network import Address
@@ -46,15 +45,14 @@ class _EchoUe(UeClient):
         return self.reply(request, turn, 1.0, version.parameters, time.perf_counter())
 
 
-def echo_agents(address: str, first: str, count: str, certs: str = "") -> None:
+def echo_agents(address: str, first: str, count: str) -> None:
     for name in (f"ue{index}" for index in range(int(first), int(first) + int(count))):
-        keys = CertsFolder(Path(certs, name), ["ue"], None) if certs else None
-        arguments = Dialler(Address.parse(address), keys), ClientSession(_EchoUe(name, _ROWS))
+        arguments = Dialler(Address.parse(address)), ClientSession(_EchoUe(name, _ROWS))
         threading.Thread(target=take_part, args=arguments).start()
 
 
 def echo_server(
-    address: str, num_agents: str, num_parameters: str, bits: str, certs: str = "", masked: str = ""
+    address: str, num_agents: str, num_parameters: str, bits: str, masked: str = ""
 ) -> None:
     from bs_server.serve import serve_root
     from fedbeam.federation.server import Server
@@ -69,7 +67,7 @@ def echo_server(
             "listen": address or "127.0.0.1:0",
             "ues": num_agents,
             "bits": bits,
-            "certs": certs or None,
+            "min_deadline_s": 600,  # Thousands of agents may share a few cores.
         }
         | ({"team_size": 4} if masked else {"plain_updates": True})
         # Plain averaging, as Flower does it. The rate keeps the model from fading to denormals.
@@ -89,13 +87,21 @@ def echo_server(
         serve_root(ServerSettings.of(settings, resume=True), _mark)
 
 
-def simulation(data: str) -> None:
+def simulation(data: str, cores: str | None = None) -> None:
+    paper = {"codebook": "angle", "beams": 360, "eval_every": 10**9}
+    _train(paper | {"data": data, "in_process": True, "cores": cores})
+
+
+def default_run() -> None:
+    _train({})
+
+
+def _train(flags: dict[str, Any]) -> None:
     from fedbeam.run.train import train
     from fedbeam.settings.commands import TrainSettings
 
-    paper = {"codebook": "angle", "beams": 360, "rounds": 10**9, "eval_every": 10**9}
-    with tempfile.TemporaryDirectory() as folder:
-        train(TrainSettings.parse(paper | {"data": data, "in_process": True, "out": folder}), _mark)
+    with tempfile.TemporaryDirectory() as out:
+        train(TrainSettings.parse(flags | {"rounds": 10**9, "report": False, "out": out}), _mark)
 
 
 def paced_agent(address: str, data: str, step_s: str) -> None:
@@ -129,7 +135,7 @@ def lossy_agent(address: str, data: str, seed: str) -> None:
 
 
 def _mark(line: dict[str, Any], _: int) -> None:
-    print(MARK, line["uplink_bytes"] + line["downlink_bytes"], flush=True)
+    print(MARK, line["participants"], line["uplink_bytes"] + line["downlink_bytes"], flush=True)
 
 
 if __name__ == "__main__":

@@ -5,23 +5,29 @@ import os
 from collections.abc import Iterator
 from unittest import mock
 
-from benchmarks.bench import Bench, Row
-from benchmarks.echo import compared
+from benchmarks.bench import Bench, Row, compared
 from benchmarks.measure import FEDBEAM, Usage, free_address, median_usage, whole
 
 _NUM_ROUNDS = 100
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    with mock.patch.dict(os.environ, FEDBEAM_CACHE=str(bench.fresh("cache"))):
-        cold, _ = _ours(bench)
-        pairs = [(_ours(bench), _flower(bench)) for _ in bench.repeats]
+    colds, pairs = [], []
+    for _ in bench.repeats:
+        with mock.patch.dict(os.environ, FEDBEAM_CACHE=str(bench.fresh("cache"))):
+            colds.append(_ours(bench)[0])
+            pairs.append((_ours(bench), _flower(bench)))
     ours, flower = (median_usage([usage for usage, _ in side]) for side in zip(*pairs, strict=True))
     gains = " against ".join(f"{gain:.3f}" for _, gain in pairs[0])
-    yield compared(f"{_NUM_ROUNDS} rounds, test gain {gains}", ours, flower, 5, "s")
     yield Row(
-        "the first time, when the model is compiled", compared("", cold, flower, 5, "s").measured
+        f"the default command for {_NUM_ROUNDS} rounds, against Flower with torch clients",
+        f"{compared(ours, flower, 's')}; test gain {gains}",
+        "5 times",
+        flower.wall_s >= 5 * ours.wall_s,
     )
+    cold = median_usage(colds)
+    case = "the same on the first run, which compiles the model"
+    yield Row(case, compared(cold, flower, "s"), "2 times", flower.wall_s >= 2 * cold.wall_s)
 
 
 def _ours(bench: Bench) -> tuple[Usage, float]:
