@@ -24,6 +24,7 @@ Column = Literal[
     "rule_1_split",
     "dealt_position",
     "step",
+    "training_label",
 ]
 NOT_MEASURED_DB = float(np.finfo(np.float32).min)
 """Stands in a row of powers for a beam that was not measured, and so may have any power."""
@@ -70,6 +71,7 @@ class Dataset:
             rule_1_split: int64, an agent's parts if its server's run has `split_rule` 1.
             dealt_position: as `position`, but a row of a test file has that of another row.
             step: int64, the row's place in its drive, as `drives.with_steps` numbers it.
+            training_label: int64, the beam to learn, once `Task.with_labels` has found it.
         conventions: of the antenna array, as far as the file or the user states them.
         beam_names: the file's own name for each beam of powers, if it has any.
         omits_unheard: the file names only the beams that were heard, so there may be more.

@@ -1,5 +1,6 @@
 """What a UE computes on its own rows: local steps of SGD, and scores."""
 
+import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,9 @@ from fedbeam.seeds import stream
 from fedbeam.tasks.task import score_rows
 
 logger = logging.getLogger(__name__)
+
+# A UE with more rows than this seldom draws one twice, so labelling them all would not pay.
+_MAX_ROWS_TO_LABEL = 4096
 
 
 class LocalTrainer:
@@ -102,7 +106,18 @@ class LocalTrainer:
     def batch(self, parameters: FloatArray, rng: np.random.Generator) -> dict[str, Array]:
         """Draw the inputs of one step."""
         predict = self.model.predict_with(parameters)
-        return self.model.task.draw_batch(self._rows, self._training, self.batch_size, predict, rng)
+        return self.model.task.draw_batch(
+            self._labelled, self._training, self.batch_size, predict, rng
+        )
+
+    @functools.cached_property
+    def _labelled(self) -> Dataset:
+        reads_powers = any(
+            x.name == "beam_power" for x in self.model.bundle.manifest.objective_inputs
+        )
+        if reads_powers or len(self._rows) > _MAX_ROWS_TO_LABEL:
+            return self._rows
+        return self.model.task.with_labels(self._rows)
 
     def save(self) -> None:
         if self._history:

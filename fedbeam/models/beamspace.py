@@ -1,5 +1,8 @@
 """The default model: a small convolution over the power of every beam."""
 
+from collections.abc import Callable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -37,9 +40,38 @@ class Beamspace(Network):
         )
 
     def scores(self, inputs: Inputs) -> Tensor:
+        return self._scores(inputs, self.conv)
+
+    def training_scores(self, inputs: Inputs) -> Tensor:
+        return self._scores(inputs, self._conv_by_blocks if len(self._grid) == 1 else self.conv)
+
+    def _scores(self, inputs: Inputs, conv: Callable[[Tensor], Tensor]) -> Tensor:
         power = _relative_power(unit_peak(inputs["channel"]), inputs["codebook"])
-        smoothed: Tensor = self.conv(self._padded(power.reshape(-1, 1, *self._grid))).flatten(1)
+        smoothed = conv(self._padded(power.reshape(-1, 1, *self._grid))).flatten(1)
         return _SHARPNESS * (self.direct * power + smoothed) + self.bias
+
+    def _conv_by_blocks(self, line: Tensor) -> Tensor:
+        """Return `conv` of a padded line of beams, as two products with banded matrices.
+
+        A block of 8 outputs depends on two neighbouring blocks of inputs. In onnxruntime, whose
+        convolutions are slow with a single plane, this nearly halves the time of a gradient.
+        """
+        size, pad, (first, _, second) = self._margin, nn.functional.pad, self.conv
+        spare = -line.shape[2] % size
+        blocks = (pad(line, (0, spare)) if spare else line).flatten(1).unflatten(1, (-1, size))
+        pairs = torch.cat([blocks[:, :-1], blocks[:, 1:]], 2)
+        # band[k, 2·size·j + i] is 1 if tap k carries input i of a pair to output j of a block.
+        taps = [i - j for j in range(size) for i in range(2 * size)]
+        band = torch.tensor([[float(tap == k) for tap in taps] for k in range(size + 1)])
+        into = (first.weight.flatten(1) @ band).reshape(-1, 2 * size)
+        bias = first.bias[:, None].expand(-1, size).flatten()
+        hidden = nn.functional.linear(pairs.flatten(0, 1), into, bias).relu()
+        # Run backwards, the band spreads a block over the outputs of the block before and its own.
+        out_of = (second.weight.flatten(0, 1) @ band.flip(0)).reshape(-1, 2 * size)
+        before, own = (hidden @ out_of).reshape(pairs.shape).chunk(2, dim=2)
+        # Negative padding cuts, and has a far cheaper gradient in ONNX than a slice has.
+        smoothed = pad(own.flatten(1), (0, -size - spare)) + pad(before.flatten(1), (-size, -spare))
+        return smoothed + cast(Tensor, second.bias)
 
     def _padded(self, power: Tensor) -> Tensor:
         """Pad once for both convolutions. The last DFT beam is a neighbour of the first."""

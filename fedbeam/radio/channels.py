@@ -46,7 +46,8 @@ def unit_power(channels: ComplexArray) -> tuple[ComplexArray, FloatArray]:
         The scaled rows as complex64, and the mean power that each had, in dB.
     """
     # In float32 the square of a weak channel would underflow.
-    power = np.square(np.abs(channels), dtype=np.float64).mean(axis=(1, 2))
+    power = np.square(np.abs(channels), dtype=np.float64).sum(axis=(1, 2))
+    power /= channels.shape[1] * channels.shape[2]
     scaled = channels / np.sqrt(power).astype(np.float32)[:, None, None]
     return scaled.astype(np.complex64, copy=False), 10 * np.log10(power)
 

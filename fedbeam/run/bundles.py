@@ -4,6 +4,7 @@ The compiler runs in a child process, whose main module this is, so that no serv
 in memory.
 """
 
+import gc
 import hashlib
 import logging
 import os
@@ -122,6 +123,9 @@ def _compile_in_child(tell: Tell, spec: ModelSpec, **user_code: Any) -> bytes:
     # The ONNX exporter warns about its own internals, which no user can act on.
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
+    # torch and its exporter make millions of lasting objects. Searching those for garbage as often
+    # as usual would take a quarter of the time.
+    gc.set_threshold(1_000_000)
     from fedbeam.models.compile.graphs import compile_network
     from fedbeam.models.network import build_network
     from fedbeam.models.user_modules.compiler import compile_user_code

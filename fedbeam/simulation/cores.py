@@ -13,9 +13,10 @@ from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 from fedbeam.errors import FedbeamError
-from fedbeam.federation.client import Client
+from fedbeam.federation.client import UeClient
 from fedbeam.simulation.local import Answer, LocalTransport, Messages, exchange_in_shares
 
 Exchange = Callable[[Messages], list[Answer]]
@@ -28,8 +29,12 @@ def can_fork() -> bool:
 
     The system libraries of macOS do not survive a fork, and neither do gRPC's threads.
     """
-    is_in_a_pool = multiprocessing.current_process().daemon
-    return sys.platform == "linux" and "grpc" not in sys.modules and not is_in_a_pool
+    if sys.platform != "linux" or multiprocessing.current_process().daemon:
+        return False
+    with suppress(OSError):  # A thread may end meanwhile.
+        threads = [path.read_bytes() for path in Path("/proc/self/task").glob("*/comm")]
+        return not any(name.startswith((b"grpc", b"event_engine")) for name in threads)
+    return False
 
 
 class ForkingTransport(LocalTransport):
@@ -39,23 +44,32 @@ class ForkingTransport(LocalTransport):
     load. From then on each UE is asked in only one of the processes. Call `close` at the end.
     """
 
-    def __init__(self, clients: Sequence[Client], num_cores: int) -> None:
-        super().__init__(clients)
-        self._num_cores = min(num_cores, len(clients)) if can_fork() else 1
+    def __init__(self, ues: Sequence[UeClient], num_cores: int) -> None:
+        super().__init__(ues)
+        self._ues, self._num_cores = ues, min(num_cores, len(ues))
         self._workers: list[_Worker] = []
-        self._busy_s = 0.0
+        self._share_of, self._busy_s = [0] * len(ues), 0.0
 
     def exchange(self, messages: Messages) -> list[Answer]:
-        while self._busy_s >= FORK_AFTER_S and len(self._workers) + 1 < self._num_cores:
-            self._workers.append(_Worker(super().exchange))
+        if self._busy_s >= FORK_AFTER_S and self._num_cores > 1 and not self._workers:
+            self._fork()
         started = time.monotonic()
-        answers = exchange_in_shares(messages, len(self._workers) + 1, self._exchange_at_once)
+        answers = exchange_in_shares(messages, self._share_of, self._exchange_at_once)
         self._busy_s += time.monotonic() - started
         return answers
 
     def close(self) -> None:
         for worker in self._workers:
             worker.kill()
+
+    def _fork(self) -> None:
+        """Teammates stay together where they can, since they share the work on a sum's codec."""
+        count = self._num_cores = self._num_cores if can_fork() else 1
+        teams = [ue.member.team if ue.member else () for ue in self._ues]
+        for place, link in enumerate(sorted(range(len(teams)), key=teams.__getitem__)):
+            self._share_of[link] = place * count // len(teams)
+        for _ in range(count - 1):
+            self._workers.append(_Worker(super().exchange))
 
     def _exchange_at_once(self, shares: list[Messages]) -> list[list[Answer]]:
         """The last share, which is never the largest, stays in this process."""

@@ -67,14 +67,16 @@ def simulated_ues(ues: Mapping[str, Dataset], state: Path, device: str | None) -
 
 
 def exchange_in_shares(
-    messages: Messages, num_shares: int, exchange: Callable[[list[Messages]], list[list[Answer]]]
+    messages: Messages,
+    share_of: Sequence[int],
+    exchange: Callable[[list[Messages]], list[list[Answer]]],
 ) -> list[Answer]:
-    """Exchange messages with clients that are dealt out: link i is in share i % `num_shares`.
+    """Exchange messages with clients that are dealt into shares. `share_of` has each link's.
 
     The answers keep the order of the messages, so the number of shares cannot change a run.
     """
-    shares: list[list[tuple[int, bytes]]] = [[] for _ in range(num_shares)]
+    shares: list[list[tuple[int, bytes]]] = [[] for _ in range(max(share_of) + 1)]
     for link, message in messages:
-        shares[link % num_shares].append((link, message))
+        shares[share_of[link]].append((link, message))
     answers = [iter(each) for each in exchange([*shares])]
-    return [next(answers[link % num_shares]) for link, _ in messages]
+    return [next(answers[share_of[link]]) for link, _ in messages]

@@ -106,9 +106,10 @@ class RayTransport(LocalTransport):
         calls = [a.open.remote(server, share) for a, share in zip(actors, shares, strict=True)]
         hellos, count = _results(calls), len(actors)
         self._events = [replace(hellos[n % count][n // count], link=n) for n in range(len(ues))]
+        self._share_of = [link % count for link in range(len(ues))]
 
     def exchange(self, messages: Messages) -> list[Answer]:
-        return exchange_in_shares(messages, len(self._actors), self._exchange_at_once)
+        return exchange_in_shares(messages, self._share_of, self._exchange_at_once)
 
     def _exchange_at_once(self, shares: list[Messages]) -> list[list[Answer]]:
         calls = [

@@ -19,7 +19,7 @@ from fedbeam.tasks.codebook import Codebook
 from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.reports import in_report_steps, with_error
 from fedbeam.tasks.searches import Effort
-from fedbeam.tasks.task import Layers, Predict, one_hot
+from fedbeam.tasks.task import Layers, Predict, in_chunks, one_hot
 
 
 class ChannelMeter:
@@ -58,7 +58,8 @@ class ChannelTask(BeamTask):
 
     def band_gain(self, channels: ComplexArray) -> FloatArray:
         """Return each beam's gain, averaged over the subcarriers."""
-        return np.asarray(beam_gain(channels, self.codebook.vectors).mean(axis=1))
+        gain = beam_gain(channels, self.codebook.vectors)
+        return gain[:, 0] if gain.shape[1] == 1 else np.asarray(gain.mean(axis=1))
 
     def meter(self, trial: Trial) -> ChannelMeter:
         return ChannelMeter(self, trial)
@@ -73,7 +74,8 @@ class ChannelTask(BeamTask):
     def training_snr_db(self, level_db: FloatArray, rng: np.random.Generator) -> FloatArray:
         """Return the SNR of rows whose mean |h_m|² is `level_db`, for one use in training."""
         if self.settings.noise_floor_db is None:
-            return rng.choice(np.asarray(self.settings.train_snr_db), len(level_db))
+            choices = np.asarray(self.settings.train_snr_db)
+            return choices[rng.integers(len(choices), size=len(level_db))]
         return level_db - self.settings.noise_floor_db
 
     def scoring_snr_db(self, level_db: FloatArray, trial: Trial) -> FloatArray:
@@ -115,12 +117,18 @@ class WholeChannelTask(ChannelTask):
         channels = _one_subcarrier(channels, rng)
         snr_db = self.training_snr_db(level_db, rng)
         estimates = channels + draw_noise(snr_db, channels.shape[1:], rng)
-        power = self.band_gain(channels)
-        return column_inputs(rows.columns) | {
-            "channel": as_pairs(estimates[:, 0]),
-            "target": one_hot(self.labels(rows, power), len(self.codebook.vectors)),
-            "beam_power": power,
-        }
+        batch = column_inputs(rows.columns) | {"channel": as_pairs(estimates[:, 0])}
+        if (labels := rows.columns.get("training_label")) is None:
+            batch["beam_power"] = self.band_gain(channels)
+            labels = self.labels(rows, batch["beam_power"])
+        return batch | {"target": one_hot(labels, len(self.codebook.vectors))}
+
+    def with_labels(self, rows: Dataset) -> Dataset:
+        """With several subcarriers, a row's label depends on the one that a batch picks."""
+        if rows.values.shape[1] > 1:
+            return rows
+        labels = [self.labels(chunk, self.true_power(chunk)) for chunk in in_chunks(rows)]
+        return rows.with_column("training_label", np.concatenate(labels))
 
     def observed_power(self, trial: Trial) -> FloatArray:
         return self.band_gain(self._estimates(trial))

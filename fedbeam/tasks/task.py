@@ -27,6 +27,13 @@ class Task(Protocol):
     def batch(self, rows: Dataset, rng: np.random.Generator) -> dict[str, Array]:
         """Return the gradient graph's inputs for these rows, `target` among them."""
 
+    def with_labels(self, rows: Dataset) -> Dataset:
+        """Return the rows with labels that `batch` would otherwise find anew at each use of a row.
+
+        Batches of those rows may lack `beam_power`.
+        """
+        return rows
+
     def draw_batch(
         self,
         rows: Dataset,

@@ -67,6 +67,21 @@ def random_inputs(ports, batch_size, rng):
     return {name: rng.standard_normal(shape, dtype=np.float32) for name, shape in shapes.items()}
 
 
+@pytest.mark.parametrize("codebook", ["angle", "dft"])
+@pytest.mark.parametrize("num_beams", [2, 8, 21, 360])
+def test_beamspace_trains_the_function_with_which_it_predicts(num_beams, codebook):
+    network = build_network(channel_spec("beamspace", 1, 16, (num_beams,), codebook))
+    rng = np.random.default_rng(0)
+    for parameter in network.parameters():
+        parameter.data = torch.tensor(rng.standard_normal(parameter.shape, dtype=np.float32))
+    inputs = {key: torch.tensor(x) for key, x in random_inputs(network.ports, 3, rng).items()}
+
+    # The scores reach about 500, so this is a few roundings of float32.
+    torch.testing.assert_close(
+        network.training_scores(inputs), network.scores(inputs), rtol=0, atol=1e-3
+    )
+
+
 @pytest.mark.parametrize("name", SPECS)
 def test_gradients_and_scores_are_torchs(name):
     spec, rng = SPECS[name], np.random.default_rng(0)
