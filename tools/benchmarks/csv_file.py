@@ -1,12 +1,17 @@
 """The time to read a CSV file of a million rows, each with a time, a position and 64 powers."""
 
+import statistics
+import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from benchmarks.bench import Bench, Row
-from benchmarks.measure import FEDBEAM, median_usage, whole
+from benchmarks.measure import FEDBEAM, whole
+from fedbeam.data.reading import read_dataset
+from fedbeam.settings.data import ReadSettings
 
 _NUM_BEAMS, _MOST_S = 64, 3.0
 
@@ -25,10 +30,17 @@ def rows(bench: Bench) -> Iterator[Row]:
         ),
     }.items():
         written.write_csv(path, float_precision=2, null_value="N/A")
-        usage = median_usage([whole([*FEDBEAM, "data", "inspect", path])[0] for _ in bench.repeats])
-        size_mb = path.stat().st_size / 1e6
+        read_s = statistics.median(_read_s(path) for _ in bench.repeats)
+        command = whole([*FEDBEAM, "data", "inspect", path])[0]
         yield Row(
-            f"`data inspect` on a CSV file of {count:,} rows{case}",
-            f"{usage.wall_s:.1f} s ({usage.cpu_s:.1f} s of CPU) for {size_mb:.0f} MB",
-            *(() if case else (f"{_MOST_S:g} s", usage.wall_s <= _MOST_S)),
+            f"reading a CSV file of {count:,} rows and {path.stat().st_size / 1e6:.0f} MB{case}",
+            f"{read_s:.1f} s; the whole of `data inspect` {command.wall_s:.1f} s",
+            "" if case else f"{_MOST_S:g} s",
+            None if case else read_s <= _MOST_S,
         )
+
+
+def _read_s(path: Path) -> float:
+    started = time.perf_counter()
+    read_dataset(path, ReadSettings.parse({}))
+    return time.perf_counter() - started

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,11 @@ from fedbeam.plurals import counted
 MAX_LINE_BYTES = 1 << 20
 MAX_COLUMNS = 100_000
 _SAMPLE_LINES = 100
+_BLOCK_BYTES = 2 * MAX_LINE_BYTES
 # For text with no byte-order mark. The last takes any bytes, so no foreign note can stop a file.
 _ENCODINGS = ["utf-8", "cp1252", "latin-1"]
 _TOTALS = r"(?i)^\s*(grand )?(totals?|sum|mean|average)\s*:?\s*$"
+_PLAIN_NUMBER = re.compile(r"(?i)[-+.\de]*\d[-+.\de]*|-inf|nan|")
 _UNIT_SEPARATOR = "\x1f"
 
 
@@ -204,9 +206,8 @@ def _from_sheet(path: Path, texts: pl.DataFrame, values: pl.DataFrame) -> Table 
 
 def _from_text(path: Path) -> Table:
     content, separator, decimal_comma = _plain_text(path)
-    mark = separator.encode()
     # polars fills a short line with empty cells, which would pass for beams not heard.
-    widths = np.fromiter((_width(path, line, mark) for line in io.BytesIO(content)), np.int64)
+    widths = np.concatenate([[], *_widths(path, content, separator)]).astype(np.int64)
     sample = itertools.islice(io.BytesIO(content), _SAMPLE_LINES)
     head = [[cell.strip() for cell in line.decode().split(separator)] for line in sample]
     header, start = find_header(head)
@@ -220,12 +221,8 @@ def _from_text(path: Path) -> Table:
     width = len(header) if header else int(widths[widths > 0][0])
     body = [line for line in head[start:] if any(line)]
     series = [each.columns for each in find_series(header)] if header else [tuple(range(width))]
-    numeric = {
-        column
-        for column in itertools.chain(*(columns for columns in series if len(columns) > 3))
-        if all(re.fullmatch(r"(?i)[-+.\de]*|-inf|nan", "".join(c[column:][:1])) for c in body)
-    }
-    frame = _parse(content, separator, start, max(width, widths.max()), numeric)
+    likely = itertools.chain(*(columns for columns in series if len(columns) > 3))
+    frame = _parse(content, separator, start, max(width, widths.max()), _numeric(body, likely))
     lines = np.arange(len(widths)) + start + 1
     table = Table(path=path, header=header, frame=frame, lines=lines, decimal_comma=decimal_comma)
     table = _without_notes(table.keeping(widths > 0))
@@ -234,15 +231,20 @@ def _from_text(path: Path) -> Table:
 
 def _plain_text(path: Path) -> tuple[bytes, str, bool]:
     """Return a file as UTF-8 with no quotes, its separator, and whether commas are decimal."""
-    from bs4.dammit import UnicodeDammit
+    if not (content := path.read_bytes()).isascii():
+        from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).unicode_markup or ""
-    text = text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    sample = [line for line in text[:MAX_LINE_BYTES].split("\n")[:_SAMPLE_LINES] if line.strip()]
+        content = (UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or "").encode()
+    content = content.rstrip(b"\0\x1a")
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    first_lines = content[:MAX_LINE_BYTES].decode(errors="ignore").split("\n")[:_SAMPLE_LINES]
+    sample = [line for line in first_lines if line.strip()]
     common = (mark for mark in "\t;,|" if 2 * sum(mark in line for line in sample) >= len(sample))
     separator = next(common, " ")
-    if separator != " " and '"' not in text:
-        return text.encode(), separator, separator == ";"
+    if separator != " " and b'"' not in content:
+        return content, separator, separator == ";"
+    text = content.decode()
     lines = (line.strip() + "\n" if separator == " " else line for line in io.StringIO(text))
     reader, plain = csv.reader(lines, delimiter=separator, skipinitialspace=True), io.BytesIO()
     try:
@@ -255,15 +257,47 @@ def _plain_text(path: Path) -> tuple[bytes, str, bool]:
     return plain.getvalue(), _UNIT_SEPARATOR, separator == ";"
 
 
-def _width(path: Path, line: bytes, mark: bytes) -> int:
-    if len(line) > MAX_LINE_BYTES:
-        raise InputError(f"{path} has a line over the limit of 1 MiB.")
-    return line.count(mark) + 1 if mark in line or line.strip() else 0
+def _widths(path: Path, content: bytes, separator: str) -> Iterator[IntArray]:
+    """Yield the number of cells in each line, a block of lines at a time. A blank line has none."""
+    start = 0
+    while len(block := np.frombuffer(memoryview(content)[start : start + _BLOCK_BYTES], np.uint8)):
+        ends = np.flatnonzero(block == ord("\n")) + 1
+        if start + len(block) == len(content) or not len(ends):
+            ends = np.union1d(ends, [len(block)])
+        starts = np.concatenate([[0], ends[:-1]])
+        if (ends - starts).max() > MAX_LINE_BYTES:
+            raise InputError(f"{path} has a line over the limit of 1 MiB.")
+        widths = np.add.reduceat(block[: ends[-1]] == ord(separator), starts, dtype=np.int32) + 1
+        for line in np.flatnonzero(widths == 1).tolist():
+            widths[line] = bool(content[start + starts[line] : start + ends[line]].strip())
+        yield widths
+        start += int(ends[-1])
 
 
-def _parse(content: bytes, mark: str, start: int, width: int, numeric: set[int]) -> pl.DataFrame:
+def _numeric(sample: list[list[str]], columns: Iterable[int]) -> dict[int, str]:
+    """Return those columns whose sample has only numbers and at most one word for "no reading".
+
+    Each comes with that word. A column that lacks one is likely to have that of the others later.
+    """
+    words = {
+        column: {
+            line[column]
+            for line in sample
+            if line[column:] and not _PLAIN_NUMBER.fullmatch(line[column])
+        }
+        for column in columns
+    }
+    fit = [c for c, own in words.items() if len(own) < 2 and all(map(cells.is_no_reading, own))]
+    usual = max((word for column in fit for word in words[column]), default="")
+    return {column: max(words[column], default=usual) for column in fit}
+
+
+def _parse(
+    content: bytes, mark: str, start: int, width: int, numeric: dict[int, str]
+) -> pl.DataFrame:
     """Read the `numeric` columns as numbers if all their cells are, which is thrice as fast."""
     schema = {str(i): pl.Float64 if i in numeric else pl.String for i in range(width)}
+    words = {str(column): word for column, word in numeric.items() if word}
     scan = pl.scan_csv(
         content,
         has_header=False,
@@ -271,15 +305,19 @@ def _parse(content: bytes, mark: str, start: int, width: int, numeric: set[int])
         quote_char=None,
         skip_lines=start,
         schema=schema,
+        null_values=words or None,
         missing_columns="insert",
         raise_if_empty=False,
     )
     try:
-        return scan.cast({pl.Float64: pl.Float32}).collect(engine="streaming")
+        frame = scan.cast({pl.Float64: pl.Float32}).collect(engine="streaming")
     except pl.exceptions.ComputeError:
         if not numeric:
             raise
-        return _parse(content, mark, start, width, set())
+    else:
+        if not words or _is_filled(frame).all():  # A line of such words is not an empty one.
+            return frame
+    return _parse(content, mark, start, width, {})
 
 
 def _is_filled(frame: pl.DataFrame) -> BoolArray:

@@ -127,7 +127,9 @@ def _numbers(table: Table, name: str, columns: Sequence[int]) -> Variable:
             return None
         frame = pl.DataFrame([table.numbers(column) for column in columns])
         for start in range(0, len(frame), _BLOCK_ROWS):
-            target[start : start + _BLOCK_ROWS] = frame.slice(start, _BLOCK_ROWS).to_numpy()
+            target[start : start + _BLOCK_ROWS] = frame.slice(start, _BLOCK_ROWS).to_numpy(
+                order="c"
+            )
         return None
 
     return _variable(table, name, columns, dtype=np.dtype("c8" if is_complex else "f8"), fill=fill)
