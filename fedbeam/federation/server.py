@@ -291,9 +291,10 @@ class Server:
             spent = {n for each in sent if each not in lost for n in each.client.names}
             again, late = self._ask_for_scores(version, part, spent)
             sent, answered = sent + again, answered + late
+        timely = set(answered)
         self.client_metrics = {
             client.name: replace(reply, ue_names=_ues_behind(client, reply))
-            for client, reply in ((each.client, each.reply) for each in sent if each in answered)
+            for client, reply in ((each.client, each.reply) for each in sent if each in timely)
             if isinstance(reply, Metrics)
         }
         return total_metrics(self.client_metrics.values())

@@ -65,7 +65,8 @@ class ReplyValidator:
     def _fault(self, sent: SentRequest) -> str | None:
         match sent.request, sent.reply:
             case EvaluateRequest(part), Metrics(sums):
-                is_noised = part == Part.TEST and self._clients.stats().num_private > 0
+                senders = (each.client for each in sent.parts or [sent])
+                is_noised = part == Part.TEST and any(each.stats.num_private for each in senders)
                 are_possible = all(_is_possible(each, is_noised) for each in sums.values())
                 return None if are_possible else "has impossible scores"
             case TrainRequest(), Update(edge=edge) as update if edge and sent.client.is_edge:
