@@ -1,8 +1,6 @@
 """The CA's gRPC service, at which devices enrol and renew. No training server ever runs it."""
 
-import asyncio
 import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +18,7 @@ from fedbeam.settings.certs import ENROLMENT_HOST, MAX_DAYS, ServeSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire import limits
 from fedbeam.wire.enrolment import METHOD
+from fedbeam.wire.event_loop import run_on_loop
 from fedbeam.wire.v1 import enrolment_pb2 as pb
 
 logger = logging.getLogger(__name__)
@@ -46,15 +45,12 @@ class RateLimit:
 
 def serve_enrolment(settings: ServeSettings) -> NoReturn:
     """Answer devices, one at a time, until the process is stopped."""
-    registrar, loop = Registrar(settings.dir), asyncio.new_event_loop()
-    # The loop has a thread of its own, since a task on it would swallow SIGTERM's exception.
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    server = asyncio.run_coroutine_threadsafe(_start(registrar, settings), loop).result()
+    server = run_on_loop(_start(Registrar(settings.dir), settings))
     try:
         while True:
             time.sleep(3600)
     finally:
-        asyncio.run_coroutine_threadsafe(server.stop(1), loop).result()
+        run_on_loop(server.stop(1))
 
 
 async def _start(registrar: Registrar, settings: ServeSettings) -> grpc.aio.Server:

@@ -21,8 +21,9 @@ from typing import Any, Protocol
 import grpc
 from google.protobuf.message import DecodeError
 
+from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError, FedbeamError, InputError
-from fedbeam.federation.messages import TrainRequest
+from fedbeam.federation.messages import EvaluateRequest, Request, TrainRequest
 from fedbeam.pki.credentials import CertsFolder
 from fedbeam.settings.network import Address
 from fedbeam.waiting import take
@@ -217,6 +218,13 @@ class StreamSession(Protocol):
         """Do any work that is due while there is no stream."""
 
 
+def _is_of_a_round(request: Request | None) -> bool:
+    """After other requests comes one that is not made twice, so it is a bad time to reconnect."""
+    if isinstance(request, EvaluateRequest):
+        return request.part == Part.VALIDATION
+    return isinstance(request, TrainRequest)
+
+
 def take_part(dialler: Dialler, session: StreamSession) -> None:
     """Answer the server's requests until its run is finished, reconnecting as often as needed."""
     wait_s, last_reason = _FIRST_WAIT_S, ""
@@ -290,7 +298,7 @@ class _Stream:
                 self.was_answered = True
                 self._send(self._answer(received))
                 self._num_finished += 1
-                if self._dialler.is_renewed():
+                if _is_of_a_round(received.request) and self._dialler.is_renewed():
                     return
         except FedbeamError as error:
             field = "divergence" if isinstance(error, DivergedError) else "failure"
