@@ -203,3 +203,19 @@ def trained(ues, groups=None, **values):
     """Return the last round of a whole run."""
     *_, last = toy_rounds(toy_root(ues, groups, **values))
     return last
+
+
+def validating_root(ues, transport=None, **values):
+    """Return a root that has not started, and holds a validation row of each UE.
+
+    `transport` may put another transport between it and its network.
+    """
+    network = Network(ues)
+    rows = np.uint8([[ue.centre, ue.curvature] for ue in ues]).reshape(-1, 2, 1, SIZE)
+    columns = {"split": np.ones(len(ues), int), "label": np.zeros(len(ues), int)}
+    validation = Dataset(kind="image", values=rows, source="", columns=columns)
+    settings = toy_settings(ues=len(ues), validation="held.npz", **values)
+    link = transport(network) if transport else network
+    server = Server("root", settings, link, validation, clock=network.clock)
+    server.network = network
+    return server

@@ -121,5 +121,7 @@ class Fleet:
     def adopt(self, excluded: Collection[str], readmitted: Collection[str]) -> None:
         """Keep out these UEs from now on, and give the readmitted ones a new start."""
         self.gate.excluded = frozenset(excluded)
+        if harm := self.server.harm:
+            harm.pardon(readmitted)
         for name in readmitted:
             self.incidents.by_name.pop(name, None)

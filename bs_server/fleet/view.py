@@ -76,6 +76,10 @@ class ServerView:
             return
         own = self._incidents.by_name.get(name, {}).copy()
         recent = {kind: each for kind, each in own.items() if self._now < each.at + RECENT_S}
+        contributor = self._teams.get(name, name)
+        if number := self._run.set_aside.get(contributor):
+            reason = f"Until round {number}, its updates kept raising the validation loss."
+            yield Finding("set_aside", reason, self._teams.get(name, ""))
         if flag := own.get("flagged"):
             yield Finding("flagged", flag.reason)
         if name not in self._here:

@@ -32,6 +32,7 @@ from fedbeam.federation.messages import (
     Update,
 )
 from fedbeam.federation.setup import capabilities, run_key
+from fedbeam.learning.data_check import DataCheck
 from fedbeam.learning.downlink import Delta, ModelVersion
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import Metrics
@@ -94,6 +95,8 @@ class UeClient:
 
     Attributes:
         member: its key and its team, if the run has masks.
+        data_check: of its own rows. Under differential privacy there is none, since a flag would
+            tell of them with no noise.
     """
 
     is_edge = is_site = False
@@ -110,6 +113,7 @@ class UeClient:
         ledger = Ledger(state / f"{name}.ledger.json", is_of_one_run=True) if state else None
         self._rules = rules or Rules(ledger=ledger)
         self.member: TeamMember | None = None
+        self.data_check: DataCheck | None = None
         self.name, self.shape = name, rows.shape
         self._rows, self._state, self._on_finish = rows, state, on_finish
         if not len(rows_of(rows, Part.TRAIN)):  # Refuse now what no server's rule could train on.
@@ -132,6 +136,7 @@ class UeClient:
             self.trainer = self._private_trainer(model, epsilon, num_updates)
         else:
             self.trainer = self._plain_trainer(model, split_rule)
+        self.data_check = None if epsilon else DataCheck(self.name, self._rows, model)
         self.trainer.batch_size = max(self.trainer.batch_size, self._rules.min_batch_size)
         num_rows, row_bytes = self.trainer.num_rows, self._rows.values[0].nbytes
         self._stats = ClientStats(
@@ -199,6 +204,8 @@ class UeClient:
         started_at: float,
     ) -> Update | Share:
         """Encode a turn's mean gradient. `started_at` is on `time.perf_counter`."""
+        if request.usual_loss and self.data_check:
+            self.data_check.observe(turn.parameters, loss, request.usual_loss)
         num_rows, num_samples = self._stats.num_rows, self.trainer.batch_size * turn.local_steps
         if self.member and (form := request.sum_format):
             codec, weight = self.member.codec(request), min(1, num_rows / form.team_rows)
@@ -264,7 +271,7 @@ class ClientSession:
         self.is_finished = False
         self._setup = pb.Setup()
         self._model: Model | None = None
-        self._is_ready = False
+        self._is_ready = self._has_flagged = False
         self._version: ModelVersion | None = None
         self._told = EdgeStatus()
 
@@ -351,7 +358,7 @@ class ClientSession:
                 )
             held.CopyFrom(setup)
             held.bundle = bundle
-        self._is_ready, self._version = True, None
+        self._is_ready, self._version, self._has_flagged = True, None, False
         # The server may be a new one, which has yet to hear the names of an edge's UEs.
         self._told = EdgeStatus(counts=self._told.counts)
         stats = self.client.status().stats
@@ -363,7 +370,10 @@ class ClientSession:
         return self._encode(pb.JoinRequest(ready=ready))
 
     def _encode(self, message: pb.JoinRequest) -> bytes:
-        """An edge adds what has changed below it since its last message."""
+        """An edge adds what has changed below it since its last message, and a UE its flag."""
+        check = self.client.data_check if isinstance(self.client, UeClient) else None
+        if check and check.is_raised and not self._has_flagged:
+            message.doubts_data = self._has_flagged = True
         if self.client.is_edge:
             now, told = self.client.status(), self._told
             news = EdgeStatus(now.stats, now.counts - told.counts, now.ue_names - told.ue_names)

@@ -327,6 +327,10 @@ class ClientManager:
             return self._drop(client.link, "has left")
         if body == "ready" and not client.is_ready:
             self._note_ready(client, message.ready)
+            self.incidents.clear("flagged", client.name)
+        if message.doubts_data:
+            logger.warning("%s doubts its own data. Its log says why.", client.name)
+            self.incidents.note("flagged", [client.name], "Its own log says why.")
         if client.is_ready and client.is_edge and message.HasField("edge_status"):
             status = serialization.read_status(message.edge_status)
             self._has_changed |= status.stats != client.stats

@@ -53,10 +53,12 @@ class IncidentLog:
         while len(self.by_name) > MAX_STREAMS:
             self.by_name.popitem(last=False)
 
-    def note_of_sum(self, kind: Kind, contributor: str, reason: str) -> None:
-        """Note an incident of a UE or an edge, or of each member if the name is a team's."""
+    def note_of_sum(self, kind: Kind, contributor: str, reason: str) -> int:
+        """Note an incident of a UE, an edge or each member of a team. Return its count so far."""
         names = contributor.split("&")
         self.note(kind, names, reason, contributor if len(names) > 1 else "")
+        latest = self.by_name.get(names[0], {}).get(kind)  # A readmission may have cleared it.
+        return latest.count if latest else 0
 
     def clear(self, kind: Kind, name: str) -> None:
         self.by_name.get(name, {}).pop(kind, None)

@@ -22,6 +22,7 @@ class TrainRequest:
         unused_since: the round key from which on the server has used none of this UE's updates.
         tuner_state, edge_state: what an edge reported last. The root keeps them for it.
         sum_format: for the member of a team, the form of the sum that its update goes into.
+        usual_loss: now and then, the median loss of the server's last round; otherwise 0.
     """
 
     round_key: tuple[int, ...]
@@ -31,6 +32,7 @@ class TrainRequest:
     tuner_state: bytes = b""
     edge_state: bytes = b""
     sum_format: SumFormat | None = None
+    usual_loss: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ is the root's loop, which also applies the result to the model.
 
 import copy
 import functools
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,21 +15,24 @@ import numpy as np
 
 from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError, InputError
-from fedbeam.federation.clients import Contributor, SentRequest
+from fedbeam.federation.clients import ConnectedClient, Contributor, SentRequest
 from fedbeam.federation.messages import Counts, EdgeEpoch, Masked, TrainRequest, Update
 from fedbeam.federation.server import Server
+from fedbeam.federation.setup import SITE
 from fedbeam.federation.validation import codec_of
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.selection import ClientInfo, assign
 from fedbeam.learning.state import State
 from fedbeam.learning.strategy import RoundInfo
-from fedbeam.learning.updates import Aggregate, ClientUpdate, averaging_weights
+from fedbeam.learning.updates import Aggregate, Claim, ClientUpdate, averaging_weights
 from fedbeam.ndarrays import FloatArray
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tuning.analytics import UeTimes
 from fedbeam.tuning.costs import Costs, EdgeWork, UeWork
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
+
+logger = logging.getLogger(__name__)
 
 # Multiples of the loss at chance. Adam's first steps can overshoot it a few times over.
 _EXPLODED_LOSS = 100.0
@@ -37,6 +41,10 @@ _FAILED_FINAL_LOSS = 2.0
 _LARGEST_PARAMETER = 1e37
 # A round with more values than this decodes each update twice, so as not to hold them all.
 _MAX_DECODED_VALUES = 1 << 23
+# One hard batch may be bounded, so only the client's third is worth a warning.
+_BOUNDED_WARNING = 3
+# So often, UEs are told the usual loss, by which they check their own data.
+_CHECK_DATA_EVERY = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +163,8 @@ def train_round(
     started_at, lost_before = server.clock(), server.collector.num_lost
     server.round_number = request.round_key[0]
     server.name_model(version, f"round {server.round_number - 1}")
+    if sum(request.round_key) % _CHECK_DATA_EVERY == 0:
+        request = replace(request, usual_loss=server.usual_loss)
 
     select = functools.partial(selection.requests, request, history or History())
     collected = server.collector.updates(version, select, request.hyperparameters.participants)
@@ -167,12 +177,15 @@ def train_round(
         change = server.strategy.aggregate(updates, info)
         return server.model.as_vector(change, "The strategy's aggregate")
 
-    ready = server.collector.contributors.ready()
-    all_rows = [each.stats.num_rows for each in ready if not each.is_edge]
-    aggregate = server.aggregator.aggregate(_decoded(server, replies), all_rows, combine)
+    updates, ready = _decoded(server, replies), server.collector.contributors.ready()
+    aggregate = server.aggregator.aggregate(updates, {c.name: _claim(c) for c in ready}, combine)
+    server.usual_loss = 0.0 if server.clients.stats().num_private else round(aggregate.loss, 1)
+    if server.harm:
+        server.harm.review(version.parameters, updates, server.round_number)
     server.clients.counts.num_bounded += len(aggregate.clipped)
     for name, reason in aggregate.clipped.items():
-        server.clients.incidents.note_of_sum("bounded", name, reason)
+        if server.clients.incidents.note_of_sum("bounded", name, reason) == _BOUNDED_WARNING:
+            logger.warning("The updates of %s keep being bounded. %s", name, reason)
 
     epochs = {sent.client.name: update.edge for sent, update in replies.items() if update.edge}
     report = _costs(server, request, replies, server.collector.num_lost - lost_before)
@@ -194,6 +207,8 @@ class Selection:
         self, request: TrainRequest, history: History, idle: list[Contributor], count: int
     ) -> dict[str, TrainRequest]:
         """Return the selected clients' requests. Equal ones are one object, and encoded once."""
+        if set_aside := self._server.set_aside:
+            idle = [client for client in idle if client.name not in set_aside]
         question = count, tuple((client.name, client.stats.num_ues) for client in idle)
         if question not in self._shares:
             self._shares[question] = self._select(idle, count, request.hyperparameters.local_steps)
@@ -261,6 +276,13 @@ def _request(server: Server, number: int, advised: Hyperparameters) -> TrainRequ
     return TrainRequest((number,), advised, broadcast)
 
 
+def _claim(contributor: Contributor) -> Claim:
+    is_site = isinstance(contributor, ConnectedClient) and SITE in contributor.hello.capabilities
+    return Claim(
+        contributor.stats.num_rows, contributor.stats.num_ues, contributor.is_edge, is_site
+    )
+
+
 def _decoded(server: Server, replies: Mapping[SentRequest, Update]) -> list[ClientUpdate]:
     model = server.model
     fits_in_memory = len(replies) * model.codec.num_values <= _MAX_DECODED_VALUES
@@ -306,16 +328,28 @@ def _apply(server: Server, weights: FloatArray, result: RoundResult, number: int
             f"The strategy's apply has made NaN of finite values in round {number}."
         )
     if not np.abs(applied).max() < _LARGEST_PARAMETER:
-        raise DivergedError.because(f"the model has overflowed in round {number}")
+        raise _diverged(server, f"the model has overflowed in round {number}")
     return applied
 
 
 def _check_loss(server: Server, loss: float, most: float, history: History) -> None:
     at_chance = max(history.first_loss, server.model.bundle.manifest.loss_at_chance)
     if loss >= most * at_chance:
-        raise DivergedError.because(
-            f"a loss of {history.first_loss:.3g} became {loss:.3g} in round {history.num_rounds}"
-        )
+        change = f"a loss of {history.first_loss:.3g} became {loss:.3g}"
+        raise _diverged(server, f"{change} in round {history.num_rounds}")
+
+
+def _diverged(server: Server, sign: str) -> DivergedError:
+    """Blame the rate, unless a minority of the clients has had to be bounded in most rounds."""
+    incidents, num_clients = server.clients.incidents.by_name.copy(), len(server.clients.connected)
+    counts = (own["bounded"].count for own in incidents.values() if "bounded" in own)
+    num_often = sum(count >= max(_BOUNDED_WARNING, server.round_number / 2) for count in counts)
+    if not 0 < 2 * num_often <= num_clients:
+        return DivergedError.because(sign)
+    return DivergedError(
+        f"Training diverged: {sign}. Some updates had to be bounded in most rounds, so a faulty UE "
+        "may be the cause. The log names them, and with --validation the server sets it aside."
+    )
 
 
 def _costs(

@@ -21,6 +21,7 @@ from fedbeam.federation.messages import Counts, EvaluateRequest, FinishRequest, 
 from fedbeam.federation.setup import Setup
 from fedbeam.federation.team_manager import TeamManager
 from fedbeam.learning.downlink import ModelVersion
+from fedbeam.learning.harm import HarmDetector
 from fedbeam.learning.local_training import LocalTrainer
 from fedbeam.learning.metrics import Metrics, total_metrics
 from fedbeam.learning.model import Model
@@ -66,6 +67,8 @@ class Server:
         optimizer: the endpoint of its tuner. A launcher sets this to the one that it has started.
         edge_states: what each edge needs in order to go on, by name.
         client_metrics: each client's part of the latest validation or test, by name.
+        usual_loss: the median loss of its last round, or 0 if any UE withholds its own.
+        harm: finds harmful contributors, if the server has a `--validation` file.
         exporter: serves its metrics, if it has `--metrics`.
         job: the server of the job that this one is running, if any.
         round_number: the root's round that it is working on, or has worked on last.
@@ -92,6 +95,8 @@ class Server:
         self._validation_rows, self._certs, self._expiries = validation, certs, certificate_expiries
         self.teams: TeamManager | None = None
         self.edge_states: Mapping[str, bytes] = {}
+        self.usual_loss = 0.0
+        self.harm: HarmDetector | None = None
         self.job: Server | None = None
         self.round_number, self.is_edge = 0, False
         self.model_names: dict[int, str] = {}
@@ -174,7 +179,7 @@ class Server:
     ) -> None:
         """Take up a model with the run's full settings, and send both to the clients."""
         self._close_tuner()
-        self.settings, self.is_edge = settings, is_edge
+        self.settings, self.is_edge, self.usual_loss = settings, is_edge, 0.0
         self.model = Model(bundle, UeSettings.of(settings))
         if settings.epsilon:
             self.model.check_protectable()
@@ -187,12 +192,15 @@ class Server:
         self.collector = Collector(self.clients, self.teams, self.model, settings, is_edge)
         self.cost_model = CostModel(settings, settings.seed, self.model.codec.num_values)
         self._strategy_class = strategy_class(settings)
-        self.restore({})
         shape = data_for(bundle.manifest.spec, settings.label, bundle.beam_names)
         if self._validation_rows is None and settings.validation:
             self._validation_rows = read_part(settings.validation, settings, shape, Part.VALIDATION)
         rows = self._validation_rows
         self._validator = None if rows is None else LocalTrainer("validation", rows, self.model)
+        if self._validator and settings.validation:
+            at_chance = bundle.manifest.loss_at_chance
+            self.harm = HarmDetector(self._validator.reference_gradient, at_chance)
+        self.restore({})
         if self._exported:
             self._exported.measured_costs = settings.costs == "measured"
         packed = bundle.for_agents().to_bytes()
@@ -236,11 +244,13 @@ class Server:
 
     def state(self) -> State:
         """Return what a checkpoint must hold of this server. The values are not copies."""
-        return {
+        state = {
             "strategy": vars(self.strategy),
             "usual_norms": self.aggregator.usual_norms,
             "unused_since": self.collector.unused_since,
-        } | ({"teams": self.teams.state()} if self.teams else {})
+        }
+        parts = {"teams": self.teams, "harm": self.harm}
+        return state | {key: part.state() for key, part in parts.items() if part}
 
     def restore(self, state: State) -> None:
         self.strategy = self._strategy_class()
@@ -249,6 +259,13 @@ class Server:
         self.collector.unused_since = state.get("unused_since", {})
         if self.teams:
             self.teams.restore(state.get("teams", {}))
+        if self.harm:
+            self.harm.restore(state.get("harm", {}))
+
+    @property
+    def set_aside(self) -> Mapping[str, int]:
+        """The contributors that are no longer asked to train, each with the round of that."""
+        return self.harm.set_aside if self.harm else {}
 
     # Requests other than training
 

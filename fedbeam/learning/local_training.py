@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 # A UE with more rows than this seldom draws one twice, so labelling them all would not pay.
 _MAX_ROWS_TO_LABEL = 4096
+_REFERENCE_ROWS = 256
 
 
 class LocalTrainer:
@@ -118,6 +119,15 @@ class LocalTrainer:
         if reads_powers or len(self._rows) > _MAX_ROWS_TO_LABEL:
             return self._rows
         return self.model.task.with_labels(self._rows)
+
+    def reference_gradient(self, parameters: FloatArray) -> tuple[float, FloatArray]:
+        """Return the loss and gradient on some validation rows: always the same, with one noise."""
+        model, rng = self.model, stream(self.model.settings.seed, "reference")
+        held, predict = rows_of(self._rows, Part.VALIDATION), model.predict_with(parameters)
+        size = min(len(held), _REFERENCE_ROWS, 8 * model.settings.batch_size)
+        batch = model.task.draw_batch(self._rows, held, size, predict, rng)
+        loss, gradient = model.runtime.gradient(parameters, batch, rng)
+        return loss, gradient if model.statistics is None else gradient * ~model.statistics
 
     def save(self) -> None:
         if self._history:

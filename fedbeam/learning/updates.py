@@ -2,8 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,9 @@ _NORM_MEMORY = 0.999
 _LONE_GROWTH = 1.1
 # The first local step of the built-in models has a norm of 0.02 to 1.5.
 _PLAUSIBLE_STEP = 0.15
-_TOO_HEAVY = "It claims more rows than --max-rows-ratio allows."
+_PLAUSIBLE_EDGE = 3.0
+_TOO_MANY_ROWS = "It claims more rows than --max-rows-ratio allows."
+_TOO_HEAVY = "Its rows would give one UE more of the weight than --max-share allows."
 _TOO_LONG = "Its gradient was longer than --max-norm-ratio allows."
 
 
@@ -61,6 +64,15 @@ class ClientUpdate:
             decoded = decoded * self.places
         self._decoded = decoded if self.keeps_decoded else None
         return decoded
+
+
+class Claim(NamedTuple):
+    """The training rows that a contributor has announced for its UEs."""
+
+    num_rows: float
+    num_ues: int
+    is_edge: bool = False
+    is_site: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,11 +134,11 @@ class Aggregator:
     def aggregate(
         self,
         updates: Sequence[ClientUpdate],
-        all_rows: Sequence[int],
+        claims: Mapping[str, Claim],
         combine: Callable[[Sequence[ClientUpdate]], FloatArray],
     ) -> Aggregate:
-        """`all_rows` has the training rows of every connected UE. `combine` is the strategy's."""
-        clipped = self._clip_rows(updates, all_rows)
+        """`claims` are those of all connected contributors. `combine` is the strategy's."""
+        clipped = self._clip_rows(updates, claims)
         weights = averaging_weights(updates)
         if self._statistics is None:
             clipped |= self._clip_norms(updates, 0)
@@ -141,15 +153,27 @@ class Aggregator:
         return Aggregate(change, float(weights.sum()), num_rows, loss, clipped)
 
     def _clip_rows(
-        self, updates: Sequence[ClientUpdate], all_rows: Sequence[int]
+        self, updates: Sequence[ClientUpdate], claims: Mapping[str, Claim]
     ) -> dict[str, str]:
         """A UE that claims no rows says nothing about how many the others may have."""
-        claims = [num_rows for num_rows in all_rows if num_rows > 0]
-        most = self._settings.max_rows_ratio * statistics.median_low(claims or [math.inf])
-        too_heavy = [update for update in updates if update.num_rows > most and not update.is_edge]
-        for update in too_heavy:
-            update.num_rows = most
-        return {update.name: _TOO_HEAVY for update in too_heavy}
+        clipped, claims = {}, {name: each for name, each in claims.items() if each.num_rows > 0}
+        rows = [each.num_rows for each in claims.values() if not each.is_edge]
+        most = self._settings.max_rows_ratio * statistics.median_low(rows or [math.inf])
+        believed = {
+            n: c.num_rows if c.is_edge else min(c.num_rows, most) for n, c in claims.items()
+        }
+        all_rows, all_ues = sum(believed.values()), sum(each.num_ues for each in claims.values())
+        for update in updates:
+            if update.num_rows > most and not update.is_edge:
+                update.num_rows, clipped[update.name] = most, _TOO_MANY_ROWS
+            own = claims.get(update.name, Claim(0, 0))
+            if update.is_edge and own.num_ues >= 2 * (self._settings.team_size or 1):
+                continue  # It has several contributors, and has weighed them against each other.
+            others = Claim(all_rows - believed.get(update.name, 0), all_ues - own.num_ues)
+            own = Claim(update.num_rows, own.num_ues or 1, own.is_edge, own.is_site)
+            if (fair := _fair_rows(own, others, self._settings.max_share)) < update.num_rows:
+                update.num_rows, clipped[update.name] = fair, _TOO_HEAVY
+        return clipped
 
     def _clip_norms(self, updates: Sequence[ClientUpdate], part: int) -> dict[str, str]:
         norms = {update: _norm(update.unclipped()) for update in updates if not update.is_edge}
@@ -179,6 +203,29 @@ class Aggregator:
             case _:
                 return statistics.median_low(norms or [0.0])
         return min(trusted, _LONE_GROWTH * usual) if usual else max(trusted, expected)
+
+
+def _fair_rows(own: Claim, others: Claim, max_share: float) -> float:
+    """Return what a claim may count for, if no UE is to have over `max_share` of all the weight.
+
+    Of a team only the sum is known, so all its rows beyond the usual ones are taken to be one
+    member's. A team may always count as so many average UEs, and a single UE as two.
+
+    A faulty UE with even that share would wreck the model. So the further a claim is over the
+    bound, the less it is believed, down to where that UE counts as an average one. Edges differ
+    in size by nature, so they are just held to the bound, unless one that is no site is far over.
+    """
+    if others.num_ues < 1:
+        return own.num_rows
+    usual = others.num_rows / others.num_ues
+    largest_part = 1 - (own.num_ues - 1) * usual / own.num_rows
+    if largest_part <= max_share:
+        return own.num_rows
+    bound = others.num_rows * max_share / (largest_part - max_share)
+    bound = max(bound, max(2, own.num_ues) * usual)
+    if own.is_site or own.num_rows <= bound * (_PLAUSIBLE_EDGE if own.is_edge else 1):
+        return min(own.num_rows, bound)
+    return max(bound**2 / own.num_rows, usual / largest_part)
 
 
 def _norm(gradient: FloatArray) -> float:

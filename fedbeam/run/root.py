@@ -174,6 +174,7 @@ def _ue_counts(server: Server, history: History, test: Metrics) -> Summary:
         "ues": present.num_ues,
         "missing_ues": missing,
         "num_missing_ues": num_missing,
+        "set_aside": sorted(server.set_aside),
         "data_bytes": present.data_bytes,
     }
 

@@ -287,3 +287,8 @@ class RoundSettings(Settings):
     max_rows_ratio: float = Field(
         20.0, ge=1, description="Weigh no UE as more than this many times the median UE's rows."
     )
+    max_share: Share = Field(
+        0.35,
+        description="Give no UE more than this share of all the weight, whatever rows it claims. "
+        "It may always count as two average UEs.",
+    )

@@ -66,6 +66,7 @@ def encode_request(request_id: int, request: Request, delta: Delta | None) -> by
         train.broadcast = _packed(request.broadcast)
         train.unused_since.extend(request.unused_since)
         train.tuner_state, train.edge_state = request.tuner_state, request.edge_state
+        train.usual_loss = request.usual_loss
         if request.sum_format:
             train.sum_format.CopyFrom(pb.SumFormat(**request.sum_format._asdict()))
     elif isinstance(request, TeamRequest):
@@ -95,6 +96,7 @@ def decode_request(encoded: bytes) -> Received:
                 SumFormat(form.team_rows, form.scales, form.is_wide, form.cycle)
                 if form.team_rows
                 else None,
+                train.usual_loss,
             )
         case "team":
             request = TeamRequest(

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("order_id", "hello", "ready", "update", "scores", "done", "fetch", "pong", "failure", "divergence", "presence", "masked", "renewing", "edge_status")
+    __slots__ = ("order_id", "hello", "ready", "update", "scores", "done", "fetch", "pong", "failure", "divergence", "presence", "masked", "renewing", "edge_status", "doubts_data")
     ORDER_ID_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,7 @@ class JoinRequest(_message.Message):
     MASKED_FIELD_NUMBER: _ClassVar[int]
     RENEWING_FIELD_NUMBER: _ClassVar[int]
     EDGE_STATUS_FIELD_NUMBER: _ClassVar[int]
+    DOUBTS_DATA_FIELD_NUMBER: _ClassVar[int]
     order_id: int
     hello: Hello
     ready: Ready
@@ -36,7 +37,8 @@ class JoinRequest(_message.Message):
     masked: Masked
     renewing: Renewing
     edge_status: EdgeStatus
-    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., presence: _Optional[_Union[Presence, _Mapping]] = ..., masked: _Optional[_Union[Masked, _Mapping]] = ..., renewing: _Optional[_Union[Renewing, _Mapping]] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ...) -> None: ...
+    doubts_data: bool
+    def __init__(self, order_id: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., ready: _Optional[_Union[Ready, _Mapping]] = ..., update: _Optional[_Union[Update, _Mapping]] = ..., scores: _Optional[_Union[Scores, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., pong: _Optional[_Union[Pong, _Mapping]] = ..., failure: _Optional[str] = ..., divergence: _Optional[str] = ..., presence: _Optional[_Union[Presence, _Mapping]] = ..., masked: _Optional[_Union[Masked, _Mapping]] = ..., renewing: _Optional[_Union[Renewing, _Mapping]] = ..., edge_status: _Optional[_Union[EdgeStatus, _Mapping]] = ..., doubts_data: bool = ...) -> None: ...
 
 class JoinResponse(_message.Message):
     __slots__ = ("order_id", "route", "setup", "train", "score", "finish", "keep", "ping", "stop", "revocations", "call", "team", "releases", "model")
@@ -214,7 +216,7 @@ class Schedule(_message.Message):
     def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("round_key", "schedule", "tuner_state", "edge_state", "broadcast", "unused_since", "sum_format")
+    __slots__ = ("round_key", "schedule", "tuner_state", "edge_state", "broadcast", "unused_since", "sum_format", "usual_loss")
     ROUND_KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     TUNER_STATE_FIELD_NUMBER: _ClassVar[int]
@@ -222,6 +224,7 @@ class Train(_message.Message):
     BROADCAST_FIELD_NUMBER: _ClassVar[int]
     UNUSED_SINCE_FIELD_NUMBER: _ClassVar[int]
     SUM_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    USUAL_LOSS_FIELD_NUMBER: _ClassVar[int]
     round_key: _containers.RepeatedScalarFieldContainer[int]
     schedule: Schedule
     tuner_state: bytes
@@ -229,7 +232,8 @@ class Train(_message.Message):
     broadcast: bytes
     unused_since: _containers.RepeatedScalarFieldContainer[int]
     sum_format: SumFormat
-    def __init__(self, round_key: _Optional[_Iterable[int]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ..., edge_state: _Optional[bytes] = ..., broadcast: _Optional[bytes] = ..., unused_since: _Optional[_Iterable[int]] = ..., sum_format: _Optional[_Union[SumFormat, _Mapping]] = ...) -> None: ...
+    usual_loss: float
+    def __init__(self, round_key: _Optional[_Iterable[int]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., tuner_state: _Optional[bytes] = ..., edge_state: _Optional[bytes] = ..., broadcast: _Optional[bytes] = ..., unused_since: _Optional[_Iterable[int]] = ..., sum_format: _Optional[_Union[SumFormat, _Mapping]] = ..., usual_loss: _Optional[float] = ...) -> None: ...
 
 class Update(_message.Message):
     __slots__ = ("payload", "step_length", "num_rows", "num_samples", "loss", "compute_s", "edge_epoch")

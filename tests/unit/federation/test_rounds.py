@@ -294,7 +294,7 @@ def test_no_claim_of_rows_counts_for_more_than_the_ratio():
     def model_with_claim(num_rows):
         ues = toy_ues(3)
         ues[0].spoil = lambda update: replace(update, num_rows=num_rows)
-        return trained(ues, max_rows_ratio=5).progress.master_weights
+        return trained(ues, max_rows_ratio=5, max_share=1).progress.master_weights
 
     assert (model_with_claim(10**12) == model_with_claim(5 * 8)).all()
     assert (model_with_claim(10**12) != model_with_claim(5 * 8 - 1)).any()

@@ -49,7 +49,9 @@ def whole_run(root, folder, on_round=lambda line: None):
 @pytest.mark.parametrize("strategy", ["paper", "fedavg", "fedadam", "fedprox", "scaffold"])
 def test_masks_change_no_strategy(strategy, groups):
     plain, masked = (
-        trained(toy_ues(8), groups, strategy=strategy, local_steps=2, team_size=size).progress
+        trained(
+            toy_ues(8), groups, strategy=strategy, max_share=1, local_steps=2, team_size=size
+        ).progress
         for size in (None, 4)
     )
 

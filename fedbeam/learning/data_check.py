@@ -1,0 +1,116 @@
+"""A UE's check of its own rows against the shared model, for mistakes in their logging."""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fedbeam.data.dataset import Dataset
+from fedbeam.learning.model import Model
+from fedbeam.ndarrays import FloatArray
+from fedbeam.seeds import stream
+from fedbeam.tasks.beams import BeamTask, Trial
+from fedbeam.tasks.metrics import MODEL, Ranked
+from fedbeam.tasks.task import sample
+
+logger = logging.getLogger(__name__)
+
+# The fleet must have got this far from the loss at chance towards 0, and a UE this share as far.
+_LEARNED, _LEAST_SHARE = 0.3, 0.5
+_NUM_STRIKES = 3
+# Readings of 10 to 200 dB that are taken for linear powers become 10 to 23 dB, and lie close
+# together. Such rows can still be learned in part, so less is needed to doubt them.
+_TWICE_IN_DB, _TWICE_IN_DB_RANGE, _LEAST_SHARE_IF_SO = (10.0, 23.0), 6.0, 0.75
+# Correlations between the powers of neighbouring beams.
+_UNORDERED, _ORDERED = 0.25, 0.4
+_NUM_ROWS, _MIN_ROWS, _MIN_BEAMS = 256, 10, 16
+_DEPTH_DB = 30.0
+# Even a noisy receiver finds its best beam some dB above its worst.
+_FLAT_DB = 1.0
+
+_UNFIT = "the model fits them far worse than the other UEs' rows. Are they in another unit?"
+_FLAT = "their beams differ by less than 1 dB. Are they in another unit?"
+_SHUFFLED = "the model expects neighbouring beams to be alike, and they are not. Are they shuffled?"
+
+
+class DataCheck:
+    """Watches how the shared model fares on one UE's rows. `is_raised` stays set for the run."""
+
+    def __init__(self, name: str, rows: Dataset, model: Model) -> None:
+        self._name, self._rows, self._model = name, rows, model
+        self.is_raised = False
+        self._num_checks = self._num_strikes = 0
+        self._least_share = _LEAST_SHARE
+
+    def observe(self, parameters: FloatArray, loss: float, usual_loss: float) -> None:
+        """Take in the UE's loss on a batch, and the median loss of the server's last round."""
+        if self.is_raised:
+            return
+        self._num_checks += 1
+        self._num_strikes = self._num_strikes + 1 if self._lags(loss, usual_loss) else 0
+        doubt = _UNFIT if self._num_strikes >= _NUM_STRIKES else ""
+        if (
+            self._num_checks.bit_count() == 1
+        ):  # These tests cost more, so they come ever less often.
+            doubt = self._doubt_of_powers(parameters) or doubt
+        if doubt:
+            self.is_raised = True
+            logger.warning("%s doubts its own rows: %s", self._name, doubt)
+
+    def _lags(self, loss: float, usual_loss: float) -> bool:
+        chance = self._model.bundle.manifest.loss_at_chance
+        if not (self._model.has_beams and usual_loss < (1 - _LEARNED) * chance < math.inf):
+            return False
+        return chance - loss < self._least_share * (chance - usual_loss)
+
+    def _doubt_of_powers(self, parameters: FloatArray) -> str:
+        """Say what is wrong with measured powers, if anything is.
+
+        The loss cannot show shuffled beams, since the model soon learns one UE's own order too. So
+        the model is shown powers that are no UE's. Its scores then show whether it expects
+        beams with neighbouring numbers to point in neighbouring directions.
+        """
+        model, rng = self._model, stream(self._model.settings.seed, "check", self._name)
+        task, grid = model.task, model.bundle.manifest.spec.output_grid
+        if self._rows.kind != "power" or not isinstance(task, BeamTask):
+            return ""
+        rows = sample(self._rows, _NUM_ROWS, rng)
+        rows = rows.take(~rows.partial() & (np.isfinite(rows.values).sum(axis=1) >= _MIN_BEAMS))
+        if len(rows) < _MIN_ROWS:
+            return ""
+        if (range_db := np.median(np.ptp(_limited(rows.values), axis=1))) < _FLAT_DB:
+            return _FLAT
+        peak_db = np.median(rows.values.max(axis=1))
+        if range_db < _TWICE_IN_DB_RANGE and _TWICE_IN_DB[0] < peak_db < _TWICE_IN_DB[1]:
+            self._least_share = _LEAST_SHARE_IF_SO
+        if smoothness(rows.values, grid) > _UNORDERED:
+            return ""
+        scrambled = replace(rows, values=rng.permuted(rows.values, axis=1))
+        trial = Trial(scrambled, model.bundle.layers(parameters), rng, model.settings.snr_db)
+        ranked = task.rank(trial, model.predict_with(parameters), with_baselines=False)[MODEL]
+        scores = ranked.scores if isinstance(ranked, Ranked) else ranked
+        return _SHUFFLED if smoothness(scores, grid) > _ORDERED else ""
+
+
+def smoothness(values: FloatArray, grid: tuple[int, ...]) -> float:
+    """Return the correlation of neighbouring beams' values, [num_rows, num_beams], in a usual row.
+
+    It is near 0 if the beams are in no order. On a plane of beams, the smoother axis counts.
+    """
+    values = _limited(values)
+    centred = (values - values.mean(axis=1, keepdims=True)).reshape(-1, *grid)
+    axes = tuple(range(1, centred.ndim))
+    variance = np.maximum((centred**2).mean(axis=axes), np.finfo(np.float32).tiny)
+    return max(
+        float(np.median((centred * np.roll(centred, 1, axis)).mean(axis=axes) / variance))
+        for axis in axes
+        if centred.shape[axis] > 1
+    )
+
+
+def _limited(values: FloatArray) -> FloatArray:
+    """Keep each row within the range of its finite values, and near its top."""
+    top = np.where(is_finite := np.isfinite(values), values, -np.inf).max(axis=1, keepdims=True)
+    bottom = np.where(is_finite, values, np.inf).min(axis=1, keepdims=True)
+    return np.asarray(np.clip(values, np.maximum(bottom, top - _DEPTH_DB), top))

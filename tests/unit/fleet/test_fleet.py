@@ -1,0 +1,158 @@
+"""What a server's status says of each kind of trouble, on a fake clock."""
+
+import itertools
+import json
+from dataclasses import replace
+
+import pytest
+from toy_federation import ToyUe, toy_rounds, toy_ues, validating_root
+
+from bs_server.fleet.curve import read_curve
+from bs_server.fleet.fleet import Fleet
+from bs_server.fleet.troubles import Finding, describe
+from fedbeam.errors import FedbeamError
+
+
+class Watched:
+    """A run that does not end, and the fleet that watches it."""
+
+    def __init__(self, ues, out=None, **values):
+        def gate(network):
+            self.fleet = Fleet(network, network.clock)
+            return self.fleet.gate
+
+        self.server = validating_root(ues, gate, rounds=10**6, **values)
+        self.fleet.watch(self.server, out, is_root=True)
+        self._rounds = toy_rounds(self.server)
+
+    def after(self, num_rounds):
+        """Return the status after more rounds, and the states other than "ok"."""
+        list(itertools.islice(self._rounds, num_rounds))
+        self.status = self.fleet.status("", {})
+        return {each.name: each.state for each in self.status.members if each.state != "ok"}
+
+    @property
+    def troubles(self):
+        return [each.text for each in self.status.troubles if each.kind != "disk"]
+
+
+def test_each_trouble_is_named_with_the_most_serious_first():
+    ues = toy_ues(8)
+    ues[0].scale_gradient(1e4)
+    ues[1].spoil = lambda update: replace(update, payload=b"")
+    ues[2].scale_gradient(-1)
+    run = Watched(ues)
+    run.after(2)
+    ues[3].delay_s = None
+    run.server.network.cut(ues[4])
+
+    states = run.after(6)
+
+    assert states == {
+        "ue0": "bounded",
+        "ue1": "refused",
+        "ue2": "set_aside",
+        "ue3": "late",
+        "ue4": "missing",
+    }
+    assert [text.split()[0] for text in run.troubles] == ["ue2", "ue1", "ue4", "ue3", "ue0"]
+    members = {each.name: each for each in run.status.members}
+    assert (members["ue3"].model, members["ue7"].model) == ("round 2", "round 7")
+    assert (members["ue0"].num_bounded, members["ue4"].connected) == (8, False)
+
+
+def test_a_trouble_passes_but_a_frozen_ue_stays_late():
+    run = Watched(ues := toy_ues(4))
+    run.after(1)
+    ues[0].delay_s, ues[1].delay_s = 6, None
+    assert run.after(1) == {"ue0": "late", "ue1": "late"}
+    ues[0].delay_s = 0.1
+    run.after(30)
+
+    run.server.clock.now += 600
+
+    assert run.after(0) == {"ue1": "late"}
+    assert run.troubles == ["ue1 is late. No answer has come for 10 min."]
+
+
+def test_under_masks_a_late_member_is_named_and_a_bounded_sum_only_by_its_team():
+    run = Watched(ues := toy_ues(12), team_size=4)
+    run.after(3)
+    teams = run.server.teams.by_member()
+    loud = next(ue for ue in ues if teams[ue.name] != teams["ue0"])
+    honest = loud.reply
+    loud.reply = lambda asked, turn, loss, own, at: honest(asked, turn, loss, 1e3 * own, at)
+    ues[0].delay_s = None
+
+    states = run.after(2)
+
+    assert states == {"ue0": "late"} | dict.fromkeys(teams[loud.name].split("&"), "bounded")
+    assert run.troubles[1].startswith(f"The team {teams[loud.name]} has had updates bounded.")
+
+
+def test_a_newcomer_that_is_turned_away_is_named_with_the_reason():
+    run, stray = Watched(toy_ues(2)), ToyUe(9)
+    stray.shape = replace(stray.shape, row_shape=(3, 3, 3))
+    run.server.network.join(stray)
+
+    assert run.after(2) == {"ue9": "refused"}
+    assert "this run" in run.troubles[0]
+
+
+def test_an_excluded_ue_is_neither_asked_nor_awaited_after_a_restart(tmp_path):
+    Watched(toy_ues(3), tmp_path).fleet.set_excluded(["ue1"], True, "alice")
+    run = Watched(ues := toy_ues(3), tmp_path, max_share=1)
+
+    assert run.after(3) == {"ue1": "excluded"}
+    assert "ue1" not in run.server.network.sent
+
+    run.fleet.set_excluded(["ue1"], False, "alice")
+    run.after(1)
+    run.server.network.join(ues[1])  # Its link was closed, so it dials again.
+    assert run.after(5) == {}
+    assert ues[1].turns
+
+
+def test_a_damaged_list_stops_the_server_and_readmits_nobody(tmp_path):
+    (tmp_path / "excluded.json").write_text('{"names": ["ue')
+
+    with pytest.raises(FedbeamError, match="damaged"):
+        Watched(toy_ues(1), tmp_path)
+
+
+def test_readmitting_gives_a_ue_that_was_set_aside_a_new_chance():
+    ues = toy_ues(5)
+    ues[2].scale_gradient(-1)
+    run = Watched(ues)
+    assert run.after(8) == {"ue2": "set_aside"}
+    ues[2].spoil, ues[2].turns = lambda update: update, []
+
+    run.fleet.set_excluded(["ue2"], False, "alice")
+
+    assert run.after(9) == {}
+    assert len(ues[2].turns) == 8
+
+
+def test_a_large_outage_is_a_few_troubles_that_name_everyone():
+    findings = [(f"ue{n}", Finding("missing", f"Last seen {n} s ago.")) for n in range(5000)]
+
+    troubles = describe("root", findings)
+
+    assert len(troubles) == 6
+    assert sum(len(each.names) for each in troubles) == 5000
+
+
+@pytest.mark.parametrize("num_rounds", [0, 30, 30_000])
+def test_the_curve_is_thinned_and_ends_with_the_last_whole_round(num_rounds, tmp_path):
+    lines = (
+        json.dumps({"round": n, "loss": 1 / n, "validation": None if n % 10 else {"gain": n}})
+        for n in range(1, num_rounds + 1)
+    )
+    (log := tmp_path / "rounds.jsonl").write_text("".join(f"{x}\n" for x in lines) + '{"round": 9')
+
+    curve = read_curve(log, "gain")
+
+    scored = [point for point in curve if point.HasField("score")]
+    assert min(200, num_rounds // 10) <= len(scored) <= len(curve) < 600
+    assert all(point.score == point.round for point in scored)
+    assert [point.round for point in curve[-1:]] == [num_rounds][: bool(num_rounds)]

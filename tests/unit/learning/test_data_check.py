@@ -1,0 +1,51 @@
+"""A UE's check of its own rows, in short runs on the sample's beam powers."""
+
+import numpy as np
+import pytest
+from toy_federation import ToyUe, toy_root, toy_rounds, toy_ues
+
+from benchmarks.faulty_runs import Fault, db_as_linear, linear_as_db, run, shuffled
+from fedbeam.privacy.ledger import Ledger
+from fedbeam.privacy.rules import Rules
+
+
+@pytest.fixture(scope="module")
+def flagged(sample, tmp_path_factory):
+    rows = np.load(sample)
+    is_heard = rows["h"].any(axis=1)
+    power = np.abs(np.fft.fft(rows["h"][is_heard])) ** 2
+
+    def train(spoil, order=slice(None), **flags):
+        data = tmp_path_factory.mktemp("powers") / "powers.npz"
+        np.savez(data, power=power[:, order], position=rows["position"][is_heard])
+        flags |= {"data": data, "probes": 8, "rounds": 60, "batch_size": 64}
+        outcome = run(Fault(spoil_rows=spoil), validates_on=slice(0), **flags)
+        return {"faulty" if name == outcome.faulty else name for name in outcome.flagged}
+
+    return train
+
+
+@pytest.mark.parametrize("spoil", [shuffled, linear_as_db, db_as_linear])
+def test_only_the_ue_with_wrong_rows_raises_a_flag_and_only_one(flagged, spoil, caplog):
+    assert flagged(spoil) == {"faulty"}
+    assert sum("doubts its own data" in message for message in caplog.messages) == 1
+
+
+@pytest.mark.parametrize("order", [slice(None), np.random.default_rng(0).permutation(64)])
+def test_no_flag_is_raised_in_a_fleet_whose_beams_are_in_one_order(flagged, order):
+    assert flagged(lambda rows: rows, order) == set()
+
+
+def test_under_differential_privacy_no_flag_leaves_a_ue_and_no_loss_reaches_one(tmp_path):
+    private, others = (
+        ToyUe(0, rules=Rules(epsilon=1.0, ledger=Ledger(tmp_path / "l"))),
+        toy_ues(3)[1:],
+    )
+    server = toy_root([private, *others], rounds=12)
+    list(toy_rounds(server))
+    assert private.data_check is None
+    assert not any(each.train.usual_loss for sent in server.network.sent.values() for each in sent)
+
+    list(toy_rounds(server := toy_root(toy_ues(3), rounds=12)))
+    told = [each.train for each in server.network.sent["ue0"] if each.train.usual_loss]
+    assert [each.round_key[0] for each in told] == [5, 10]
