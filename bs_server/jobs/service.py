@@ -114,7 +114,8 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
     async def FetchJob(self, request: pb.FetchJobRequest, context: Context) -> None:
         async with self._caller(context) as caller:
             job = self._own_job(request.id, caller)
-            pieces = owners_copy(self._store.finished_run(job, request.run or job.accepted_run))
+            number = request.run or job.accepted_run or job.runs  # Its only model may be withdrawn.
+            pieces = owners_copy(self._store.finished_run(job, number))
             while piece := await asyncio.to_thread(next, pieces, None):
                 await require(self._auth.operator(context), context)  # It may have been revoked.
                 await context.write(pb.FetchJobResponse(path=piece[0], content=piece[1]))
@@ -132,7 +133,12 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
         )
         if caller == job.owner:
             message.reason = job.reason
-            if job.state == "queued" and job.on_decay and job.due_at > time.time():
+            if (
+                job.state == "queued"
+                and job.on_decay
+                and not job.every_s
+                and job.due_at > time.time()
+            ):
                 message.reason = "Its next run starts when its model has decayed."
             message.round_json = json.dumps(job.last_round) if job.last_round else ""
             message.models.extend(self._model(job, n) for n in self._deployment.runs_in_use(job))

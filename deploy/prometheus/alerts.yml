@@ -50,6 +50,13 @@ groups:
         annotations:
           summary: "A job at {{ $labels.instance }} has been due for half an hour, and none is running."
 
+      # The server has already allowed for chance, so this needs no waiting time.
+      - alert: FedbeamModelDecayed
+        expr: fedbeam_models{state="decayed"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A model of {{ $labels.instance }} scores clearly worse on new rows. `fedbeam status` names it."
+
       - alert: FedbeamDiskLow
         expr: >-
           fedbeam_disk_bytes{space="free"} < ignoring(space) 0.1 * fedbeam_disk_bytes{space="total"}

@@ -62,6 +62,8 @@ tests:
       - {series: 'fedbeam_jobs{instance="ill",state="failed"}', values: 0x20 1x40}
       - {series: 'fedbeam_jobs{instance="ill",state="running"}', values: 0x60}
       - {series: 'fedbeam_job_overdue_seconds{instance="ill",state="queued"}', values: 0+60x60}
+      - {series: 'fedbeam_models{instance="well",state="in_use"}', values: 1x60}
+      - {series: 'fedbeam_models{instance="ill",state="decayed"}', values: 0x20 1x40}
       # A small disk that is half free, and a large one that is nearly full but has 50 GB left.
       - {series: 'fedbeam_disk_bytes{instance="small",space="free"}', values: 1e9x60}
       - {series: 'fedbeam_disk_bytes{instance="small",space="total"}', values: 2e9x60}
@@ -75,6 +77,13 @@ tests:
       - {eval_time: 19m, alertname: FedbeamJobFailed}
       - {eval_time: 19m, alertname: FedbeamJobStuck}
       - {eval_time: 19m, alertname: FedbeamDiskLow}
+      - {eval_time: 19m, alertname: FedbeamModelDecayed}
+      - eval_time: 45m
+        alertname: FedbeamModelDecayed
+        exp_alerts:
+          - exp_labels: {instance: ill, state: decayed, severity: warning}
+            exp_annotations:
+              summary: A model of ill scores clearly worse on new rows. `fedbeam status` names it.
       - eval_time: 45m
         alertname: FedbeamMemberInDoubt
         exp_alerts:
