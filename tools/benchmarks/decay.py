@@ -40,7 +40,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         return job
 
     def live_a_day(day: int, channels: ComplexArray) -> tuple[float, bool]:
-        """Return the day's score, and whether it was taken for decay. Wait for any run it starts."""
+        """Return the day's score, and whether it means decay. Wait for any run that it starts."""
         earlier, added_at = operator.jobs()[0], time.time()
         _add_rows(folders, day, channels[:_ROWS_A_DAY])
         model = job_once(lambda job: job.models[0].checked_at > added_at).models[0]
