@@ -43,6 +43,7 @@ class LocalTrainer:
         self._training = rows_of(rows, Part.TRAIN)
         self.num_rows = len(self._training)
         self.batch_size = min(model.settings.batch_size, self.num_rows)
+        self._drawn: dict[np.random.Generator, dict[str, Array]] = {}
         self._transforms = [transform() for transform in model.transforms]
         self._correcting = [
             each for each in self._transforms if type(each).correct is not UpdateTransform.correct
@@ -64,6 +65,10 @@ class LocalTrainer:
             self._history.begin(round_key, unused_since)
         rng = stream(self.model.settings.seed, "train", self._name, *round_key, *team)
         return Turn(round_key, local_steps, parameters, broadcast, rng)
+
+    def draw_ahead(self, turn: Turn) -> None:
+        """Draw the first batch of a turn now. `descend` then gives just what it would have."""
+        self._drawn[turn.rng] = self.batch(turn.parameters, turn.rng)
 
     def descend(self, turn: Turn) -> tuple[float, FloatArray]:
         """Take the local steps. Return the loss on the first batch, and the mean gradient."""
@@ -158,7 +163,8 @@ class LocalTrainer:
         return loss, gradient
 
     def _batch_gradient(self, parameters: FloatArray, turn: Turn) -> tuple[float, FloatArray]:
-        return self.model.runtime.gradient(parameters, self.batch(parameters, turn.rng), turn.rng)
+        batch = self._drawn.pop(turn.rng, None) or self.batch(parameters, turn.rng)
+        return self.model.runtime.gradient(parameters, batch, turn.rng)
 
     def _checked(
         self, transform: UpdateTransform, changed: FloatArray, original: FloatArray

@@ -78,6 +78,9 @@ class PrivateTrainer(LocalTrainer):
         self._last: tuple[object, FloatArray] | None = None
         self._warnings: set[str] = set()
 
+    def draw_ahead(self, turn: Turn) -> None:
+        """Its rows are sampled only once the ledger has been charged."""
+
     def descend(self, turn: Turn) -> tuple[float, FloatArray]:
         """Give no loss. A request that is repeated gets the same gradient again, at no cost."""
         asked = turn.round_key, turn.local_steps, turn.parameters.tobytes()

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 
 from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
-from fedbeam.federation.client import UeClient
 from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server
 from fedbeam.run.federation import Federation
@@ -17,7 +16,8 @@ from fedbeam.run.root import OnRound, run_root
 from fedbeam.run.site import Site
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation.cores import ForkingTransport
-from fedbeam.simulation.local import LocalTransport, simulated_ues
+from fedbeam.simulation.groups import simulated_ues
+from fedbeam.simulation.local import LocalTransport
 from fedbeam.simulation.ray_cluster import MAX_RETRIES, joined
 from fedbeam.wire.transport import Transport, UesLostError
 
@@ -47,8 +47,8 @@ def _on_cores(
     with ExitStack() as transports:
 
         def create_ues(ues: Mapping[str, Dataset]) -> Transport:
-            clients = [UeClient(name, rows, folder.ue_states) for name, rows in ues.items()]
-            return transports.enter_context(closing(ForkingTransport(clients, count)))
+            transport = ForkingTransport(ues, folder.ue_states, count)
+            return transports.enter_context(closing(transport))
 
         return run(create_ues)
 

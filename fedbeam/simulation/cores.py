@@ -8,16 +8,17 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from fedbeam.data.dataset import Dataset
 from fedbeam.errors import FedbeamError
-from fedbeam.federation.client import UeClient
-from fedbeam.simulation.local import Answer, LocalTransport, Messages, exchange_in_shares
+from fedbeam.simulation.groups import GroupedTransport
+from fedbeam.simulation.local import Answer, Messages, exchange_in_shares
 
 Exchange = Callable[[Messages], list[Answer]]
 FORK_AFTER_S = 0.25
@@ -37,16 +38,16 @@ def can_fork() -> bool:
     return False
 
 
-class ForkingTransport(LocalTransport):
+class ForkingTransport(GroupedTransport):
     """Starts with all UEs in this process, and forks a worker for each further core if it pays.
 
     A worker is a copy of this process, so it has its UEs' rows, keys and state with nothing to
     load. From then on each UE is asked in only one of the processes. Call `close` at the end.
     """
 
-    def __init__(self, ues: Sequence[UeClient], num_cores: int) -> None:
-        super().__init__(ues)
-        self._ues, self._num_cores = ues, min(num_cores, len(ues))
+    def __init__(self, ues: Mapping[str, Dataset], state: Path, num_cores: int) -> None:
+        super().__init__(ues, state)
+        self._num_cores = min(num_cores, len(ues))
         self._workers: list[_Worker] = []
         self._share_of, self._busy_s = [0] * len(ues), 0.0
 

@@ -1,12 +1,10 @@
 """A transport to clients in this process."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-from fedbeam.data.dataset import Dataset
 from fedbeam.errors import FedbeamError
-from fedbeam.federation.client import Client, ClientSession, UeClient
+from fedbeam.federation.client import Client, ClientSession
 from fedbeam.wire.serialization import Received, decode_request
 from fedbeam.wire.transport import Event
 
@@ -55,15 +53,6 @@ class LocalTransport:
             return None  # The server is already raising this failure.
         started = time.monotonic()
         return self._sessions[link].respond(received), time.monotonic() - started
-
-
-def simulated_ues(ues: Mapping[str, Dataset], state: Path, device: str | None) -> LocalTransport:
-    """Return a transport to UEs on onnxruntime or, with a `device`, on torch."""
-    if device is None:
-        return LocalTransport([UeClient(name, rows, state) for name, rows in ues.items()])
-    from fedbeam.simulation.batched import BatchedTransport
-
-    return BatchedTransport(ues, state, device)
 
 
 def exchange_in_shares(

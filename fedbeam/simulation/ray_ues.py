@@ -14,12 +14,12 @@ from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
 from fedbeam.errors import FedbeamError
 from fedbeam.files import pack_files, unpack_files
+from fedbeam.simulation.groups import simulated_ues
 from fedbeam.simulation.local import (
     Answer,
     LocalTransport,
     Messages,
     exchange_in_shares,
-    simulated_ues,
 )
 from fedbeam.simulation.ray_cluster import worker_slots
 from fedbeam.wire.transport import Event, UesLostError

@@ -30,7 +30,7 @@ from fedbeam.run.planning import prepare_bundle
 from fedbeam.run.train import plan
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.models import recipe_for
-from fedbeam.simulation.local import simulated_ues
+from fedbeam.simulation.groups import simulated_ues
 
 _MODES: dict[str, dict[str, Any]] = {
     "plain": {"plain_updates": True},

@@ -41,7 +41,7 @@ def run(out, **settings):
 )
 def test_torch_moves_the_model_as_onnxruntime_does(case, small_cell, tmp_path, monkeypatch):
     # Room for three of the four UEs, so that a round takes more than one batch.
-    monkeypatch.setattr(batched, "_MAX_ROWS", 3 * case.get("batch_size", 16))
+    monkeypatch.setattr(batched.BatchedTransport, "max_rows", 3 * case.get("batch_size", 16))
     settings = EXACT | case | {"data": small_cell}
     _, unmoved = run(tmp_path / "still", **settings | {"rate": 1e-30, "rounds": 1})
     _, expected = run(tmp_path / "onnx", **settings)
