@@ -1,27 +1,34 @@
 """Hands the model of a finished run to the UEs that have missed its end.
 
 They get `model.onnx` in answer to their hello. Nothing is loaded or computed on their rows, so they
-need no team, and spend no privacy.
+need no team, and spend no privacy. A new site gets what it needs to fit the model to its own UEs.
 """
 
 import logging
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from fedbeam import plugins
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.data.fit import check_fit
-from fedbeam.errors import InputError
+from fedbeam.errors import FedbeamError, InputError
 from fedbeam.federation.clients import send_stop
 from fedbeam.federation.collect import POLL_S, some_of
+from fedbeam.federation.messages import FinishRequest
+from fedbeam.federation.setup import SITE, Setup
 from fedbeam.files import BUNDLE_FILE, MODEL_FILE
-from fedbeam.learning.downlink import ModelVersion
-from fedbeam.run.folder import Summary, read_summary
+from fedbeam.learning.downlink import HeldVersion
+from fedbeam.learning.strategies import strategy_class
+from fedbeam.run import checkpoint
+from fedbeam.run.folder import CHECKPOINTS, Summary
+from fedbeam.settings.commands import RunSettings
 from fedbeam.tasks.choose import data_for
 from fedbeam.wire.limits import REJOIN_S
-from fedbeam.wire.serialization import check_greeting, read_shape, shape_message
+from fedbeam.wire.serialization import check_greeting, encode_request, read_shape, shape_message
 from fedbeam.wire.transport import Event, Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
 
@@ -30,25 +37,34 @@ logger = logging.getLogger(__name__)
 _PATIENCE_S = 60.0
 
 
-def hand_out_run(
-    transport: Transport, run: Path, summary: Summary, patience_s: float | None
-) -> None:
+class SiteStart(NamedTuple):
+    """What a site is sent by a run that ends as soon as it has joined: the setup, and the end."""
+
+    setup: Setup
+    finish: bytes
+
+
+def hand_out_run(transport: Transport, run: Path, summary: Summary, settings: RunSettings) -> None:
     """Hand out the model in a finished run's folder, above all to the UEs that its test missed."""
     try:
         model = _stored_model(run, summary)
-    except (OSError, InputError) as error:
+        for_sites = None if "has_own_model" in summary else _start_for_sites(run, settings)
+    except (OSError, FedbeamError) as error:
         logger.warning("No UE can be given the model of %s: %s", run, error)
     else:
-        hand_out(transport, model, summary.get("missing_ues", ()), patience_s)
+        missing = summary.get("missing_ues", ())
+        hand_out(transport, model, missing, settings.patience_s, for_sites=for_sites)
 
 
-def own_or_shared(shared: pb.TrainedModel, site: Path | None) -> pb.TrainedModel:
-    """Return the model that a site has fitted from this shared one, if it has."""
-    if site and (summary := read_summary(site)):
-        start = Bundle.from_bytes((site / BUNDLE_FILE).read_bytes()).first_parameters(0)
-        if ModelVersion.whole(start).sha256.hex() == shared.parameters_sha256:
-            return _stored_model(site, summary)
-    return shared
+def _start_for_sites(run: Path, settings: RunSettings) -> SiteStart | None:
+    """Under ε no site fits the model, so a new one needs only what its UEs do."""
+    if settings.epsilon or (last := checkpoint.load_latest(run / CHECKPOINTS)) is None:
+        return None
+    plugins.load(settings.plugins)
+    bundle = Bundle.from_bytes((run / BUNDLE_FILE).read_bytes()).for_agents()
+    delta, _ = last.progress.version.delta_from(HeldVersion())
+    setup = Setup(bundle.to_bytes(), settings, strategy_class(settings))
+    return SiteStart(setup, encode_request(1, FinishRequest(), delta))
 
 
 def hand_out(
@@ -57,6 +73,7 @@ def hand_out(
     missing: Collection[str],
     patience_s: float | None,
     clock: Callable[[], float] = time.monotonic,
+    for_sites: SiteStart | None = None,
 ) -> set[str]:
     """Give the model to all who dial, and return the names of the UEs that now hold it.
 
@@ -64,7 +81,7 @@ def hand_out(
     transfers under way, but no longer than `patience_s` in all.
     """
     started_at, patience_s = clock(), patience_s or _PATIENCE_S
-    handover = _Handover(transport, model)
+    handover = _Handover(transport, model, for_sites)
     logger.info(
         "Handing the model to the UEs that dial in the next %.0f s%s.",
         *(
@@ -100,7 +117,10 @@ class _Handover:
         served: the UEs that have confirmed it, here or at an edge.
     """
 
-    def __init__(self, transport: Transport, model: pb.TrainedModel) -> None:
+    def __init__(
+        self, transport: Transport, model: pb.TrainedModel, for_sites: SiteStart | None
+    ) -> None:
+        self._for_sites = for_sites
         self._transport, self._shape = transport, read_shape(model.shape)
         self._message = pb.JoinResponse(model=model).SerializeToString()
         self.under_way: dict[int, pb.Hello] = {}
@@ -126,11 +146,16 @@ class _Handover:
         check_greeting(hello, event.identity)
         if not hello.is_edge:
             check_fit(read_shape(hello.shape), self._shape, hello.name, "this run")
+        answer = self._message
+        if self._for_sites and hello.is_edge and SITE in hello.capabilities:
+            answer = self._for_sites.setup.message_for(hello)
         self.under_way[event.link] = hello
-        self._transport.send([(event.link, self._message)])
+        self._transport.send([(event.link, answer)])
 
     def _note_reply(self, link: int, hello: pb.Hello, message: pb.JoinRequest) -> None:
-        if message.HasField("done"):
+        if message.HasField("ready") and self._for_sites:
+            self._transport.send([(link, self._for_sites.finish)])
+        elif message.HasField("done"):
             self.served.update(message.edge_status.new_ues if hello.is_edge else [hello.name])
             logger.info("%s has the model.", hello.name)
             del self.under_way[link]

@@ -11,7 +11,7 @@ from bs_server.auth import TlsAuth
 from bs_server.fleet.fleet import Fleet
 from bs_server.fleet.relay import reporting_to
 from bs_server.fleet.service import FleetService
-from bs_server.late_ues import hand_out, hand_out_run, own_or_shared
+from bs_server.late_ues import hand_out, hand_out_run
 from bs_server.transport import GrpcTransport
 from fedbeam.federation.client import ClientSession, ServesJobsError
 from fedbeam.federation.edge import EdgeClient
@@ -38,7 +38,7 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     with transport, claim_folder(settings) as folder:
         logger.info("Listening on %s", transport.address)
         if summary := folder.finished_summary():
-            hand_out_run(service.fleet.gate, folder.path, summary, settings.patience_s)
+            hand_out_run(service.fleet.gate, folder.path, summary, settings)
         else:
             with (
                 report_if_stopped(folder, settings),
@@ -70,12 +70,12 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
         ):
             gate, site = service.fleet.gate, settings.out and site_path(settings.out, server.name)
             if site and settings.resume and (summary := read_summary(site)):
-                hand_out_run(gate, site, summary, settings.patience_s)
+                hand_out_run(gate, site, summary, settings)
                 return summary
 
             def on_late(shared: pb.TrainedModel) -> set[str]:
                 transport.hang_up()  # The UEs that are here dial again, and so get the model.
-                return hand_out(gate, own_or_shared(shared, site), (), settings.patience_s)
+                return hand_out(gate, shared, (), settings.patience_s)
 
             with suppress(ServesJobsError):
                 if not settings.jobs:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import math
 import numbers
 import os
@@ -29,10 +30,12 @@ from fedbeam.data.drives import next_rows
 from fedbeam.data.fit import with_beams
 from fedbeam.data.values import Unit, to_decibels
 from fedbeam.errors import InputError, require_path
-from fedbeam.files import MODEL_FILE
+from fedbeam.files import MODEL_FILE, SITES_FOLDER
 from fedbeam.ndarrays import Array, BoolArray, ComplexArray, FloatArray, IntArray
 from fedbeam.radio.codebooks import CODEBOOK_FAMILIES, beam_gain
 from fedbeam.radio.probes import to_db
+
+logger = logging.getLogger(__name__)
 
 Rows = ArrayLike | Mapping[str, Any] | Dataset
 
@@ -58,6 +61,10 @@ class BeamPredictor:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path)
+        if (path / SITES_FOLDER).is_dir():
+            logger.warning(
+                "Using the shared model. For a site's own, give %s.", path / "sites/NAME"
+            )
         self.path = require_path(path / MODEL_FILE if path.is_dir() else path)
         try:
             self._graph = Graph(self.path.read_bytes(), {})

@@ -297,18 +297,12 @@ class ClientManager:
             return
         try:
             self._check_data(client)
-            settings = setup.settings_for(client.name, client.is_edge, client.hello.capabilities)
+            message = setup.message_for(client.hello)
         except InputError as error:
             self._refuse(client.link, str(error))
             return
-        message = pb.Setup(
-            bundle_sha256=setup.bundle_sha256, settings_json=settings, split_rule=setup.split_rule
-        )
-        if "epsilon" in client.hello.capabilities:
-            message.num_updates = setup.num_updates
-        if client.hello.bundle_sha256 != setup.bundle_sha256:
-            message.bundle, client.hello.bundle_sha256 = setup.bundle, setup.bundle_sha256
-        self._send([(client, pb.JoinResponse(setup=message).SerializeToString())])
+        client.hello.bundle_sha256 = setup.bundle_sha256  # A site's fitting need not send it again.
+        self._send([(client, message)])
 
     def _read(
         self, client: ConnectedClient, message: pb.JoinRequest, event: Event

@@ -18,6 +18,7 @@ from fedbeam.learning.strategy import Strategy
 from fedbeam.learning.transforms import UpdateTransform
 from fedbeam.settings.commands import RunSettings, SharedSettings, SiteSettings
 from fedbeam.settings.training import UeSettings
+from fedbeam.wire.v1 import federation_pb2 as pb
 
 _KNOWS_DEFAULTS = "defaults"
 SITE = "site"
@@ -75,6 +76,19 @@ class Setup:
         self._ues_need = [*needs, *(f"transform:{name}" for name in settings.transforms)]
         self._edges_need = needs + [f"strategy:{settings.strategy}"] * acts_at_edges
         self._sites_need = needs + [f"strategy:{settings.strategy}"] * bool(settings.strategy)
+
+    def message_for(self, hello: pb.Hello) -> bytes:
+        """Return the answer to a hello. It leaves out a bundle that the client holds already."""
+        message = pb.Setup(
+            bundle_sha256=self.bundle_sha256,
+            settings_json=self.settings_for(hello.name, hello.is_edge, hello.capabilities),
+            split_rule=self.split_rule,
+        )
+        if "epsilon" in hello.capabilities:
+            message.num_updates = self.num_updates
+        if hello.bundle_sha256 != self.bundle_sha256:
+            message.bundle = self.bundle
+        return pb.JoinResponse(setup=message).SerializeToString()
 
     def settings_for(self, name: str, is_edge: bool, capabilities: Collection[str]) -> str:
         """Return a client's settings as JSON, or refuse the client for what it cannot do."""

@@ -42,6 +42,7 @@ S = TypeVar("S", bound=RunSettings)
 REPORT = "report.html"
 LOSS_MAP = "loss_map.npz"
 CLIENT_SCORES = "members.jsonl"
+CHECKPOINTS = "checkpoints"
 SNAPSHOTS = "snapshots"
 NOT_STORED = {"out", "resume", "ray", "cores"}
 # Only these may change when a run resumes. They say where it is served, and how long it waits.
@@ -65,7 +66,7 @@ class RunFolder:
 
     @property
     def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+        return self.path / CHECKPOINTS
 
     @property
     def ue_states(self) -> Path:

@@ -63,6 +63,8 @@ class Site:
         """Store the shared model, before the parent hears that it has arrived."""
         server, stored = self._server, self.path / BUNDLE_FILE
         bundle = server.model.bundle.starting_from(shared.parameters)
+        # At a site that joins a finished run, the UEs have only just been sent the bundle.
+        server.wait_for_clients(len(server.clients.connected), num_edges=0, or_at_least=0)
         self.is_due = not server.clients.stats().num_private
         if self.is_due and stored.exists() and stored.read_bytes() == bundle.to_bytes():
             return  # The parent has resumed, and sends the same model again.

@@ -37,7 +37,7 @@ def site_results(
     for name, site in federation.sites.items():
         own = RunFolder(site_path(folder.path, name), folder.lock)
         fitting = _fitting(name, own)
-        summary = (fitting or shared | {"has_own_model": False}) | site.row_counts()
+        summary: Summary = (fitting or shared | {"has_own_model": False}) | site.row_counts()
         if summary["test_rows"]:
             summary |= describe_test_rows(settings, site.rows)
             summary = central_results(summary, settings, site, bundle, own, central)
