@@ -10,6 +10,8 @@ import threading
 import time
 from contextlib import suppress
 
+NOBODY = 65534
+
 
 class Relay:
     """With no `port` it is a proxy, which notes each CONNECT request in `requests`."""

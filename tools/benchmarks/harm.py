@@ -15,7 +15,7 @@ _MOST_LOST = 0.02
 def rows(bench: Bench) -> Iterator[Row]:
     models: dict[str, dict[str, Any]] = {
         "default model": {},
-        "8 probes": {"data": bench.sites[0], "probes": 8, "rounds": 200 if bench.quick else 600},
+        "8 probes": {"data": bench.sites[0], "probes": 8, "rounds": 200},
     }
     for model, flags in models.items():
         for mode in ("plain", "masked"):

@@ -4,10 +4,7 @@ import os
 import queue
 import socket
 import stat
-import subprocess
-import sys
 import threading
-from contextlib import ExitStack
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -27,25 +24,9 @@ from fedbeam.wire import loopback
 from fedbeam.wire.grpc_client import Dialler, NotDialledError, take_part
 from fedbeam.wire.optimizer_link import OptimizerLink
 from fedbeam.wire.serialization import METHOD
-from fedbeam.wire.v1 import federation_pb2, jobs_pb2, tuning_pb2
+from fedbeam.wire.v1 import federation_pb2, fleet_pb2, jobs_pb2, tuning_pb2
 
-NOBODY = 65534
 PING = tuning_pb2.OptimizerRequest(ping=tuning_pb2.OptimizerPing())
-
-
-@pytest.fixture
-def as_another_user():
-    """Return the address of a relay to the given one. Another user holds both of its sockets."""
-    if os.geteuid() != 0:
-        pytest.skip("only root can start a process as another user")
-    with ExitStack() as stack:
-
-        def start(address):
-            command = sys.executable, relay.__file__, str(NOBODY), str(address).rpartition(":")[2]
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            return Address("127.0.0.1", int(stack.enter_context(process).stdout.readline()))
-
-        yield start
 
 
 @pytest.fixture(params=["sock_diag", "tables", "windows"])
@@ -90,11 +71,16 @@ def test_only_the_owner_may_join_but_anyone_may_check_health(as_another_user, ei
 
 def test_another_user_can_call_no_method_of_a_job_server(as_another_user, start, tmp_path):
     server = start("server", "--jobs", "--listen", "127.0.0.1:0", "--out", tmp_path / "jobs")
-    service = jobs_pb2.DESCRIPTOR.services_by_name["JobService"]
+    services = [
+        jobs_pb2.DESCRIPTOR.services_by_name["JobService"],
+        fleet_pb2.DESCRIPTOR.services_by_name["FleetService"],
+    ]
 
     with plain_channel(as_another_user(server.address)) as channel:
-        for method in service.methods:
-            call = channel.unary_stream(f"/{service.full_name}/{method.name}")(b"", 60)
+        for method in (method for service in services for method in service.methods):
+            call = channel.unary_stream(f"/{method.containing_service.full_name}/{method.name}")(
+                b"", 60
+            )
             with pytest.raises(grpc.RpcError):
                 next(call)
             assert call.code() == grpc.StatusCode.PERMISSION_DENIED, method.name
@@ -133,7 +119,7 @@ def test_on_macos_a_socket_that_is_not_shown_is_not_trusted(as_another_user, mon
 
 
 def test_an_agent_follows_no_order_if_the_port_changed_hands_as_it_dialled(monkeypatch):
-    owners = iter([os.geteuid(), NOBODY, NOBODY])
+    owners = iter([os.geteuid(), relay.NOBODY, relay.NOBODY])
     monkeypatch.setattr(loopback, "listener", lambda _: loopback.TcpSocket(next(owners), 1, True))
     order = federation_pb2.JoinResponse(setup=federation_pb2.Setup()).SerializeToString()
     errors = queue.SimpleQueue()
