@@ -110,6 +110,7 @@ class ClientManager:
     Attributes:
         shape: what the run's data is like. While it is None, UEs with any data may wait here.
         counts: since the start, including what the edges below have counted.
+        num_ues: as in `stats`, but kept up to date, so that it can be read after every arrival.
         ue_names: of all the UEs that have ever been ready, here or at an edge below.
         departed: the names of those who were connected once, and are not now.
     """
@@ -125,6 +126,7 @@ class ClientManager:
         self.clock = clock
         self.shape: DataShape | None = None
         self.counts, self.incidents = Counts(), IncidentLog(clock)
+        self.num_ues = 0
         self.ue_names: set[str] = set()
         self.departed: set[str] = set()
         self._expected_until: dict[str, float] = {}
@@ -149,7 +151,7 @@ class ClientManager:
     def stats(self) -> ClientStats:
         ready = [client.stats for client in self.connected.values() if client.is_ready]
         return ClientStats(
-            sum(each.num_ues for each in ready),
+            self.num_ues,
             sum(each.num_rows for each in ready),
             sum(each.data_bytes for each in ready),
             sum(each.num_private for each in ready),
@@ -172,7 +174,7 @@ class ClientManager:
 
     def set_up(self, setup: Setup, shape: DataShape) -> None:
         """Send the run's bundle and settings to those who are here, and to those who come."""
-        self._setup, self.shape = setup, shape
+        self._setup, self.shape, self.num_ues = setup, shape, 0
         for client in list(self.connected.values()):
             client.is_ready, client.held = False, HeldVersion()
             self._send_setup(client)
@@ -328,6 +330,7 @@ class ClientManager:
         if client.is_ready and client.is_edge and message.HasField("edge_status"):
             status = serialization.read_status(message.edge_status)
             self._has_changed |= status.stats != client.stats
+            self.num_ues += status.stats.num_ues - client.stats.num_ues
             client.stats = status.stats
             self.counts += status.counts
             self.ue_names |= status.ue_names
@@ -348,11 +351,12 @@ class ClientManager:
     def _note_ready(self, client: ConnectedClient, ready: pb.Ready) -> None:
         if ready.card.ByteSize() > _MAX_CARD_BYTES:
             raise ValueError("its card is too large")
-        client.is_ready = self._has_changed = True
         client.card = serialization.read_card(ready.card)._replace(name=client.name)
         stats = serialization.read_stats(ready.census)
         as_one_ue = replace(stats, num_ues=1, num_private=min(1, stats.num_private))
         client.stats = stats if client.is_edge else as_one_ue
+        client.is_ready = self._has_changed = True
+        self.num_ues += client.stats.num_ues
         if not client.is_edge:
             self.ue_names.add(client.name)
         logger.info("%s has joined.", client.name)
@@ -372,6 +376,7 @@ class ClientManager:
         self.departed.add(client.name)
         if client.is_ready:
             logger.info("%s %s.", client.name, why)
+            self.num_ues -= client.stats.num_ues
             self._has_changed = True
         if contender := self._contenders.pop(client.name, None):
             self._admit(contender[0])

@@ -220,20 +220,20 @@ class Server:
         With `or_at_least`, that many will do once the others have had time to dial again.
         """
         self._num_expected = max(self._num_expected, num_ues)
-        stats, settle_at = self.clients.stats, self.clock() + REJOIN_S
+        clients, settle_at = self.clients, self.clock() + REJOIN_S
 
         def is_enough() -> bool:
             if or_at_least is not None and self.clock() > settle_at:
-                return stats().num_ues >= or_at_least
+                return clients.num_ues >= or_at_least
             edges = (c.is_edge and c.is_ready for c in self.clients.connected.values())
             return (
-                stats().num_ues >= max(1, num_ues - self.num_excused()) and sum(edges) >= num_edges
+                clients.num_ues >= max(1, num_ues - self.num_excused()) and sum(edges) >= num_edges
             )
 
         timeout = QuorumTimeout(
             self.clients,
             self.settings.patience_s,
-            lambda: f"UEs: {stats().num_ues} of {num_ues} are ready",
+            lambda: f"UEs: {clients.num_ues} of {num_ues} are ready",
         )
         self.clients.poll(0)
         while not is_enough():
@@ -365,7 +365,7 @@ class Server:
     def open_tuner(self, first: Hyperparameters, state: bytes = b"") -> TunerClient:
         """Open this server's tuner, in place of any earlier one."""
         self._close_tuner()
-        settings, model, present = self.settings, self.model, self.clients.stats().num_ues
+        settings, model, present = self.settings, self.model, self.clients.num_ues
         config = tuner_config(
             settings,
             self.cost_model,
@@ -422,7 +422,7 @@ class Server:
 
     def _export_connected(self) -> None:
         if self._exported:
-            present = self.clients.stats().num_ues
+            present = self.clients.num_ues
             self._num_expected = max(self._num_expected, present)
             self._exported.set_connected(present)
             self._exported.set_expected(self._num_expected)
