@@ -11,7 +11,7 @@ from fedbeam.run.train import train
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.settings.sweep import SweepSettings
 
-_GRID = {"vary": "bits=2,4,8", "folds": 5, "seeds": 3, "probes": 8, "rounds": 30}
+_GRID = {"vary": "bits=2,4,8", "folds": 5, "seeds": 3, "rounds": 30}
 _MAX_SHARE = 0.1
 
 

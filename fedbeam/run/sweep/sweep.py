@@ -1,15 +1,15 @@
 """`fedbeam sweep`: carries out the runs of a grid, and writes their tables and figures."""
 
+import importlib
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from fedbeam.errors import InputError
 from fedbeam.files import ROUNDS_FILE, write_whole
-from fedbeam.report.drawing import save_figure
-from fedbeam.report.markup import as_latex, as_markdown
 from fedbeam.report.spreadsheet import read_csv, write_csv
 from fedbeam.run.folder import read_summary
 from fedbeam.run.sweep.folder import SWEEP_FILE, claim, with_stored
@@ -21,6 +21,8 @@ from fedbeam.settings.sweep import SweepSettings
 
 _RUNS_FILE = "runs.csv"
 _CROSS_FILE = "cross_sites.json"
+_FOR_THE_REPORT = "fedbeam.report.drawing", "fedbeam.report.markup", "scipy.special"
+"""These take half a second to load, so they do that while the first runs are going."""
 
 
 def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
@@ -31,12 +33,13 @@ def sweep(settings: SweepSettings, on_progress: OnProgress) -> dict[str, Any]:
     elif stored.exists() and any(out.glob(f"runs/*/{ROUNDS_FILE}")):
         raise InputError(f"{out} already holds a sweep. Choose another --out, or add --resume.")
     grid = make_grid(settings)
-    with claim(settings, stored):
+    with claim(settings, stored), ThreadPoolExecutor(1) as background:
         if settings.cross_sites:
             from fedbeam.run.sweep import cross_sites  # It loads onnxruntime and the readers.
 
             grid = make_grid(settings, cross_sites.write_sites(settings))
         runs = [(cell.values, run) for cell in grid for run in cell.runs]
+        background.map(importlib.import_module, _FOR_THE_REPORT)
         outcomes = run_all(
             [run for _, run in runs],
             out / "runs",
@@ -114,6 +117,9 @@ def _with_other_sites(out: Path, trials: list[Trial]) -> list[Trial]:
 
 
 def _write_report(settings: SweepSettings, trials: Sequence[Trial]) -> dict[str, Any]:
+    from fedbeam.report.drawing import save_figure
+    from fedbeam.report.markup import as_latex, as_markdown
+
     out, report = settings.out, make_report(settings, trials)
     for name in ("table", "methods", "sites"):
         if report[name]:

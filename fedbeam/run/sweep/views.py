@@ -189,6 +189,7 @@ def _series(
                     label=title,
                     x=x,
                     y=y,
+                    interval=[row.get(f"{prefix}_{measure}_ci95") for row in line],
                     style="rings" if along == "site" else "dashed",
                     colour=label if len(lines) > 1 else title,
                 )

@@ -37,7 +37,7 @@ class LocalWorkers(Children):
         super().__init__()
         self._new_names = (f"worker{number}" for number in itertools.count())
         self._idle: list[str] = []
-        self._run_of: dict[str, str] = {}
+        self._run_of: dict[str, tuple[str, TrainSettings]] = {}
 
     def __exit__(self, *exception: object) -> None:
         while self._idle:  # These have nothing to save.
@@ -54,18 +54,19 @@ class LocalWorkers(Children):
         else:
             self.spawn(worker := next(self._new_names), __name__)
             self.instruct(worker)
-        self._run_of[worker] = name
+        self._run_of[worker] = name, settings
         self.send(worker, settings)
 
     def next_ended(self) -> tuple[str, Summary | Exception]:
         while (event := self.next_event()).child in self._idle:  # It has died between two runs.
             self._idle.remove(event.child)
             self.dismiss(event.child)
-        if event.kind == "ended":
+        name, settings = self._run_of.pop(event.child)
+        if event.kind == "ended" and not settings.plugins:  # Those may leave state behind.
             self._idle.append(event.child)
         else:
             self.dismiss(event.child)
-        return self._run_of.pop(event.child), event.value
+        return name, event.value
 
 
 @contextmanager

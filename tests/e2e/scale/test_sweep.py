@@ -7,6 +7,7 @@ import signal
 from xml.etree import ElementTree
 
 import numpy as np
+import psutil
 import pytest
 from services import is_alive, logged_rounds, until
 from support import TRAIN, fedbeam, fedbeam_json
@@ -94,6 +95,21 @@ def test_a_killed_run_harms_no_other_and_resumes(start, hold, small_cell, tmp_pa
     assert "killed by signal 9" in first[0]["error"]
     assert [run["rounds"] for run in second] == [20, 2]
     assert second[1] == first[1]  # To the microsecond of its train_seconds: it was not run again.
+
+
+def test_a_worker_takes_further_runs_unless_it_has_run_a_users_code(small_cell, tmp_path):
+    (plugin := tmp_path / "plugin.py").write_text("")
+    flags = {"data": small_cell, "rounds": 1, "report": False}
+    runs = [TrainSettings.parse(flags | more) for more in ({}, {"seed": 1}, {"plugins": [plugin]})]
+    before, seen = set(psutil.Process().children()), []
+
+    def note(*_):
+        seen.append(set(psutil.Process().children()) - before)
+
+    run_all(runs, tmp_path / "runs", num_workers=1, on_progress=note)
+
+    assert [len(workers) for workers in seen] == [0, 1, 1, 0]
+    assert seen[1] == seen[2]
 
 
 def test_changed_data_is_not_taken_for_a_finished_run(small_cell, tmp_path):
