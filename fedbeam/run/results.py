@@ -220,8 +220,6 @@ class SweepResult(Result):
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        for extra in ("service", "tables"):
-            require_extra(extra, "Opening a sweep")
         from fedbeam.run.sweep.sweep import make_report, read_sweep
 
         self.folder = Path(folder)
