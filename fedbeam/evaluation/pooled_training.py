@@ -11,6 +11,7 @@ from fedbeam.data.split import Part, rows_of
 from fedbeam.errors import DivergedError
 from fedbeam.learning import server_optimizers
 from fedbeam.learning.model import Model
+from fedbeam.learning.schedule import Schedule
 from fedbeam.ndarrays import FloatArray
 from fedbeam.plurals import counted
 from fedbeam.seeds import stream
@@ -52,7 +53,8 @@ class PooledTraining:
 
     def _train(self, model: Model, rows: Dataset) -> FloatArray:
         plan, rng = self.plan, stream(self.plan.seed, "central")
-        steps = StepSettings.of(plan, rounds=plan.rounds * plan.edge_rounds * plan.local_steps)
+        num_rounds = Schedule.for_rows(plan, len(rows)).last_round(plan)
+        steps = StepSettings.of(plan, rounds=num_rounds * plan.edge_rounds * plan.local_steps)
         batch_size = min(plan.batch_size * (plan.participants or plan.ues), len(rows), _MAX_BATCH)
         parameters = self.bundle.first_parameters(plan.seed)
         slots: server_optimizers.Slots = {}
@@ -61,7 +63,10 @@ class PooledTraining:
             batch = model.task.draw_batch(rows, np.arange(len(rows)), batch_size, predict, rng)
             _, gradient = model.runtime.gradient(parameters, batch, rng)
             plain_step = parameters - plan.local_rate * gradient
-            parameters, slots = server_optimizers.step(steps, parameters, slots, gradient, number)
+            rate = Schedule().rate(steps, number)
+            parameters, slots = server_optimizers.step(
+                steps, parameters, slots, gradient, number, rate, model.shapes
+            )
             if model.statistics is not None:
                 parameters[model.statistics] = plain_step[model.statistics]
         return parameters

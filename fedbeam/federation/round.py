@@ -22,6 +22,7 @@ from fedbeam.federation.setup import SITE
 from fedbeam.federation.validation import codec_of
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
+from fedbeam.learning.schedule import Schedule
 from fedbeam.learning.selection import ClientInfo, assign
 from fedbeam.learning.state import State
 from fedbeam.learning.strategy import RoundInfo
@@ -65,6 +66,7 @@ class History:
     untrained: Metrics | None = None
     validation: Metrics | None = None
     reached_target: bool = False
+    schedule: Schedule = field(default_factory=Schedule)
     tuner: bytes = b""
     edge_tuners: Mapping[str, bytes] = field(default_factory=dict)
     edge_states: Mapping[str, bytes] = field(default_factory=dict)
@@ -109,7 +111,7 @@ class RoundResult:
 
 
 def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
-    """Yield each round from `progress` on, until the target or the last round."""
+    """Yield each round from `progress` on, until the target or the schedule's last round."""
     settings, history = server.settings, progress.history
     server.restore(copy.deepcopy(progress.server_state))
     server.edge_states = history.edge_states
@@ -117,6 +119,8 @@ def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
     earlier, began_at = history, server.clock() - history.train_seconds
     if history.untrained is None:
         history = replace(history, untrained=server.validate(progress.version))
+    if not history.num_rounds:
+        history = replace(history, schedule=_first_schedule(server))
 
     while not is_finished(history, settings):
         number = history.num_rounds + 1
@@ -124,10 +128,10 @@ def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
         selection = Selection(server, request.round_key)
         result = train_round(server, progress.version, request, selection, history)
 
-        weights = _apply(server, progress.master_weights, result, number)
+        weights = _apply(server, progress.master_weights, result, number, history.schedule)
         version = server.model.downlink.towards(progress.version, weights, at_edge=False)
 
-        is_due = number == settings.rounds or number % settings.eval_every == 0
+        is_due = number == last_round(history, settings) or number % settings.eval_every == 0
         validation = server.validate(version) if is_due else None
         report = report_round(server, result, validation)
         epochs, loss = result.edge_epochs, result.aggregate.loss
@@ -140,6 +144,7 @@ def run_rounds(server: Server, progress: Progress) -> Iterator[FinishedRound]:
             first_loss=history.first_loss or loss,
             validation=validation or history.validation,
             reached_target=server.meets_target(validation),
+            schedule=history.schedule.after(settings, number, report.accuracy),
             tuner=tuner.state(),
             edge_tuners={**history.edge_tuners, **{n: e.tuner_state for n, e in epochs.items()}},
             edge_states={**history.edge_states, **{n: e.edge_state for n, e in epochs.items()}},
@@ -166,14 +171,17 @@ def train_round(
     if sum(request.round_key) % _CHECK_DATA_EVERY == 0:
         request = replace(request, usual_loss=server.usual_loss)
 
-    select = functools.partial(selection.requests, request, history or History())
+    history = history or History()
+    schedule, select = history.schedule, functools.partial(selection.requests, request, history)
     collected = server.collector.updates(version, select, request.hyperparameters.participants)
 
     replies = {sent: sent.reply for sent in collected if isinstance(sent.reply, Update)}
 
     def combine(updates: Sequence[ClientUpdate]) -> FloatArray:
         step_length, num_rows = averaging_weights(updates).sum(), sum(u.num_rows for u in updates)
-        info = _info(server, request.round_key, request.hyperparameters, step_length, num_rows)
+        info = _info(
+            server, request.round_key, request.hyperparameters, step_length, num_rows, schedule
+        )
         change = server.strategy.aggregate(updates, info)
         return server.model.as_vector(change, "The strategy's aggregate")
 
@@ -255,7 +263,19 @@ def first_hyperparameters(settings: RunSettings) -> Hyperparameters:
 
 
 def is_finished(history: History, settings: RunSettings) -> bool:
-    return history.reached_target or history.num_rounds >= settings.rounds
+    return history.reached_target or history.num_rounds >= last_round(history, settings)
+
+
+def last_round(history: History, settings: RunSettings) -> int:
+    """Return the round with which the run will end, as far as is known now."""
+    return history.schedule.last_round(settings)
+
+
+def _first_schedule(server: Server) -> Schedule:
+    """A UE under differential privacy has sized its noise for all the rounds, so none is saved."""
+    server.collector.form_teams()  # Under masks, only a team can tell its number of rows.
+    stats = server.clients.stats()
+    return Schedule() if stats.num_private else Schedule.for_rows(server.settings, stats.num_rows)
 
 
 def score_on_test_rows(server: Server, progress: Progress) -> Metrics:
@@ -308,16 +328,20 @@ def _info(
     asked: Hyperparameters,
     step_length: float,
     num_rows: float,
+    schedule: Schedule,
 ) -> RoundInfo:
     share = num_rows / max(num_rows, server.clients.stats().num_rows)
-    return RoundInfo(server.settings, key, asked.local_steps, float(step_length), share)
+    steps, shapes = asked.local_steps, server.model.shapes
+    return RoundInfo(server.settings, key, steps, float(step_length), share, schedule, shapes)
 
 
 @np.errstate(all="ignore")  # A model that overflows is reported below.
-def _apply(server: Server, weights: FloatArray, result: RoundResult, number: int) -> FloatArray:
+def _apply(
+    server: Server, weights: FloatArray, result: RoundResult, number: int, schedule: Schedule
+) -> FloatArray:
     aggregate, model = result.aggregate, server.model
     ran_with = result.report.hyperparameters
-    info = _info(server, (number,), ran_with, aggregate.step_length, aggregate.num_rows)
+    info = _info(server, (number,), ran_with, aggregate.step_length, aggregate.num_rows, schedule)
     # The copy lets a strategy work in place: `weights` may still go into a checkpoint.
     applied = server.strategy.apply(weights.copy(), aggregate.change.copy(), info)
     applied = model.as_vector(applied, "The strategy's apply")

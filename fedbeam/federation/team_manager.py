@@ -228,13 +228,18 @@ class TeamManager:
         elif isinstance(request, TrainRequest):
             attempt = self._attempt(team, num_retries)
             assert attempt
-            form = SumFormat(team.stats.num_rows, *attempt, team.num_sums)
+            form = SumFormat(team.stats.num_rows, *attempt, team.num_sums, self._needs_sample(team))
             codec = self._model.sum_codec(form, len(team.members), request.round_key)
             request = replace(request, sum_format=form)
             layout = SumLayout(2 + self._model.num_statistics, codec)
         whole.parts = self._clients.ask(whole.version, dict.fromkeys(team.members, request))
         open_sum = _OpenSum(team, key, whole, layout, num_retries, len(whole.parts))
         self._sums |= dict.fromkeys(whole.parts, open_sum)
+
+    def _needs_sample(self, team: Team) -> bool:
+        """Under differential privacy, a UE may have to pay for a request that is repeated."""
+        is_worth_it = team.mean_squares is None and self._model.sum_plan.saves_by_sampling
+        return is_worth_it and not self._clients.stats().num_private
 
     def _attempt(self, team: Team, number: int) -> tuple[bytes, bool] | None:
         attempts = self._model.sum_plan.attempts(team.mean_squares)
@@ -269,13 +274,17 @@ class TeamManager:
                 metrics = ScoreLayout(self._model.task, scored).metrics(numbers, team.members)
                 self._end(open_sum, metrics)
             case TrainRequest() as request if layout.codec:
-                if not layout.codec.has_overflowed(codes):
+                codec, num_retries = layout.codec, open_sum.num_retries + 1
+                fits = not codec.has_overflowed(codes)
+                if fits and codec.is_sample:
+                    team.mean_squares, num_retries = codec.mean_squares(codec.decode(codes)), 0
+                if fits and not codec.is_sample:
                     self._end(open_sum, self._update(open_sum, request, numbers, codes))
-                elif self._attempt(team, open_sum.num_retries + 1) is None:
+                elif self._attempt(team, num_retries) is None:
                     self._end(open_sum, None, _NOT_FINITE)
                 elif team.cards == self._cards(team):
                     # The same team gives the same sum again, which tells nothing new.
-                    self._ask_members(team, open_sum.key, open_sum.num_retries + 1)
+                    self._ask_members(team, open_sum.key, num_retries)
                 else:
                     self._end(open_sum, None)
             case _:

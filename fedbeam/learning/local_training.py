@@ -92,11 +92,11 @@ class LocalTrainer:
         trained, statistics = (
             (update, update[:0]) if places is None else (update[~places], update[places])
         )
-        codes = codec.encode(trained, weight, turn.rng)
+        steps = codec.rounded(trained, weight, turn.rng)
         self._note_sent(
-            lambda: self.model.with_statistics(codec.sent_part(trained), statistics), turn
+            lambda: self.model.with_statistics(codec.values_of(steps) / weight, statistics), turn
         )
-        return codes, statistics * weight
+        return steps.astype(codec.dtype), statistics * weight
 
     def _transformed(self, update: FloatArray, turn: Turn) -> FloatArray:
         for transform in self._transforms:

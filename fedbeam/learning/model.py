@@ -36,6 +36,7 @@ class Model:
         self.bundle, self.settings = bundle, settings
         self.task = open_task(bundle, settings)
         self.statistics = bundle.manifest.statistics
+        self.shapes = tuple(layer.shape for layer in bundle.manifest.layers)
         sizes = bundle.manifest.trained_layer_sizes
         if settings.codec:
             shapes = [each.shape for each in bundle.manifest.layers if each.scope != "statistic"]
@@ -86,9 +87,8 @@ class Model:
 
     @property
     def needs_error_feedback(self) -> bool:
-        return (
-            self.sum_plan.is_sparse if self.settings.team_size else self.codec.needs_error_feedback
-        )
+        leaves_values_out = bool(self.settings.team_size) and self.sum_plan.is_sparse
+        return self.codec.needs_error_feedback or leaves_values_out
 
     @property
     def ues_have_state(self) -> bool:

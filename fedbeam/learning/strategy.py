@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from fedbeam.learning import selection, server_optimizers
+from fedbeam.learning.schedule import Schedule
 from fedbeam.learning.selection import ClientInfo
 from fedbeam.learning.updates import ClientUpdate, averaging_weights, weighted_sum
 from fedbeam.ndarrays import FloatArray
@@ -26,6 +27,8 @@ class RoundInfo:
         local_steps: the steps that each UE takes in this round (E_c).
         step_length: except in `select`, the weighted mean of the updates' step lengths.
         share: except in `select`, the updates' share of all the connected clients' training rows.
+        schedule: what early stopping has decided so far.
+        shapes: except in `select`, the shape of each layer of the model.
     """
 
     settings: RunSettings
@@ -33,6 +36,8 @@ class RoundInfo:
     local_steps: int = 1
     step_length: float = 0.0
     share: float = 0.0
+    schedule: Schedule = field(default_factory=Schedule)
+    shapes: tuple[tuple[int, ...], ...] = ()
 
     @property
     def number(self) -> int:
@@ -41,7 +46,7 @@ class RoundInfo:
     @property
     def rate(self) -> float:
         """The server's learning rate in this round, after any decay."""
-        return server_optimizers.rate_in_round(self.settings, self.number)
+        return self.schedule.rate(self.settings, self.number)
 
     def rng(self, *purpose: str) -> np.random.Generator:
         """Return a generator that depends only on the run's seed, the round and the purpose."""
@@ -97,6 +102,6 @@ class Strategy(Plugin):
         # Over the local rate, the change is the gradient of one step, or the sum over several.
         gradient = change / round.settings.local_rate
         parameters, self.slots = server_optimizers.step(
-            round.settings, parameters, self.slots, gradient, round.number
+            round.settings, parameters, self.slots, gradient, round.number, round.rate, round.shapes
         )
         return parameters

@@ -19,7 +19,7 @@ _NOT_HEARD_DB = -1e30
 class MeasuredProbes(Network):
     """One hidden layer on the probes' amplitudes, as they are and stretched to their own range."""
 
-    def __init__(self, spec: ModelSpec, num_hidden: int = 64) -> None:
+    def __init__(self, spec: ModelSpec, num_hidden: int = 32) -> None:
         super().__init__()
         self.ports = self.training_ports = (Port("power_db", spec.input_shape),)
         self.dense = nn.Sequential(
@@ -58,8 +58,8 @@ class KnownProbes(MeasuredProbes):
     starts from 0. A beam stands for the directions a quarter of the spacing to either side of it.
     """
 
-    def __init__(self, spec: ModelSpec, array: AntennaArray) -> None:
-        super().__init__(spec, num_hidden=32)
+    def __init__(self, spec: ModelSpec, array: AntennaArray, num_hidden: int = 32) -> None:
+        super().__init__(spec, num_hidden)
         self._shape = (spec.input_shape[0], array.num_antennas)
         self._array, self._beam_grid = array, spec.output_grid
         self._codebook = Port("codebook", (array.num_antennas, 2 * spec.num_classes), is_table=True)
@@ -108,7 +108,7 @@ class LearnedProbes(KnownProbes):
     """
 
     def __init__(self, spec: ModelSpec, array: AntennaArray) -> None:
-        super().__init__(spec, array)
+        super().__init__(spec, array, num_hidden=16)  # The match does most of the work.
         tables = (
             self._codebook,
             Port("first_phases", self._shape, is_table=True),

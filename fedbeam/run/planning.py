@@ -24,7 +24,7 @@ from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.data import ArraySettings
-from fedbeam.settings.models import recipe_for
+from fedbeam.settings.models import NORMALISING_OPTIMIZERS, recipe_for
 from fedbeam.settings.results import CompileSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.settings.training import DEFAULT_TEAM, MIN_TEAM, WARMUP_ROUNDS
@@ -55,7 +55,7 @@ def resolve(settings: S, shape: DataShape) -> S:
     defaults = recipe_for(settings.model_name, shape.kind).defaults(settings) | (
         {"eval_every": 1} if is_watched else {}
     )
-    if settings.init and defaults["server_optimizer"] == "adam":
+    if settings.init and defaults["server_optimizer"] in NORMALISING_OPTIMIZERS:
         defaults["warmup_rounds"] = WARMUP_ROUNDS
     if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:
         raise InputError("Images have no gain: give a --target such as top1=0.8.")

@@ -18,6 +18,7 @@ from fedbeam.federation.round import (
     Progress,
     first_hyperparameters,
     is_finished,
+    last_round,
     run_rounds,
     score_on_test_rows,
 )
@@ -158,7 +159,7 @@ def _train(server: Server, folder: RunFolder, start: Checkpoint, on_round: OnRou
                 client_scores.add_validation(number, server.client_metrics, is_last)
             if settings.snapshot_every and number % settings.snapshot_every == 0:
                 write_whole(folder.snapshot(number), server.model.export(version.parameters))
-            on_round(log.add(finished), settings.rounds)
+            on_round(log.add(finished), last_round(history, settings))
     return log.progress
 
 

@@ -33,7 +33,7 @@ from fedbeam.run.planning import implied_settings
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import load_settings
-from fedbeam.settings.models import recipe_for
+from fedbeam.settings.models import NORMALISING_OPTIMIZERS, recipe_for
 from fedbeam.settings.training import WARMUP_ROUNDS, RoundSettings, StepSettings, UeSettings
 from fedbeam.settings.tuning import CostSettings
 
@@ -107,7 +107,7 @@ class Site:
             "rounds": min(
                 shared.rounds, recipe_for(spec.model, spec.kind).fitting_rounds or shared.rounds
             ),
-            "warmup_rounds": WARMUP_ROUNDS if shared.server_optimizer == "adam" else 0,
+            "warmup_rounds": WARMUP_ROUNDS * (shared.server_optimizer in NORMALISING_OPTIMIZERS),
         }
         return RunSettings.parse(implied_settings(spec) | inherited | own)
 

@@ -84,7 +84,7 @@ def _listed(value: Any) -> list[Any]:
     return value.split(",") if isinstance(value, str) else [value]
 
 
-OptimizerName = Literal["momentum", "sgd", "adam"]
+OptimizerName = Literal["momentum", "sgd", "adam", "muon"]
 _TARGET_METRICS = ("gain", "top1", "top3", "top3_gain")
 _MAX_COUNT = 1_000_000
 WARMUP_ROUNDS = 50
@@ -137,7 +137,7 @@ class UeSettings(ExampleSettings):
     keep: Share = Field(
         1.0,
         description="Send only this share of each layer, its largest values, and carry the rest "
-        "over. Probes on channels default to 0.05 with --bits 1, unless --bits is given.",
+        "over. Some models have their own default, unless --bits is given.",
     )
     downlink_bits: Bits = Field(
         4,
@@ -150,7 +150,9 @@ class UeSettings(ExampleSettings):
         "--downlink-bits, and the server keeps the exact one.",
     )
     local_rate: float = Field(
-        0.001, gt=0, description="The rate of a UE's own SGD steps; --rate, except under Adam."
+        0.001,
+        gt=0,
+        description="The rate of a UE's own SGD steps; --rate, except under Adam and Muon.",
     )
     team_size: int | None = Field(
         None,
@@ -197,8 +199,19 @@ class StepSettings(Settings):
     rounds: int = Field(
         100, ge=1, le=10**9, description="Rounds at most. Other models have their own default."
     )
+    early_stop: bool = Field(
+        False,
+        description="End the run once the validation score no longer rises. This is the default, "
+        "unless --rounds, --target or --epsilon is given.",
+    )
+    rows_per_round: int | None = Field(
+        None,
+        ge=1,
+        description="With --early-stop, plan one round for every so many training rows. Models on "
+        "measured powers have their own default.",
+    )
     server_optimizer: OptimizerName = Field(
-        "momentum", description="How updates move the model. Other models default to adam."
+        "momentum", description="How updates move the model. Other models use adam or muon."
     )
     rate: float = Field(
         0.001, gt=0, description="The learning rate. Each model has its own for each optimizer."
@@ -212,7 +225,7 @@ class StepSettings(Settings):
         "since Adam's first steps at the full rate would undo what the model has learned.",
     )
     rate_decay: Literal["none", "cosine"] = Field(
-        "none", description="Let the rate fall to 0 over --rounds; cosine under Adam."
+        "none", description="Let the rate fall to 0 over --rounds; cosine under Adam and Muon."
     )
 
 

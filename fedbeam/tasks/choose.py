@@ -28,8 +28,6 @@ from fedbeam.tasks.tracker import MeasuredTrackerTask
 _SEARCH_MODELS = ("search", "tracker")
 _OF_PROBES = ("phase_bits", "power_step_db", "differential_step_db", "measurement_error_db")
 _DEFAULT_PROBES = 8
-# A tracker that searches has more to learn than its recipe allows for.
-_TRACKER_ROUNDS = 300
 _DEFAULT_ACCEPT_DB = {"search": 0.6, "tracker": 1.0}
 # With a position the first stage is often the last, and it stops at only a share of this.
 _ACCEPT_DB_WITH_POSITION = 0.75
@@ -62,8 +60,6 @@ def task_defaults(settings: TaskSettings, shape: DataShape) -> dict[str, object]
     if settings.runs_search:
         tracks = shape.kind == "power" or is_alone or _needs_tracker(settings)
         defaults |= {"model": "tracker", "probe_kind": "subset"} if tracks else {"model": "search"}
-    if defaults.get("model") == "tracker" and settings.search:
-        defaults["rounds"] = _TRACKER_ROUNDS
     if settings.probe_beams:
         defaults |= {"probes": len(settings.probe_beams), "probe_kind": "subset"}
     if settings.search:

@@ -16,7 +16,12 @@ _PLATEAU_FACTOR = 16.0
 # A sparse update holds little of a gradient, and the rest goes stale until its UE's next round.
 _SPARSE_NOISE = 8.0
 # Momentum repeats each epoch's change some ten times. Adam's step does not grow with the change.
-_USEFUL_STEPS: dict[OptimizerName, float] = {"sgd": 600.0, "momentum": 60.0, "adam": 2.0}
+_USEFUL_STEPS: dict[OptimizerName, float] = {
+    "sgd": 600.0,
+    "momentum": 60.0,
+    "adam": 2.0,
+    "muon": 2.0,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -93,7 +93,7 @@ def decode_request(encoded: bytes) -> Received:
                 tuple(train.unused_since),
                 train.tuner_state,
                 train.edge_state,
-                SumFormat(form.team_rows, form.scales, form.is_wide, form.cycle)
+                SumFormat(form.team_rows, form.scales, form.is_wide, form.cycle, form.is_sample)
                 if form.team_rows
                 else None,
                 train.usual_loss,

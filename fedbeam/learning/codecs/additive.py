@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,12 @@ from fedbeam.ndarrays import Array, FloatArray, IntArray
 # With fewer, the rounding noise of four UEs would fill the codes' whole range.
 _MIN_BITS = 4
 _MIN_SENT = 8
+# A sample has this share of each layer, but at least so many of its values.
+_SAMPLE_SHARE, _MIN_SAMPLED = 1 / 32, 48
+_WORTH_A_REQUEST_BYTES = 2000
+# Rotated values whose mean square is over this many squared steps round to the nearest without
+# bias, and with half the noise of rounding at random.
+_NEAREST_FROM = 0.3
 _WIDE_STEP = 2.0**-16
 # A vector that is longer than this is rotated in blocks of `_BLOCK` values.
 _MAX_UNBLOCKED, _BLOCK = 1 << 14, 512
@@ -39,12 +45,14 @@ class SumFormat(NamedTuple):
         scales: the expected size of each layer's values, as the upper halves of float32.
         is_wide: whether codes have 32 bits, whatever the run's setting.
         cycle: how many sums the team has given, which decides the places of a sparse one.
+        is_sample: whether the sum holds only a few values, from which the server learns the scales.
     """
 
     team_rows: int
     scales: bytes
     is_wide: bool = False
     cycle: int = 0
+    is_sample: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,18 @@ class SumPlan:
     @property
     def is_sparse(self) -> bool:
         return self.counts != self.layer_sizes
+
+    @property
+    def sample(self) -> Self:
+        """The plan of a sum that only measures how large each layer's values are."""
+        counts = (min(n, max(_MIN_SAMPLED, int(n * _SAMPLE_SHARE))) for n in self.layer_sizes)
+        return replace(self, counts=tuple(counts))
+
+    @property
+    def saves_by_sampling(self) -> bool:
+        """Whether a wide sample and a narrow sum are much smaller than one wide sum."""
+        saved_bits = (32 - self.bits) * sum(self.counts) - 32 * sum(self.sample.counts)
+        return saved_bits > 8 * _WORTH_A_REQUEST_BYTES
 
     def attempts(self, mean_squares: FloatArray | None) -> Iterator[tuple[bytes, bool]]:
         """Yield the scales and widths with which to ask for a sum, until it does not overflow."""
@@ -106,7 +126,8 @@ class AdditiveCodec:
     def __init__(
         self, plan: SumPlan, form: SumFormat, team_size: int, round_key: tuple[int, ...]
     ) -> None:
-        self._plan = plan
+        self.is_sample = form.is_sample
+        self._plan = plan = plan.sample if form.is_sample else plan
         self._places = plan.places(form.cycle) if plan.is_sparse else slice(None)
         self._num_sent = sum(plan.counts)
         self.bits, step = _grid(32 if form.is_wide else plan.bits, team_size)
@@ -126,8 +147,8 @@ class AdditiveCodec:
         self._units *= (scales * np.float32(step)).repeat(plan.counts)
 
     @np.errstate(all="ignore")
-    def encode(self, values: FloatArray, weight: float, rng: np.random.Generator) -> Array:
-        """Return the codes of `weight` × `values`."""
+    def rounded(self, values: FloatArray, weight: float, rng: np.random.Generator) -> Array:
+        """Return `weight` × `values` in whole steps. Cast to `dtype`, these are their codes."""
         padded = np.zeros(self.num_codes, np.float32)
         np.divide(values[self._places], self._units, out=padded[: self._num_sent])
         padded *= weight
@@ -137,18 +158,18 @@ class AdditiveCodec:
             if not np.isfinite(values).all():
                 raise NotFiniteError
             return np.frombuffer(rng.bytes(self.num_codes * self.dtype.itemsize), self.dtype)
-        steps += dither(self.num_codes, rng)
-        whole = np.floor(steps, out=steps).astype(np.int64 if self.bits == 32 else np.int32)
-        return whole.astype(self.dtype)
+        is_large = steps @ steps > _NEAREST_FROM * self.num_codes
+        steps += 0.5 if is_large else dither(self.num_codes, rng)
+        return np.floor(steps, out=steps).astype(np.int64 if self.bits == 32 else np.int32)
 
-    def sent_part(self, values: FloatArray) -> FloatArray:
-        """Return the values, with zeros in the places that this sum leaves out."""
-        return self._in_place(values[self._places])
-
-    def decode(self, codes: Array) -> FloatArray:
-        sent = self._rotated(self._signed(codes), np.fft.ifft)[: self._num_sent]
+    def values_of(self, steps: Array) -> FloatArray:
+        """Undo `rounded`, but for its weight. Places that this sum leaves out get zeros."""
+        sent = self._rotated(steps.astype(np.float32), np.fft.ifft)[: self._num_sent]
         sent *= self._units
         return self._in_place(sent)
+
+    def decode(self, codes: Array) -> FloatArray:
+        return self.values_of(self._signed(codes))
 
     def has_overflowed(self, codes: Array) -> bool:
         """Return whether a sum was too large for its scales, so that its codes have wrapped."""

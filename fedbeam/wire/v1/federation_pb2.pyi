@@ -184,16 +184,18 @@ class Team(_message.Message):
     def __init__(self, cards: _Optional[_Iterable[_Union[Card, _Mapping]]] = ..., revocations: _Optional[bytes] = ...) -> None: ...
 
 class SumFormat(_message.Message):
-    __slots__ = ("team_rows", "scales", "cycle", "is_wide")
+    __slots__ = ("team_rows", "scales", "cycle", "is_wide", "is_sample")
     TEAM_ROWS_FIELD_NUMBER: _ClassVar[int]
     SCALES_FIELD_NUMBER: _ClassVar[int]
     CYCLE_FIELD_NUMBER: _ClassVar[int]
     IS_WIDE_FIELD_NUMBER: _ClassVar[int]
+    IS_SAMPLE_FIELD_NUMBER: _ClassVar[int]
     team_rows: int
     scales: bytes
     cycle: int
     is_wide: bool
-    def __init__(self, team_rows: _Optional[int] = ..., scales: _Optional[bytes] = ..., cycle: _Optional[int] = ..., is_wide: bool = ...) -> None: ...
+    is_sample: bool
+    def __init__(self, team_rows: _Optional[int] = ..., scales: _Optional[bytes] = ..., cycle: _Optional[int] = ..., is_wide: bool = ..., is_sample: bool = ...) -> None: ...
 
 class Masked(_message.Message):
     __slots__ = ("payload", "compute_s", "refusal")

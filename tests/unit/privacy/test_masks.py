@@ -29,6 +29,10 @@ def codec_for(sizes, bits=4, keep=1.0, team_size=4, cycle=0, mean_squares=1.0):
     return AdditiveCodec(plan, SumFormat(1, scales, False, cycle), team_size, (cycle,))
 
 
+def encoded(codec, values, weight, rng):
+    return codec.rounded(values, weight, rng).astype(codec.dtype)
+
+
 def payload(layout, numbers, codes, key=None, number=1, context=b""):
     integers = layout.integers(numbers, codes.copy())
     if key:
@@ -43,7 +47,7 @@ def test_masked_and_unmasked_sums_are_equal(team_size, bits, sizes, is_sparse):
         codec_for(sizes, bits, 0.3 if is_sparse else 1, team_size),
     )
     layout, numbers = SumLayout(2, codec), rng.integers(-999, 999, (team_size, 2)) / 4
-    codes = [codec.encode(rng.standard_normal(sum(sizes), "f4"), 0.2, rng) for _ in numbers]
+    codes = [encoded(codec, rng.standard_normal(sum(sizes), "f4"), 0.2, rng) for _ in numbers]
 
     masked = list(map(payload, [layout] * team_size, numbers, codes, team_of(team_size)))
 
@@ -86,13 +90,25 @@ def test_a_sum_is_unbiased_and_its_noise_is_that_of_its_rounding(sizes, bits, te
     values = rng.laplace(size=(team_size, sum(sizes))) * scale * (2 * team_size) ** -0.5
     values[0, 0] = np.sqrt(sum(sizes) / 8)  # Unrotated, this one would wrap around.
 
-    codes = sum(codec.encode(each.astype("f4"), 0.7, rng) for each in values)
+    codes = sum(encoded(codec, each.astype("f4"), 0.7, rng) for each in values)
 
     error = (codec.decode(codes) - 0.7 * values.sum(axis=0)) / scale
     assert not codec.has_overflowed(codes)
     # Each member adds a sixth of a step squared, and 4 bits have steps of half the scale.
     assert np.mean(error**2) < {4: 7 / 24, 8: 1 / 90, 32: 1e-9}[bits] * 1.2
     assert abs(error.mean()) < 4 * error.std() / np.sqrt(len(error))
+
+
+@pytest.mark.parametrize(("size", "squared_steps"), [(0.5, 1 / 12), (0.1, 1 / 8)])
+def test_large_values_round_to_the_nearest_and_small_ones_at_random(size, squared_steps):
+    rng, codec = np.random.default_rng(0), codec_for([8000])
+    values = size * rng.standard_normal(8000, "f4")
+
+    sent = codec.values_of(codec.rounded(values, 1, rng))
+
+    assert np.mean((sent - values) ** 2) / 0.5**2 == pytest.approx(squared_steps, rel=0.1)
+    # Rounded to the nearest, the small ones would nearly all become 0.
+    assert sent @ values / (values @ values) == pytest.approx(1, abs=0.1)
 
 
 def test_a_sum_that_is_too_large_is_noticed_and_one_that_is_not_finite_refused():
@@ -102,11 +118,11 @@ def test_a_sum_that_is_too_large_is_noticed_and_one_that_is_not_finite_refused()
     wide = codec_for([500], bits=32)
 
     for each, fits, too_large in ((codec, 1.4, 3), (wide, 1e4, 3e4)):
-        assert not each.has_overflowed(each.encode(values, fits, rng))
+        assert not each.has_overflowed(encoded(each, values, fits, rng))
         for factor in too_large * 10.0 ** np.arange(0, 35, 2):
-            assert each.has_overflowed(each.encode(values, factor, rng))
+            assert each.has_overflowed(encoded(each, values, factor, rng))
         with pytest.raises(NotFiniteError):
-            each.encode(values * np.nan, 1, rng)
+            encoded(each, values * np.nan, 1, rng)
 
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=4), st.integers(0, 99))

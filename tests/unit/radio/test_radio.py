@@ -42,7 +42,9 @@ def test_momentum_of_the_worked_case():
     for number, (gradients, expected) in enumerate(
         zip(case["gradients"], case["theta"], strict=True), 1
     ):
-        theta, slots = step(settings, theta, slots, np.mean(gradients, axis=0), number)
+        theta, slots = step(
+            settings, theta, slots, np.mean(gradients, axis=0), number, case["rate"]
+        )
         np.testing.assert_allclose(theta, expected, atol=1e-12)
 
 

@@ -1,0 +1,79 @@
+"""How many rounds a run takes, and the server's learning rate in each of them."""
+
+import math
+import statistics
+from dataclasses import dataclass, replace
+from typing import Self
+
+from fedbeam.settings.training import StepSettings
+
+# However few the rows are, a run plans this share of its limit on rounds.
+_LEAST_PLANNED_SHARE = 0.1
+# Early scores are too noisy to judge, so no run counts as stalled before this share of its plan.
+_EARLIEST_STALL_SHARE = 0.6
+_LEAST_SCORES_TO_AVERAGE = 2
+# A gain that rises by this much has won 0.013 dB.
+_LEAST_RISE = 0.003
+# The cooldown lasts this share of the rounds before it.
+_COOLDOWN_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What `--early-stop` has decided so far. With the defaults, a run takes all its `--rounds`.
+
+    A run whose validation score has stalled does not end at once. Its rate first falls to 0 in a
+    short cooldown, which takes the noise of the last steps out of the model.
+
+    Attributes:
+        planned: the rounds that the run has planned, if they are fewer than `--rounds`.
+        scores: the validation scores so far.
+        stalled_at: the round after which the cooldown begins.
+    """
+
+    planned: int | None = None
+    scores: tuple[float, ...] = ()
+    stalled_at: int | None = None
+
+    @classmethod
+    def for_rows(cls, settings: StepSettings, num_rows: int) -> Self:
+        """Return the schedule of a new run. Fewer training rows are learned in fewer rounds."""
+        if not (settings.early_stop and settings.rows_per_round):
+            return cls()
+        wanted = max(num_rows / settings.rows_per_round, _LEAST_PLANNED_SHARE * settings.rounds)
+        return cls(min(math.ceil(wanted), settings.rounds))
+
+    def last_round(self, settings: StepSettings) -> int:
+        planned = self.planned or settings.rounds
+        if self.stalled_at is None:
+            return planned
+        return min(planned, self.stalled_at + math.ceil(_COOLDOWN_SHARE * self.stalled_at))
+
+    def rate(self, settings: StepSettings, number: int) -> float:
+        """Return the server's learning rate in round `number`, which counts from 1."""
+        warmup_rounds = min(settings.warmup_rounds, self.planned or math.inf)
+        rate = settings.rate * min(1, number / (warmup_rounds or 1))
+        if settings.rate_decay == "cosine":
+            rate *= (1 + math.cos(math.pi * (number - 1) / (self.planned or settings.rounds))) / 2
+        if self.stalled_at is not None and number > self.stalled_at:
+            last = self.last_round(settings)
+            rate *= (last + 1 - number) / (last + 1 - self.stalled_at)
+        return rate
+
+    def after(self, settings: StepSettings, number: int, score: float | None) -> Self:
+        """Return the schedule after round `number`, whose validation has given this score.
+
+        The score has stalled if the last third of its values is hardly better than the third
+        before it. Means are compared, because a best value is mostly a lucky one.
+        """
+        if score is None or not settings.early_stop or self.stalled_at is not None:
+            return self
+        scores = (*self.scores, score)
+        count = max(_LEAST_SCORES_TO_AVERAGE, len(scores) // 3)
+        has_stalled = (
+            len(scores) >= 2 * count
+            and number >= _EARLIEST_STALL_SHARE * self.last_round(settings)
+            and statistics.fmean(scores[-count:]) - statistics.fmean(scores[-2 * count : -count])
+            < _LEAST_RISE
+        )
+        return replace(self, scores=scores, stalled_at=number if has_stalled else None)
