@@ -4,6 +4,7 @@ import json
 import logging
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from bs_server.jobs.decay import Score, expected_score, pooled
 from bs_server.jobs.outcome import RunOutcome, client_scores
 from bs_server.jobs.store import Job, JobStore, shape_of
 from fedbeam.data.split import Part
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import FedbeamError, QuorumLostError
 from fedbeam.federation.server import Server
 from fedbeam.files import (
     BUNDLE_FILE,
@@ -100,18 +101,22 @@ class JobRunner:
         path, (call, settings) = self._store.finished_run(job, run), self.plan(job)
         call = replace(call, run=run, is_check=True)
         settings = RunSettings.of(settings, team_size=(read_summary(path) or {}).get("team_size"))
-        version, num_ues = (
-            ModelVersion.whole(self._parameters(job, run)),
-            self._clients.new_rows[call.model],
-        )
+        version = ModelVersion.whole(self._parameters(job, run))
+        num_ues = self._clients.new_rows[call.model]
+
+        def supervise() -> None:
+            if self._store[job.id].state == "cancelled":
+                raise FedbeamError("Its job has been cancelled.")
+
         with (
-            self._clients.calling(call, supervise=lambda: None),
+            self._clients.calling(call, supervise),
             self._server.for_job(settings, self._clients) as server,
         ):
             server.start(self._store.bundle(job), settings)
             if server.teams:
                 server.teams.begin_with(self._clients.called_teams)
-            server.wait_for_clients(num_ues, 0, or_at_least=0)
+            with suppress(QuorumLostError):  # The teams that have come can still report.
+                server.wait_for_clients(num_ues, 0)
             server.evaluate(version, Part.VALIDATION)
             new, tested = client_scores(server), RunOutcome.read(path).tested
         return (pooled([*new.values()]), expected_score(new, tested)) if new and tested else None

@@ -19,7 +19,7 @@ _TARGETS = (
     *("sweep", "csv_file", "many_ues", "memory"),
 )
 _SPEED = ("masks", "superlink", "steps", "commands")
-_FAULTS = ("kills", "bad_network", "lost_answers", "stragglers", "leaks", "harm", "flags")
+_FAULTS = ("kills", "bad_network", "lost_answers", "stragglers", "leaks", "harm", "flags", "decay")
 _PRIVACY = ("curious", "epsilon")
 _GROUPS = {"targets": _TARGETS, "speed": _SPEED, "faults": _FAULTS, "privacy": _PRIVACY}
 _INSIDE = "FEDBEAM_BENCHMARK_NAMESPACE"
