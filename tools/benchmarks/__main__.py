@@ -60,6 +60,10 @@ def _enter_namespace() -> None:
     """With only loopback, nothing can call out, and the interface's counters are ours alone."""
     if sys.platform != "linux":
         sys.exit("The benchmarks need Linux, for its network namespaces.")
+    import resource
+
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     quiet = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
     one_thread = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]

@@ -36,7 +36,7 @@ def rows(bench: Bench) -> Iterator[Row]:
 def ours(num_agents: int, num_parameters: int, bits: int, masked: bool = False) -> list[Command]:
     address = free_address()
     server = [*ROLE, "echo_server", address, num_agents, num_parameters, bits, "masked" * masked]
-    return [server, *([*ROLE, "echo_agents", address, n, 1] for n in range(num_agents))]
+    return [server, *([*ROLE, "echo_agent", address, f"ue{n}"] for n in range(num_agents))]
 
 
 def flower(bench: Bench, num_agents: int, num_parameters: int) -> list[Command]:

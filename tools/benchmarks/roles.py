@@ -6,14 +6,15 @@ The echo roles are fedbeam with the model taken out: agents send the parameters 
 gradient. All else is the product's: gRPC, codecs, checks, averaging, the log and the checkpoints.
 """
 
+import asyncio
 import sys
 import tempfile
-import threading
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import grpc
 import numpy as np
 
 from benchmarks.measure import MARK
@@ -28,9 +29,12 @@ from fedbeam.learning.metrics import Metrics
 from fedbeam.seeds import stream
 from fedbeam.settings.data import ReadSettings
 from fedbeam.settings.network import Address
+from fedbeam.wire import limits
+from fedbeam.wire.event_loop import exchange_heartbeats
 from fedbeam.wire.grpc_client import Dialler, take_part
-from fedbeam.wire.serialization import Received, reply_message
+from fedbeam.wire.serialization import METHOD, Received, decode_request, reply_message
 
+_JOINING_AT_ONCE = 100
 _ROWS = Dataset(
     kind="channel",
     values=np.ones((1, 1, 16), dtype=np.complex64),
@@ -45,10 +49,37 @@ class _EchoUe(UeClient):
         return self.reply(request, turn, 1.0, version.parameters, time.perf_counter())
 
 
-def echo_agents(address: str, first: str, count: str) -> None:
-    for name in (f"ue{index}" for index in range(int(first), int(first) + int(count))):
-        arguments = Dialler(Address.parse(address)), ClientSession(_EchoUe(name, _ROWS))
-        threading.Thread(target=take_part, args=arguments).start()
+def echo_agent(address: str, name: str) -> None:
+    take_part(Dialler(Address.parse(address)), ClientSession(_EchoUe(name, _ROWS)))
+
+
+def echo_crowd(address: str, first: str, count: str) -> None:
+    """Many agents on one thread, each with its own connection. It says when all are ready."""
+    options = [*limits.CLIENT_OPTIONS, limits.proxy_option(None)]
+
+    async def serve(name: str, is_ready: asyncio.Event) -> None:
+        session = ClientSession(_EchoUe(name, _ROWS))
+        async with grpc.aio.insecure_channel(address, options) as channel:
+            call: Any = channel.stream_stream(METHOD)(wait_for_ready=True)
+            await call.write(session.hello())
+            async with asyncio.TaskGroup() as tasks:
+                beats = channel.stream_stream(limits.HEARTBEAT_METHOD)()
+                tasks.create_task(exchange_heartbeats(beats))
+                async for message in call:
+                    await call.write(session.respond(decode_request(message)))
+                    is_ready.set()
+
+    async def serve_all() -> None:
+        names = [f"ue{int(first) + index}" for index in range(int(count))]
+        async with asyncio.TaskGroup() as tasks:
+            for at in range(0, len(names), _JOINING_AT_ONCE):
+                joining = {name: asyncio.Event() for name in names[at : at + _JOINING_AT_ONCE]}
+                for name, is_ready in joining.items():
+                    tasks.create_task(serve(name, is_ready))
+                await asyncio.gather(*(is_ready.wait() for is_ready in joining.values()))
+            print(flush=True)
+
+    asyncio.run(serve_all())
 
 
 def echo_server(

@@ -66,8 +66,9 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # On the way out, collecting every library's objects one by one would take up to 0.15 s.
     atexit.register(gc.freeze)
-    if sys.platform == "darwin":  # Its default of 256 open files is too few for a hundred UEs.
+    if sys.platform != "win32":  # Each UE takes an open file, and the default is 256 or 1,024.
         import resource
 
         allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, 10240)), most))
+        wanted = min(most, 10240 if sys.platform == "darwin" else 32768)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, wanted), most))
