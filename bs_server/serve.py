@@ -2,9 +2,9 @@
 
 import logging
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bs_server.auth import TlsAuth
@@ -26,6 +26,7 @@ from fedbeam.settings.commands import PARENTS_KEYS, ServerSettings
 from fedbeam.settings.network import Address
 from fedbeam.wire.grpc_client import Dialler, require_loopback, take_part
 from fedbeam.wire.renewal import keep_renewed
+from fedbeam.wire.transport import Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
 
 logger = logging.getLogger(__name__)
@@ -68,19 +69,14 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
             open_server(settings, service, tls, default_name) as server,
             reporting_to(dialler, service),
         ):
-            gate, site = service.fleet.gate, settings.out and site_path(settings.out, server.name)
+            late_ues = _LateUes(transport, service.fleet.gate, settings)
+            site = settings.out and site_path(settings.out, server.name)
             if site and settings.resume and (summary := read_summary(site)):
-                hand_out_run(gate, site, summary, settings)
-                return summary
-
-            def on_late(shared: pb.TrainedModel) -> set[str]:
-                transport.hang_up()  # The UEs that are here dial again, and so get the model.
-                return hand_out(gate, shared, (), settings.patience_s)
-
+                return late_ues.give_own(site, summary)
             with suppress(ServesJobsError):
                 if not settings.jobs:
                     num_ues = settings.given().get("ues", 1)
-                    return relay(server, dialler, num_ues, settings.out, on_late)
+                    return relay(server, dialler, num_ues, settings.out, late_ues)
             from bs_server.jobs.edge import relay_jobs
 
             logger.info("Relaying the jobs of %s.", parent)
@@ -88,18 +84,38 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
             return relay_jobs(server, service.fleet, dialler)
 
 
+@dataclass(frozen=True)
+class _LateUes:
+    """Gives an edge's UEs the model of a run that is over. Those that are here first dial again."""
+
+    transport: GrpcTransport
+    gate: Transport
+    settings: ServerSettings
+
+    def give_shared(self, shared: pb.TrainedModel) -> set[str]:
+        self.transport.hang_up()
+        return hand_out(self.gate, shared, (), self.settings.patience_s)
+
+    def give_own(self, site: Path, summary: Summary) -> Summary:
+        self.transport.hang_up()
+        hand_out_run(self.gate, site, summary, self.settings)
+        return summary
+
+
 def relay(
     server: Server,
     dialler: Dialler,
     num_ues: int,
     out: Path | None,
-    on_late: Callable[[pb.TrainedModel], set[str]] | None = None,
+    late_ues: _LateUes | None = None,
 ) -> Summary:
     """A site that was stopped while it was fitting goes on with that, and needs no parent."""
     site = Site(server, out) if out else None
     if not (site and site.is_due):
         edge = EdgeClient(server, num_ues, site.receive if site else None)
-        take_part(dialler, ClientSession(edge, on_late=on_late))
+        take_part(dialler, ClientSession(edge, on_late=late_ues.give_shared if late_ues else None))
+    if site and site.earlier_summary and late_ues:
+        return late_ues.give_own(site.path, site.earlier_summary)
     if site and site.is_due:
         return site.fit()
     counts = asdict(server.clients.counts)

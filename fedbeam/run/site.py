@@ -51,6 +51,7 @@ class Site:
 
     Attributes:
         is_due: whether it has a shared model to fit, from this run or from before a restart.
+        earlier_summary: that of its finished fitting, if it has been sent the same model again.
     """
 
     def __init__(self, server: Server, out: Path) -> None:
@@ -58,6 +59,7 @@ class Site:
         self.path = site_path(out, server.name)
         make_private_folder(self.path.parent)
         self.is_due = (self.path / BUNDLE_FILE).exists() and not read_summary(self.path)
+        self.earlier_summary: Summary | None = None
 
     def receive(self, shared: ModelVersion) -> None:
         """Store the shared model, before the parent hears that it has arrived."""
@@ -67,7 +69,8 @@ class Site:
         server.wait_for_clients(len(server.clients.connected), num_edges=0, or_at_least=0)
         self.is_due = not server.clients.stats().num_private
         if self.is_due and stored.exists() and stored.read_bytes() == bundle.to_bytes():
-            return  # The parent has resumed, and sends the same model again.
+            self.earlier_summary = read_summary(self.path)  # The parent has resumed.
+            return
         self._set_earlier_model_aside()
         with locked_folder(self.path) as lock:
             folder = RunFolder(self.path, lock)

@@ -128,12 +128,12 @@ def test_a_deployed_site_goes_on_without_its_cloud_and_a_new_one_joins_later(
 ):
     fedbeam("data", "split", data, "--site-from", "file", "--ues", 3, "--out", tmp_path / "ues")
 
-    def site(name, parent, **options):
-        flags = "--parent", parent, "--name", name, "--ues", 3, "--out", tmp_path / name
+    def site(name, parent, num_ues=3, **options):
+        flags = "--parent", parent, "--name", name, "--ues", num_ues, "--out", tmp_path / name
         return start("server", "--listen", addresses[name], *flags, **options)
 
-    def agents(name):
-        files = sorted((tmp_path / "ues" / name).iterdir())
+    def agents(name, count=3):
+        files = sorted((tmp_path / "ues" / name).iterdir())[:count]
         flags = "agent", "--server", addresses[name]
         return [start(*flags, "--data", file, "--out", tmp_path / file.stem) for file in files]
 
@@ -157,8 +157,14 @@ def test_a_deployed_site_goes_on_without_its_cloud_and_a_new_one_joins_later(
     check_models("east", east_agents)
 
     west_agents = agents("west")
-    joined = site("west", start(*cloud_flags, "--resume").address).result()
+    joined = site("west", (cloud := start(*cloud_flags, "--resume")).address).result()
     assert joined["has_own_model"]
     check_models("west", west_agents)
     # From the shared model, the new site starts 6 beams off. An untrained one loses about 20 dB.
     assert joined["test"]["loss_db"] < joined["untrained"]["loss_db"] < 10
+
+    # A site that has finished fits nothing again, and gives a single late UE its own model.
+    cloud.end()
+    (tmp_path / "west-ue0/model.onnx").unlink()
+    site("west", start(*cloud_flags, "--resume").address, num_ues=1)
+    check_models("west", agents("west", count=1))
