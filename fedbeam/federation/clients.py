@@ -16,7 +16,7 @@ from fedbeam.data.fit import check_fit, fits
 from fedbeam.errors import DivergedError, InputError
 from fedbeam.federation.incidents import IncidentLog
 from fedbeam.federation.messages import ClientStats, Counts, Reply, Request
-from fedbeam.federation.setup import Setup
+from fedbeam.federation.setup import SITE, Setup
 from fedbeam.learning.downlink import HeldVersion, ModelVersion
 from fedbeam.privacy.masks import Card
 from fedbeam.settings.data import ArraySettings
@@ -71,6 +71,10 @@ class ConnectedClient(Contributor):
     is_ready: bool = False
     held: HeldVersion = field(default_factory=HeldVersion)
     card: Card | None = None
+
+    @property
+    def is_site(self) -> bool:
+        return self.is_edge and SITE in self.hello.capabilities
 
 
 @dataclass(eq=False)

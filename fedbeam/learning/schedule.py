@@ -51,8 +51,7 @@ class Schedule:
 
     def rate(self, settings: StepSettings, number: int) -> float:
         """Return the server's learning rate in round `number`, which counts from 1."""
-        warmup_rounds = min(settings.warmup_rounds, self.planned or math.inf)
-        rate = settings.rate * min(1, number / (warmup_rounds or 1))
+        rate = settings.rate
         if settings.rate_decay == "cosine":
             rate *= (1 + math.cos(math.pi * (number - 1) / (self.planned or settings.rounds))) / 2
         if self.stalled_at is not None and number > self.stalled_at:

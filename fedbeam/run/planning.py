@@ -24,10 +24,10 @@ from fedbeam.settings.base import flag
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.data import ArraySettings
-from fedbeam.settings.models import NORMALISING_OPTIMIZERS, recipe_for
+from fedbeam.settings.models import recipe_for
 from fedbeam.settings.results import CompileSettings
 from fedbeam.settings.task import CUSTOM
-from fedbeam.settings.training import DEFAULT_TEAM, MIN_TEAM, WARMUP_ROUNDS
+from fedbeam.settings.training import DEFAULT_TEAM, MIN_TEAM
 from fedbeam.tasks.choose import (
     check_measurement,
     check_model,
@@ -55,8 +55,6 @@ def resolve(settings: S, shape: DataShape) -> S:
     defaults = recipe_for(settings.model_name, shape.kind).defaults(settings) | (
         {"eval_every": 1} if is_watched else {}
     )
-    if settings.init and defaults["server_optimizer"] in NORMALISING_OPTIMIZERS:
-        defaults["warmup_rounds"] = WARMUP_ROUNDS
     if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:
         raise InputError("Images have no gain: give a --target such as top1=0.8.")
     return settings.with_defaults(defaults)

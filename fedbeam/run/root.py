@@ -23,7 +23,6 @@ from fedbeam.federation.round import (
     score_on_test_rows,
 )
 from fedbeam.federation.server import NO_ROUND, Server, with_counts
-from fedbeam.federation.setup import SITE
 from fedbeam.files import write_whole
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
@@ -186,7 +185,7 @@ def _site_scores(server: Server) -> Summary:
         name: score_tables(server.model.task, metrics.sums, ues=metrics.num_ues)
         for name, metrics in server.client_metrics.items()
         if (client := server.clients.connected.get(name))
-        and SITE in client.hello.capabilities
+        and client.is_site
         and not client.stats.num_private
     }
     brief = {name: {key: sites[name][key] for key in ("test", "baselines")} for name in sites}

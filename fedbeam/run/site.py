@@ -33,8 +33,8 @@ from fedbeam.run.planning import implied_settings
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import load_settings
-from fedbeam.settings.models import NORMALISING_OPTIMIZERS, recipe_for
-from fedbeam.settings.training import WARMUP_ROUNDS, RoundSettings, StepSettings, UeSettings
+from fedbeam.settings.models import recipe_for
+from fedbeam.settings.training import RoundSettings, StepSettings, UeSettings
 from fedbeam.settings.tuning import CostSettings
 
 logger = logging.getLogger(__name__)
@@ -105,12 +105,10 @@ class Site:
         server, spec = self._server, self._server.model.bundle.manifest.spec
         shared = server.settings
         inherited = {key: value for key, value in shared.given().items() if key in _INHERITED}
+        fitting_rates = recipe_for(spec.model, spec.kind).fitting_rates
         own = {
             "ues": max(1, server.clients.stats().num_ues),
-            "rounds": min(
-                shared.rounds, recipe_for(spec.model, spec.kind).fitting_rounds or shared.rounds
-            ),
-            "warmup_rounds": WARMUP_ROUNDS * (shared.server_optimizer in NORMALISING_OPTIMIZERS),
+            "rate": min(shared.rate, fitting_rates.get(shared.server_optimizer, shared.rate)),
         }
         return RunSettings.parse(implied_settings(spec) | inherited | own)
 

@@ -16,7 +16,7 @@ from fedbeam.settings.training import PLUGIN_KEYS
 
 FORMAT_VERSION = 1
 MAX_CONFIG_BYTES = 1 << 20
-AS_IN_VERSION_1 = {"split_rule": 1, "read_rule": 1, "plain_updates": True, "warmup_rounds": 0}
+AS_IN_VERSION_1 = {"split_rule": 1, "read_rule": 1, "plain_updates": True}
 """The settings under which a run of release 0.1.0 goes on, and repeats, as it was made."""
 # tomllib's time and memory grow with the square of the number of parts in a dotted key.
 _MAX_KEY_PARTS = 16

@@ -87,8 +87,6 @@ def _listed(value: Any) -> list[Any]:
 OptimizerName = Literal["momentum", "sgd", "adam", "muon"]
 _TARGET_METRICS = ("gain", "top1", "top3", "top3_gain")
 _MAX_COUNT = 1_000_000
-WARMUP_ROUNDS = 50
-"""The `warmup_rounds` of a run that starts from a trained model."""
 MIN_TEAM, DEFAULT_TEAM = 3, 4
 """In a smaller team, a member that learns the sum would learn the other's update."""
 
@@ -217,13 +215,6 @@ class StepSettings(Settings):
         0.001, gt=0, description="The learning rate. Each model has its own for each optimizer."
     )
     momentum: float = Field(0.9, ge=0, lt=1, description="The share of a step that the next keeps.")
-    warmup_rounds: int = Field(
-        0,
-        ge=0,
-        le=10**9,
-        description="Raise the rate from 0 over so many rounds. With --init the default is 50, "
-        "since Adam's first steps at the full rate would undo what the model has learned.",
-    )
     rate_decay: Literal["none", "cosine"] = Field(
         "none", description="Let the rate fall to 0 over --rounds; cosine under Adam and Muon."
     )
