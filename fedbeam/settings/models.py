@@ -151,20 +151,6 @@ _TRACKER = Recipe(
     eval_every=25,
     searching={"rounds": 300},
 )
-_MEASURED_TRACKER = replace(
-    _TRACKER,
-    searching={
-        "rounds": 300,
-        "with_muon": {
-            "rounds": 200,
-            "rows_per_round": 56,
-            "eval_every": 10,
-            "rates": {"muon": 0.07, "sgd": 0.02},
-            "momentum": 0.7,
-            "compression": _CARRIED_OVER,
-        },
-    },
-)
 _FLHB = Recipe(rounds=150, batch_size=16, rates=_rates(0.001, 0.02, 0.001))
 _MLP = Recipe(rounds=300, batch_size=32, rates=_rates(0.05, 0.2, 0.003))
 # Federated averaging with the batch of Khan, An and Dressler.
@@ -177,9 +163,7 @@ MODELS = {
     "beamspace": BuiltInModel("beamspace:Beamspace", {"channel": _BEAMSPACE}),
     "probe": BuiltInModel("probe:probe_network", {"channel": _PROBES, "power": _MEASURED_PROBES}),
     "search": BuiltInModel("search.network:ChannelSearch", {"channel": _SEARCH}),
-    "tracker": BuiltInModel(
-        "tracker.network:Tracker", {"channel": _TRACKER, "power": _MEASURED_TRACKER}
-    ),
+    "tracker": BuiltInModel("tracker.network:Tracker", {"channel": _TRACKER, "power": _TRACKER}),
     "flhb": BuiltInModel("flhb:Flhb", {"channel": _FLHB}),
     "mlp": BuiltInModel("mlp:Mlp", {"channel": _MLP}),
     "cnn": BuiltInModel("images:small_cnn", {"image": _IMAGES}),

@@ -3,7 +3,6 @@
 import functools
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,36 +16,16 @@ RANGE_DB = 30.0
 _FIRST_DEPTH_DB, _FIRST_SPREAD_DB, _FIRST_NOISE_DB = 10.0, 4.0, 0.6
 _FIRST_DEGREES_OF_FREEDOM = 4.0
 _NUM_SITE_HIDDEN = 24
-_KNOT_RATIO = 1.3
 
 
-def blur(grid: tuple[int, ...], width: float, is_coarse: bool = False) -> Tensor:
+def blur(grid: tuple[int, ...], width: float) -> Tensor:
     """Return the matrix that spreads each beam's value over `width` beams to either side.
 
-    Along an axis of more than 32 beams, which lie closer together, it spreads over more. If it
-    `is_coarse`, it takes the values of only about 32 beams of such an axis.
+    Along an axis of more than 32 beams, which lie closer together, it spreads over more.
     """
-    by_axis = []
-    for size in grid:
-        stride = max(1, size // 32) if is_coarse else 1
-        offsets = (torch.arange(0, size, stride)[:, None] - torch.arange(size)) / max(1, size / 32)
-        weights = (-0.5 * (offsets / width) ** 2).exp()
-        by_axis.append(stride * weights / weights.sum(1, keepdim=True))
-    return functools.reduce(torch.kron, by_axis)
-
-
-def _interpolation(offsets: Tensor) -> Tensor:
-    """Return [num_knots, num_offsets], which draws straight lines between values at some knots.
-
-    Near the best beam every offset is a knot. Further off, where powers change slowly, ever fewer
-    are. That keeps the model small, and so the updates that UEs send.
-    """
-    distances = [0]
-    while distances[-1] < offsets[-1]:
-        distances.append(max(distances[-1] + 1, int(_KNOT_RATIO * distances[-1])))
-    knots = sorted({sign * distance for distance in distances for sign in (-1, 1)})
-    lines = [np.interp(offsets.numpy(), knots, unit) for unit in np.eye(len(knots))]
-    return torch.tensor(np.array(lines), dtype=torch.float32)
+    offsets = [(torch.arange(n)[:, None] - torch.arange(n)) / max(1, n / 32) for n in grid]
+    matrix = functools.reduce(torch.kron, [(-0.5 * (x / width) ** 2).exp() for x in offsets])
+    return matrix / matrix.sum(1, keepdim=True)
 
 
 class OffsetTables(nn.Module):
@@ -62,11 +41,8 @@ class OffsetTables(nn.Module):
         count = len(first_db)
         self.scales = nn.Parameter(torch.zeros(count, 1, 1))
         self.widths = nn.Parameter(torch.zeros(len(grid), count, 1, 1))
+        self.shapes = nn.ParameterList(torch.zeros(count, NUM_PATTERNS, 2 * n) for n in grid)
         offsets = [torch.arange(1.0 - n, n + 1) for n in grid]
-        self._lines = [_interpolation(x) for x in offsets]
-        self.shapes = nn.ParameterList(
-            torch.zeros(count, NUM_PATTERNS, len(lines)) for lines in self._lines
-        )
         self._squares = [(x / max(1.5, len(x) / 25)) ** 2 for x in offsets]
         skews = torch.tensor(_FIRST_SKEWS)[:, None]
         self._skews = [skews * x / (x * x).clamp(min=1) for x in offsets]
@@ -76,8 +52,7 @@ class OffsetTables(nn.Module):
         scale, terms = self._first_db * (2 * self.scales).exp(), []
         for axis, (size, width) in enumerate(zip(self._grid, self.widths.exp(), strict=True)):
             rise = self._squares[axis] / (self._squares[axis] + width * width * width)
-            shape = self.shapes[axis] @ self._lines[axis] + self._skews[axis]
-            by_offset = scale * rise * shape.exp()
+            by_offset = scale * rise * (self.shapes[axis] + self._skews[axis]).exp()
             # Reading copies of a row in lines that are one shorter shifts each line by one.
             copies = by_offset[:, :, None].expand(-1, -1, size, -1).flatten(2)
             lines = copies[:, :, : size * (2 * size - 1)].unflatten(2, (size, -1))

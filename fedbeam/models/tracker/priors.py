@@ -42,15 +42,14 @@ class BeamMap(nn.Module):
         self.bias = nn.Parameter(torch.zeros(math.prod(grid)))
         self.waves = PlaneWaves(search.position_unit, _NUM_WAVES, _SHORTEST_M, _LONGEST_M)
         self.metres = self.waves.metres
-        # A search makes up for a coarse map, and has to be quick.
-        is_coarse = search.stages == "many"
-        self._blur = 2 * blur(grid, 1.0, is_coarse)
         if "position" in search.use:
-            num_hidden = 16 if is_coarse else 32
+            # A search makes up for a coarse map, and has to be quick.
+            num_hidden = 16 if search.stages == "many" else 32
             self.hidden = nn.Linear(2 * _NUM_WAVES, num_hidden)
-            self.output = nn.Parameter(torch.zeros(num_hidden, len(self._blur)))
+            self.output = nn.Parameter(torch.zeros(num_hidden, math.prod(grid)))
         # Short waves are weaker, so that the map learns a place's detail later than its outline.
         self._strengths = (self.waves.lengths_m / _FULL_WAVE_M).clamp(max=1).sqrt().repeat(2)
+        self._blur = 2 * blur(grid, 1.0)
 
     def forward(self, metres: Tensor | None, like: Tensor) -> Tensor:
         bias = _BIAS_GAIN * self.bias
