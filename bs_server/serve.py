@@ -37,6 +37,7 @@ def serve_root(settings: ServerSettings, on_round: OnRound) -> Summary:
     tls = open_tls(settings)
     transport, service = open_transport(settings, tls)
     with transport, claim_folder(settings) as folder:
+        service.fleet.read_excluded(folder.path)  # A finished run's model is not for them either.
         logger.info("Listening on %s", transport.address)
         if summary := folder.finished_summary():
             hand_out_run(service.fleet.gate, folder.path, summary, settings)
@@ -66,7 +67,7 @@ def serve_edge(settings: ServerSettings, parent: Address) -> Summary:
         logger.info("Listening on %s", transport.address)
         default_name = f"{socket.gethostname()[:50]}-{transport.address.port}"
         with (
-            open_server(settings, service, tls, default_name) as server,
+            open_server(settings, service, tls, default_name, settings.out) as server,
             reporting_to(dialler, service),
         ):
             late_ues = _LateUes(transport, service.fleet.gate, settings)

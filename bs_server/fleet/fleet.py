@@ -56,19 +56,24 @@ class Fleet:
         """Take up a server that has read from the gate nothing yet. A root's `out` has the list."""
         server.clients.incidents, gate = self.incidents, self.gate
         server.num_excused = (lambda: len(gate.excluded)) if is_root else (lambda: gate.num_held)
-        if is_root and out and (path := out / EXCLUDED_FILE).exists():
+        if is_root and out:
+            self.read_excluded(out)
+        self._server, self._out = server, out
+
+    def read_excluded(self, out: Path) -> None:
+        if (path := out / EXCLUDED_FILE).exists():
             try:
-                gate.excluded = frozenset(_Excluded.model_validate_json(path.read_bytes()).names)
+                stored = _Excluded.model_validate_json(path.read_bytes())
             except ValidationError:
                 raise FedbeamError(
                     f"{path} is damaged, or of a later release. To readmit all UEs, delete it."
                 ) from None
-        self._server, self._out = server, out
+            self.gate.excluded = frozenset(stored.names)
 
     @property
     def server(self) -> Server:
         if self._server is None:
-            raise FedbeamError("The server is still starting. Try again.")
+            raise FedbeamError("The server is starting, or its run is finished already.")
         return self._server
 
     def status(self, caller: str, below: Mapping[str, pb.Status | None]) -> pb.Status:

@@ -4,8 +4,8 @@ import asyncio
 import copy
 import queue
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import grpc
 
@@ -21,8 +21,14 @@ _REFUSED_REDIAL_S = 30.0
 
 @contextmanager
 def reporting_to(dialler: Dialler, service: FleetService) -> Iterator[None]:
-    """Keep the link open in a thread. The link for training reports any trouble in dialling."""
+    """Keep the link open in a thread. It is dialled anew when the certificate is renewed.
+
+    The link for training reports any trouble in dialling, so this one reports none.
+    """
     is_over, dialler = threading.Event(), copy.copy(dialler)
+
+    def should_end() -> bool:
+        return is_over.is_set() or dialler.is_renewed()
 
     def keep_open() -> None:
         pause_s = 0.0
@@ -30,7 +36,7 @@ def reporting_to(dialler: Dialler, service: FleetService) -> Iterator[None]:
             pause_s = _REDIAL_S
             try:
                 with dialler.open_channel() as channel:
-                    _answer_parent(FleetServiceStub(channel), service)
+                    _answer_parent(FleetServiceStub(channel), service, should_end)
             except grpc.RpcError as error:
                 if error.code() in (
                     grpc.StatusCode.UNIMPLEMENTED,
@@ -45,11 +51,20 @@ def reporting_to(dialler: Dialler, service: FleetService) -> Iterator[None]:
         is_over.set()
 
 
-def _answer_parent(parent: FleetServiceStub, service: FleetService) -> None:
+def _answer_parent(
+    parent: FleetServiceStub, service: FleetService, should_end: Callable[[], bool]
+) -> None:
+    def requests() -> Iterator[pb.RelayRequest]:
+        while not should_end():
+            with suppress(queue.Empty):
+                if (request := outbox.get(timeout=1)) is None:
+                    return
+                yield request
+
     outbox: queue.SimpleQueue[pb.RelayRequest | None] = queue.SimpleQueue()
     outbox.put(pb.RelayRequest(name=service.fleet.server.name))
     try:
-        for message in parent.Relay(iter(outbox.get, None)):
+        for message in parent.Relay(requests()):
             service.fleet.adopt(message.excluded, message.readmitted)
             if message.wants_status:
                 asked = asyncio.run_coroutine_threadsafe(service.status(""), service.loop)

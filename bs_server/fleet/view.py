@@ -151,8 +151,10 @@ class ServerView:
 
 
 def disk_usage(folder: Path | None) -> "shutil._ntuple_diskusage | None":
-    with suppress(OSError):  # A folder that has been removed must not cost the whole status.
-        return shutil.disk_usage(folder) if folder else None
+    """A site makes its folder only when it needs it, so the nearest one that exists will do."""
+    for path in (folder, *folder.absolute().parents) if folder else ():
+        with suppress(OSError):
+            return shutil.disk_usage(path)
     return None
 
 

@@ -5,6 +5,7 @@ only on loopback. The kernel must vouch that the browser belongs to the same use
 must name a loopback host, or a web site could point its own name at this port and read the page.
 """
 
+import math
 import secrets
 import socket
 import sys
@@ -33,6 +34,7 @@ class Plot(NamedTuple):
     title: str
     points: str
     last_round: int
+    bottom: str
     top: str
 
 
@@ -121,6 +123,11 @@ def _plot(status: Status, key: str, title: str) -> Plot | None:
     values = {point["round"]: point[key] for point in status["curve"] if key in point}
     if not values:
         return None
-    last, top = status["curve"][-1]["round"], 1 if key == "score" else max(values.values()) or 1
-    places = ((_WIDTH * n / last, _HEIGHT * (1 - max(0, y) / top)) for n, y in values.items())
-    return Plot(title, " ".join(f"{x:.1f},{y:.1f}" for x, y in places), last, f"{top:.3g}")
+    last = status["curve"][-1]["round"]
+    bottom, top = (
+        math.floor(10 * min(values.values())) / 10,
+        math.ceil(10 * max(values.values())) / 10,
+    )
+    scale = _HEIGHT / (top - bottom or 1)
+    points = (f"{_WIDTH * n / last:.1f},{scale * (top - y):.1f}" for n, y in values.items())
+    return Plot(title, " ".join(points), last, f"{bottom:.3g}", f"{top:.3g}")

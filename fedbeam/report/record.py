@@ -111,6 +111,7 @@ class Summary(Scoring):
     split: str = "held back from training by each UE"
     missing_ues: list[str] = []
     num_missing_ues: int = 0
+    set_aside: list[str] = []
     regrouping: str | None = None
     test_sha256: str | None = None
     epsilon: float | None = None

@@ -118,6 +118,8 @@ def left_out(results: Mapping[str, Any]) -> list[str]:
     """Return the sentences that must come before any score: whose rows it does not stand for."""
     names = [printable(name) for name in results.get("missing_ues") or ()]
     sentences = [results["regrouping"]] if results.get("regrouping") else []
+    if set_aside := ", ".join(map(printable, (results.get("set_aside") or ())[:_MAX_NAMES])):
+        sentences.append(f"Set aside for harmful updates, and so not learned from: {set_aside}.")
     if not (count := max(results.get("num_missing_ues") or 0, len(names))):
         return sentences
     who, shown = counted(count, "UE"), names[:_MAX_NAMES]

@@ -25,6 +25,8 @@ def _show_status(status: Result) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    if status.get("stopped"):  # It has been shown as a page.
+        return
     click.secho(tables.headline(status), bold=True)
     for text, advice in tables.troubles(status):
         click.secho(f"\n- {text}", fg="red")
@@ -65,6 +67,7 @@ def status(settings: StatusSettings) -> Result:
             logger.info("The page is at http://%s/", page.address)
             with suppress(Terminated):
                 page.serve_forever()
+        return {"stopped": True}
     return present
 
 
