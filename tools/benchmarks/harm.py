@@ -7,49 +7,60 @@ from typing import Any
 from benchmarks.bench import Bench, Row
 from benchmarks.faulty_runs import Fault, Outcome, run
 
-_NO_ROWS, _ONE_UE = slice(0), slice(1)
-_FAULTS = {"flipped": Fault(flips_from=1), "flipped, 15 times the rows": Fault(1, rows_factor=15)}
+_ALL_UES, _ONE_UE, _NO_ROWS = slice(None), slice(1), slice(0)
+_FLIPPED, _HEAVY = Fault(flips_from=1), Fault(flips_from=1, rows_factor=15)
 _MOST_LOST = 0.02
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    models: dict[str, dict[str, Any]] = {
-        "default model": {},
-        "8 probes": {"data": bench.sites[0], "probes": 8, "rounds": 200},
-    }
-    for model, flags in models.items():
+    probes = {"data": bench.sites[0], "probes": 8}
+    for model, flags in (("default model", {}), ("8 probes, 200 rounds", probes | {"rounds": 200})):
         for mode in ("plain", "masked"):
-            own = flags | {"plain_updates": mode == "plain"}
-            yield from cases(f"{model}, {mode}", bench.repeats, **own)
+            trial = Trial(f"{model}, {mode}", bench.repeats, **flags, plain_updates=mode == "plain")
+            yield trial.unharmed("clean", trial.clean)
+            yield trial.unharmed("clean, one UE's area validated", trial.runs(Fault(), _ONE_UE))
+            yield trial.recovered("flipped", _FLIPPED)
+            yield trial.recovered("flipped, 15 times the rows", _HEAVY)
+            yield trial.survived("flipped, 15 times the rows, no --validation", _HEAVY)
+    if not bench.quick:
+        yield from at_full_length(bench)
 
 
-def cases(name: str, seeds: range, **flags: Any) -> Iterator[Row]:
-    def runs(fault: Fault, validates_on: slice = slice(None)) -> list[Outcome]:
-        return [run(fault, validates_on, seed=seed, **flags) for seed in seeds]
+def at_full_length(bench: Bench) -> Iterator[Row]:
+    flags = {"data": bench.sites[0], "probes": 8, "rounds": 600, "plain_updates": True}
+    trial = Trial("8 probes, 600 rounds, plain", bench.repeats, **flags)
+    yield trial.unharmed("clean", trial.clean)
+    yield trial.recovered("flipped", _FLIPPED)
 
-    clean = runs(Fault())
-    for case, outcomes in (
-        ("clean", clean),
-        ("clean, one UE's area validated", runs(Fault(), _ONE_UE)),
-    ):
+
+class Trial:
+    """Runs of one model over some seeds, each with a fault or none, beside the clean runs."""
+
+    def __init__(self, name: str, seeds: range, **flags: Any) -> None:
+        self._name, self._seeds, self._flags = name, seeds, flags
+        self.clean = self.runs(Fault())
+
+    def runs(self, fault: Fault, validates_on: slice = _ALL_UES) -> list[Outcome]:
+        return [run(fault, validates_on, seed=seed, **self._flags) for seed in self._seeds]
+
+    def unharmed(self, case: str, outcomes: list[Outcome]) -> Row:
         is_met = not any(each.set_aside or each.flagged for each in outcomes)
-        yield Row(f"{name}: {case}", _described(outcomes), "nobody set aside or flagged", is_met)
-    for case, fault in _FAULTS.items():
-        outcomes = runs(fault)
-        lost = max(good.gain - each.gain for good, each in zip(clean, outcomes, strict=True))
-        is_met = lost <= _MOST_LOST and all(
-            each.faulty in team.split("&") for each in outcomes for team in each.set_aside
+        return self._row(case, outcomes, "nobody set aside or flagged", is_met)
+
+    def recovered(self, case: str, fault: Fault) -> Row:
+        outcomes = self.runs(fault)
+        is_met = all(
+            each.gain >= clean.gain - _MOST_LOST
+            and all(each.faulty in team.split("&") for team in each.set_aside)
+            for clean, each in zip(self.clean, outcomes, strict=True)
         )
-        yield Row(f"{name}: {case}", _described(outcomes), f"within {_MOST_LOST}", is_met)
-        if fault.rows_factor > 1:
-            outcomes = runs(fault, _NO_ROWS)
-            has_ended = not any(math.isnan(each.gain) for each in outcomes)
-            yield Row(
-                f"{name}: {case}, no --validation", _described(outcomes), "it ends", has_ended
-            )
+        return self._row(case, outcomes, f"within {_MOST_LOST}, and no other set aside", is_met)
 
+    def survived(self, case: str, fault: Fault) -> Row:
+        outcomes = self.runs(fault, _NO_ROWS)
+        return self._row(case, outcomes, "it ends", not any(math.isnan(o.gain) for o in outcomes))
 
-def _described(outcomes: list[Outcome]) -> str:
-    gains = ", ".join(f"{each.gain:.3f}" for each in outcomes)
-    rounds = ", ".join(str(min(each.set_aside.values(), default="never")) for each in outcomes)
-    return f"gain {gains}; set aside in round: {rounds}"
+    def _row(self, case: str, outcomes: list[Outcome], target: str, is_met: bool) -> Row:
+        gains = ", ".join(f"{each.gain:.3f}" for each in outcomes)
+        rounds = ", ".join(str(min(each.set_aside.values(), default="never")) for each in outcomes)
+        return Row(f"{self._name}: {case}", f"gain {gains}; set aside: {rounds}", target, is_met)
