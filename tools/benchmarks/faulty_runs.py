@@ -85,7 +85,7 @@ class _FaultyUe(UeClient):
 
 def run(fault: Fault, validates_on: slice = slice(None), **flags: Any) -> Outcome:
     """Train with a fault in the UE that the seed picks. `validates_on` picks UEs by number."""
-    settings, federation = plan(TrainSettings.parse({"eval_every": 10**6} | flags))
+    settings, federation = plan(TrainSettings.parse(flags))
     bundle, ues = prepare_bundle(settings, federation.rows.shape), federation.ues
     faulty = list(ues)[(3 + settings.seed) % len(ues)]
     held = {n: ues[n].take(rows_of(ues[n], Part.VALIDATION)) for n in list(ues)[validates_on]}

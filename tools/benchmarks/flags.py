@@ -17,7 +17,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     for spoil in (None, shuffled, linear_as_db, db_as_linear):
         fault = Fault(spoil_rows=spoil) if spoil else Fault()
         outcomes = [
-            run(fault, slice(0), data=site, probes=8, rounds=100, seed=seed + number)
+            run(fault, slice(0), data=site, probes=8, seed=seed + number)
             for number, site in enumerate(sites)
             for seed in bench.repeats
         ]

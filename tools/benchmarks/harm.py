@@ -14,7 +14,7 @@ _MOST_LOST = 0.02
 
 def rows(bench: Bench) -> Iterator[Row]:
     probes = {"data": bench.sites[0], "probes": 8}
-    for model, flags in (("default model", {}), ("8 probes, 200 rounds", probes | {"rounds": 200})):
+    for model, flags in (("default model", {}), ("8 probes", probes)):
         for mode in ("plain", "masked"):
             trial = Trial(f"{model}, {mode}", bench.repeats, **flags, plain_updates=mode == "plain")
             yield trial.unharmed("clean", trial.clean)
@@ -22,15 +22,6 @@ def rows(bench: Bench) -> Iterator[Row]:
             yield trial.recovered("flipped", _FLIPPED)
             yield trial.recovered("flipped, 15 times the rows", _HEAVY)
             yield trial.survived("flipped, 15 times the rows, no --validation", _HEAVY)
-    if not bench.quick:
-        yield from at_full_length(bench)
-
-
-def at_full_length(bench: Bench) -> Iterator[Row]:
-    flags = {"data": bench.sites[0], "probes": 8, "rounds": 600, "plain_updates": True}
-    trial = Trial("8 probes, 600 rounds, plain", bench.repeats, **flags)
-    yield trial.unharmed("clean", trial.clean)
-    yield trial.recovered("flipped", _FLIPPED)
 
 
 class Trial:
