@@ -17,16 +17,18 @@ from fedbeam.tasks.task import sample
 logger = logging.getLogger(__name__)
 
 # The fleet must have got this far from the loss at chance towards 0, and a UE this share as far.
-_LEARNED, _LEAST_SHARE = 0.3, 0.5
+_LEARNED, _LEAST_SHARE = 0.3, 0.35
 _NUM_STRIKES = 3
-# Readings of 10 to 200 dB that are taken for linear powers become 10 to 23 dB, and lie close
-# together. Such rows can still be learned in part, so less is needed to doubt them.
-_TWICE_IN_DB, _TWICE_IN_DB_RANGE, _LEAST_SHARE_IF_SO = (10.0, 23.0), 6.0, 0.75
+# The beams of a UE that hears little but noise lie within this range. No model fits such rows.
+_WEAK_DB = 6.0
+# Readings of 40 to 160 dB that are taken for linear powers look like such rows, with these peaks.
+# They can be learned in part, so less is needed to doubt them.
+_TWICE_IN_DB, _LEAST_SHARE_IF_SO = (16.0, 22.0), 0.75
 # Correlations between the powers of neighbouring beams.
 _UNORDERED, _ORDERED = 0.25, 0.4
 _NUM_ROWS, _MIN_ROWS, _MIN_BEAMS = 256, 10, 16
 _DEPTH_DB = 30.0
-# Even a noisy receiver finds its best beam some dB above its worst.
+# Small linear powers that are taken for dB are positive, and lie closer together than this.
 _FLAT_DB = 1.0
 
 _UNFIT = "the model fits them far worse than the other UEs' rows. Are they in another unit?"
@@ -41,26 +43,28 @@ class DataCheck:
         self._name, self._rows, self._model = name, rows, model
         self.is_raised = False
         self._num_checks = self._num_strikes = 0
-        self._least_share = _LEAST_SHARE
+        # Powers are held to a share only once they are known to be more than noise.
+        self._least_share = _LEAST_SHARE if rows.kind == "channel" else -math.inf
 
     def observe(self, parameters: FloatArray, loss: float, usual_loss: float) -> None:
         """Take in the UE's loss on a batch, and the median loss of the server's last round."""
         if self.is_raised:
             return
-        self._num_checks += 1
-        self._num_strikes = self._num_strikes + 1 if self._lags(loss, usual_loss) else 0
-        doubt = _UNFIT if self._num_strikes >= _NUM_STRIKES else ""
+        self._num_checks, doubt = self._num_checks + 1, ""
         if (
             self._num_checks.bit_count() == 1
         ):  # These tests cost more, so they come ever less often.
-            doubt = self._doubt_of_powers(parameters) or doubt
-        if doubt:
+            doubt = self._doubt_of_powers(parameters)
+        self._num_strikes = self._num_strikes + 1 if self._lags(loss, usual_loss) else 0
+        if doubt := doubt or _UNFIT * (self._num_strikes >= _NUM_STRIKES):
             self.is_raised = True
             logger.warning("%s doubts its own rows: %s", self._name, doubt)
 
     def _lags(self, loss: float, usual_loss: float) -> bool:
+        """With one noise floor for all, a weak UE rightly fares worse than the others."""
         chance = self._model.bundle.manifest.loss_at_chance
-        if not (self._model.has_beams and usual_loss < (1 - _LEARNED) * chance < math.inf):
+        has_learned = usual_loss < (1 - _LEARNED) * chance < math.inf
+        if not has_learned or self._model.settings.noise_floor_db is not None:
             return False
         return chance - loss < self._least_share * (chance - usual_loss)
 
@@ -79,10 +83,13 @@ class DataCheck:
         rows = rows.take(~rows.partial() & (np.isfinite(rows.values).sum(axis=1) >= _MIN_BEAMS))
         if len(rows) < _MIN_ROWS:
             return ""
-        if (range_db := np.median(np.ptp(_limited(rows.values), axis=1))) < _FLAT_DB:
-            return _FLAT
+        range_db = np.median(np.ptp(_limited(rows.values), axis=1))
         peak_db = np.median(rows.values.max(axis=1))
-        if range_db < _TWICE_IN_DB_RANGE and _TWICE_IN_DB[0] < peak_db < _TWICE_IN_DB[1]:
+        if range_db < _FLAT_DB and peak_db > 0:
+            return _FLAT
+        if range_db >= _WEAK_DB:
+            self._least_share = _LEAST_SHARE
+        elif _TWICE_IN_DB[0] < peak_db < _TWICE_IN_DB[1]:
             self._least_share = _LEAST_SHARE_IF_SO
         if smoothness(rows.values, grid) > _UNORDERED:
             return ""

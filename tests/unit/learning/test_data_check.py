@@ -1,5 +1,7 @@
 """A UE's check of its own rows, in short runs on the sample's beam powers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from toy_federation import ToyUe, toy_root, toy_rounds, toy_ues
@@ -18,7 +20,7 @@ def flagged(sample, tmp_path_factory):
     def train(spoil, order=slice(None), **flags):
         data = tmp_path_factory.mktemp("powers") / "powers.npz"
         np.savez(data, power=power[:, order], position=rows["position"][is_heard])
-        flags |= {"data": data, "probes": 8, "rounds": 60, "batch_size": 64}
+        flags |= {"data": data, "probes": 8, "rounds": 30}
         outcome = run(Fault(spoil_rows=spoil), validates_on=slice(0), **flags)
         return {"faulty" if name == outcome.faulty else name for name in outcome.flagged}
 
@@ -34,6 +36,14 @@ def test_only_the_ue_with_wrong_rows_raises_a_flag_and_only_one(flagged, spoil, 
 @pytest.mark.parametrize("order", [slice(None), np.random.default_rng(0).permutation(64)])
 def test_no_flag_is_raised_in_a_fleet_whose_beams_are_in_one_order(flagged, order):
     assert flagged(lambda rows: rows, order) == set()
+
+
+def test_a_ue_that_hears_little_but_noise_raises_no_flag(flagged):
+    def weak(rows):
+        power = 10 ** ((rows.values - rows.values.max(axis=1, keepdims=True)) / 10)
+        return replace(rows, values=10 * np.log10(0.2 + 0.06 * power**0.3))
+
+    assert flagged(weak) == set()
 
 
 def test_under_differential_privacy_no_flag_leaves_a_ue_and_no_loss_reaches_one(tmp_path):
