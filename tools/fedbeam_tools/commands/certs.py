@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from getpass import getpass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -56,7 +57,8 @@ def _show(result: Result) -> None:
     for device in result["devices"]:
         state = "revoked" if device["revoked"] else f"valid until {device['expires']}"
         hosts = f" at {', '.join(device['hosts'])}" if device["hosts"] else ""
-        click.echo(f"{device['folder']}: {device['role']}{hosts}, {state}")
+        shown = device["folder"] if Path(device["folder"]).is_dir() else device["name"]
+        click.echo(f"{shown}: {device['role']}{hosts}, {state}")
     for each in result.get("tokens", ()):
         click.echo(f"{each['name']}: {each['role']}, may enrol until {each['expires']}")
     click.echo(result["next"] or f"The CA is valid until {result['ca_expires']}.")
