@@ -110,7 +110,9 @@ class EdgeClient:
             key = (*request.round_key, number)
             # An edge that tunes selects anew for each round, since its K may have changed.
             selection = Selection(server, key) if self._tunes else cohort
-            own = TrainRequest(key, Hyperparameters(count, asked.local_steps), request.broadcast)
+            own = TrainRequest(
+                key, replace(asked, participants=count, edge_rounds=1), request.broadcast
+            )
             results.append(result := train_round(server, own_version, own, selection))
             change += result.aggregate.change
             if to_target or number + 1 < num_rounds:

@@ -70,8 +70,11 @@ class TeamMember:
         """Return the codec of the sum that a request asks for. A plain request is refused."""
         if request.sum_format is None:
             raise RefusedError("was asked for its own update, outside a sum")
+        plan = self._model.sum_plan(request.hyperparameters.bits, request.hyperparameters.keep)
         try:
-            return self._model.sum_codec(request.sum_format, len(self.team), request.round_key)
+            return self._model.sum_codec(
+                plan, request.sum_format, len(self.team), request.round_key
+            )
         except ValueError as error:
             raise RefusedError(f"cannot follow an order: {error}") from None
 

@@ -402,7 +402,8 @@ def _costs(
     else:
         costs = server.cost_model.flat_round(request.round_key, ues)
     local_steps = request.hyperparameters.local_steps
-    ran_with = Hyperparameters(
+    ran_with = replace(
+        request.hyperparameters,
         participants=len(ues) + sum(epoch.participants for epoch in epochs),
         local_steps=max((epoch.local_steps for epoch in epochs), default=local_steps),
         edge_rounds=max((epoch.edge_rounds for epoch in epochs), default=1),

@@ -19,6 +19,7 @@ from fedbeam.federation.clients import ClientManager, Clock, Contributor, SentRe
 from fedbeam.federation.collect import POLL_S, Collector, QuorumTimeout, some_of
 from fedbeam.federation.messages import Counts, EvaluateRequest, FinishRequest, SaveRequest
 from fedbeam.federation.setup import Setup
+from fedbeam.federation.sums import compressions_on_offer
 from fedbeam.federation.team_manager import TeamManager
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.harm import HarmDetector
@@ -30,7 +31,7 @@ from fedbeam.learning.strategies import strategy_class
 from fedbeam.learning.updates import Aggregator
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.network import Address
-from fedbeam.settings.training import UeSettings
+from fedbeam.settings.training import UeSettings, bits_per_value
 from fedbeam.tasks.choose import data_for
 from fedbeam.tuning.client import LocalTunerClient, TunerClient
 from fedbeam.tuning.config import tuner_config
@@ -366,6 +367,7 @@ class Server:
         """Open this server's tuner, in place of any earlier one."""
         self._close_tuner()
         settings, model, present = self.settings, self.model, self.clients.num_ues
+        compressions = compressions_on_offer(model)
         config = tuner_config(
             settings,
             self.cost_model,
@@ -379,10 +381,11 @@ class Server:
                 settings.goal.value if settings.goal else None,
                 None if self.is_edge else settings,
                 has_beams=model.has_beams,
-                is_sparse=model.needs_error_feedback,
+                is_sparse=bits_per_value(settings.bits, settings.keep) < 3 and not compressions,
             ),
             is_edge=self.is_edge,
             team_size=settings.team_size or 1,
+            compressions=compressions,
         )
         if self.optimizer is None:
             self._tuner = LocalTunerClient(config, state or None)

@@ -16,14 +16,18 @@ from fedbeam.learning.codecs import NotFiniteError
 from fedbeam.learning.codecs.additive import AdditiveCodec
 from fedbeam.learning.codecs.packing import pack, unpack
 from fedbeam.learning.metrics import Metrics
+from fedbeam.learning.model import Model
 from fedbeam.ndarrays import Array, FloatArray
 from fedbeam.tasks.metrics import MetricSums
 from fedbeam.tasks.task import Task
+from fedbeam.tuning.pricing import Compression
 
 _UNIT = 2.0**-20
 # A team of a hundred can add up numbers of this size.
 _LARGEST = 2.0**36
 _LARGEST_LOSS = 1e6
+# The `bits` and `keep` that spend about 8, 4, 2, 1 and 1/2 bits on each of the model's values.
+_TUNED_COMPRESSIONS = (8, 1.0), (4, 1.0), (1, 0.5), (1, 0.2), (1, 0.08)
 
 
 def summable_loss(loss: float) -> float:
@@ -73,6 +77,21 @@ class SumLayout(NamedTuple):
             return numbers, packed.view("<u4").sum(axis=0, dtype=np.uint32)
         count, bits = self.codec.num_codes, self.codec.bits
         return numbers, np.asarray(sum(unpack(each.data, count, bits) for each in packed))
+
+
+def compressions_on_offer(model: Model) -> tuple[Compression, ...]:
+    """Return those that a tuner may choose from, the run's own first. Only masked sums have any."""
+    settings = model.settings
+    if not (settings.tune_compression and settings.team_size):
+        return ()
+    offered = []
+    for bits, keep in dict.fromkeys([(settings.bits, settings.keep), *_TUNED_COMPRESSIONS]):
+        plan = model.sum_plan(bits, keep)
+        num_bytes = (
+            SumLayout(2 + model.num_statistics).num_bytes + sum(plan.counts) * plan.bits // 8
+        )
+        offered.append(Compression(bits, keep, num_bytes))
+    return tuple(offered)
 
 
 class ScoreLayout:

@@ -26,7 +26,7 @@ from fedbeam.federation.messages import (
 from fedbeam.federation.sums import ScoreLayout, SumLayout, mean_loss
 from fedbeam.federation.teams import Members, Roster
 from fedbeam.learning.codecs import NotFiniteError
-from fedbeam.learning.codecs.additive import SumFormat, followed
+from fedbeam.learning.codecs.additive import SumFormat, SumPlan, followed
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.model import Model
 from fedbeam.learning.state import State
@@ -226,23 +226,24 @@ class TeamManager:
         if isinstance(request, EvaluateRequest):
             layout = SumLayout(ScoreLayout(self._model.task, request.part).size)
         elif isinstance(request, TrainRequest):
-            attempt = self._attempt(team, num_retries)
+            plan, attempt = self._plan(request), self._attempt(team, request, num_retries)
             assert attempt
-            form = SumFormat(team.stats.num_rows, *attempt, team.num_sums, self._needs_sample(team))
-            codec = self._model.sum_codec(form, len(team.members), request.round_key)
+            # Under differential privacy, a UE may have to pay for a request that is repeated.
+            is_first = team.mean_squares is None and not self._clients.stats().num_private
+            is_sample = is_first and plan.saves_by_sampling
+            form = SumFormat(team.stats.num_rows, *attempt, team.num_sums, is_sample)
+            codec = self._model.sum_codec(plan, form, len(team.members), request.round_key)
             request = replace(request, sum_format=form)
             layout = SumLayout(2 + self._model.num_statistics, codec)
         whole.parts = self._clients.ask(whole.version, dict.fromkeys(team.members, request))
         open_sum = _OpenSum(team, key, whole, layout, num_retries, len(whole.parts))
         self._sums |= dict.fromkeys(whole.parts, open_sum)
 
-    def _needs_sample(self, team: Team) -> bool:
-        """Under differential privacy, a UE may have to pay for a request that is repeated."""
-        is_worth_it = team.mean_squares is None and self._model.sum_plan.saves_by_sampling
-        return is_worth_it and not self._clients.stats().num_private
+    def _plan(self, request: TrainRequest) -> SumPlan:
+        return self._model.sum_plan(request.hyperparameters.bits, request.hyperparameters.keep)
 
-    def _attempt(self, team: Team, number: int) -> tuple[bytes, bool] | None:
-        attempts = self._model.sum_plan.attempts(team.mean_squares)
+    def _attempt(self, team: Team, request: TrainRequest, number: int) -> tuple[bytes, bool] | None:
+        attempts = self._plan(request).attempts(team.mean_squares)
         return next(itertools.islice(attempts, number, None), None)
 
     def _close(self, open_sum: _OpenSum) -> None:
@@ -280,7 +281,7 @@ class TeamManager:
                     team.mean_squares, num_retries = codec.mean_squares(codec.decode(codes)), 0
                 if fits and not codec.is_sample:
                     self._end(open_sum, self._update(open_sum, request, numbers, codes))
-                elif self._attempt(team, num_retries) is None:
+                elif self._attempt(team, request, num_retries) is None:
                     self._end(open_sum, None, _NOT_FINITE)
                 elif team.cards == self._cards(team):
                     # The same team gives the same sum again, which tells nothing new.

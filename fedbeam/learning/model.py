@@ -50,10 +50,12 @@ class Model:
         if self.codec.needs_error_feedback:
             self.edge_codec = self._beside_statistics(make_codec(sizes, 4))
         self.team_codec = make_codec([self.codec.num_values], 32)
-        self.sum_plan = SumPlan.of(sizes, settings.bits, settings.keep, settings.seed)
+        self._plans = functools.lru_cache(8)(
+            functools.partial(SumPlan.of, sizes, seed=settings.seed)
+        )
         self.num_statistics = self.codec.num_values - sum(sizes)
         # The UEs of one process, and a server and its sums, ask for the same codec in turn.
-        self.sum_codec = functools.lru_cache(2)(functools.partial(AdditiveCodec, self.sum_plan))
+        self.sum_codec = functools.lru_cache(2)(AdditiveCodec)
         changes = make_codec(sizes, settings.downlink_bits, settings.downlink_keep)
         is_exact = settings.downlink_bits == 32 and settings.downlink_keep == 1
         self.downlink = Downlink(
@@ -87,8 +89,14 @@ class Model:
 
     @property
     def needs_error_feedback(self) -> bool:
-        leaves_values_out = bool(self.settings.team_size) and self.sum_plan.is_sparse
-        return self.codec.needs_error_feedback or leaves_values_out
+        may_be_sparse = self.settings.tune_compression or self.sum_plan().is_sparse
+        return self.codec.needs_error_feedback or (bool(self.settings.team_size) and may_be_sparse)
+
+    def sum_plan(self, bits: int | None = None, keep: float | None = None) -> SumPlan:
+        """Return the plan of masked sums: the run's own, or the one that its tuner has chosen."""
+        if not (self.settings.tune_compression and bits and keep):
+            bits, keep = self.settings.bits, self.settings.keep
+        return self._plans(bits, keep)
 
     @property
     def ues_have_state(self) -> bool:

@@ -78,7 +78,7 @@ class RunMetrics:
         self._change({}, {"ues_expected": num_ues})
 
     def set_hyperparameters(self, hyperparameters: Hyperparameters) -> None:
-        self._change({}, asdict(hyperparameters))
+        self._change({}, hyperparameters.counts())
 
     def values(self) -> dict[str, float]:
         with self._lock:
@@ -92,7 +92,7 @@ class RunMetrics:
 
 
 def _latest(report: RoundReport) -> dict[str, float]:
-    latest = asdict(report.hyperparameters) | {
+    latest = report.hyperparameters.counts() | {
         "ues_connected": report.num_connected,
         "data_bytes": report.data_bytes,
         "last_round_seconds": report.round_s / report.num_rounds,

@@ -175,7 +175,7 @@ def _line(finished: FinishedRound) -> dict[str, Any]:
         "round": finished.progress.history.num_rounds,
         "loss": finished.loss,
         "seconds": report.round_s,
-        **vars(report.hyperparameters),
+        **report.hyperparameters.given(),
         "costs": asdict(report.costs),
         "uplink_bytes": report.uplink_bytes,
         "downlink_bytes": report.downlink_bytes,

@@ -21,13 +21,14 @@ from fedbeam.files import write_whole
 from fedbeam.learning.strategies import strategy_class, with_strategy_settings
 from fedbeam.run.bundles import compile_files, obtain_bundle, read_bundle
 from fedbeam.settings.base import flag
-from fedbeam.settings.commands import RunSettings
+from fedbeam.settings.commands import RunSettings, SubmitSettings, TrainSettings
 from fedbeam.settings.config import stored_split_rule
 from fedbeam.settings.data import ArraySettings
 from fedbeam.settings.models import recipe_for
 from fedbeam.settings.results import CompileSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.settings.training import DEFAULT_TEAM, MIN_TEAM
+from fedbeam.settings.tuning import CostSettings
 from fedbeam.tasks.choose import (
     check_measurement,
     check_model,
@@ -51,6 +52,7 @@ def resolve(settings: S, shape: DataShape) -> S:
         settings = settings.with_defaults(implied_settings(read_bundle(source).manifest.spec))
     settings = with_parents_split_rule(settings)
     settings = settings.with_defaults(task_defaults(settings, shape))
+    settings = settings.with_defaults(_priced_defaults(settings))
     is_watched = settings.target or settings.active_tuner or settings.optimizer
     defaults = recipe_for(settings.model_name, shape.kind).defaults(settings) | (
         {"eval_every": 1} if is_watched else {}
@@ -58,6 +60,18 @@ def resolve(settings: S, shape: DataShape) -> S:
     if shape.kind == "image" and settings.goal and "gain" in settings.goal.metric:
         raise InputError("Images have no gain: give a --target such as top1=0.8.")
     return settings.with_defaults(defaults)
+
+
+def _priced_defaults(settings: RunSettings) -> dict[str, object]:
+    """On real links `priced` measures its prices, unless the user has described those links."""
+    if settings.active_tuner != "priced":
+        return {}
+    given = settings.given()
+    is_deployed = not isinstance(settings, TrainSettings) or isinstance(settings, SubmitSettings)
+    is_described = bool(given.keys() & CostSettings.model_fields.keys())
+    costs = "measured" if is_deployed and not is_described else settings.costs
+    is_fixed = settings.plain_updates or any(map(given.get, ("bits", "keep", "codec")))
+    return {"costs": costs, "tune_compression": costs == "measured" and not is_fixed}
 
 
 def with_masks(settings: S, has_keys: bool = False) -> S:

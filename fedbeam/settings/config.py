@@ -31,6 +31,8 @@ T = TypeVar("T")
 def load_settings(kind: type[S], config: Path | None, flags: Mapping[str, Any]) -> S:
     """Return the settings of a TOML file, overridden by flags."""
     stored = _read(config, kind) if config else {}
+    if "rounds" in flags:  # These are meant in full, though the file's own were only a limit.
+        stored.pop("early_stop", None)
     return kind.parse(stored | dict(flags), dict.fromkeys(stored.keys() - flags, str(config)))
 
 

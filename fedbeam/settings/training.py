@@ -114,6 +114,11 @@ def _bits(bits: int) -> int:
     return bits
 
 
+def bits_per_value(bits: int, keep: float) -> float:
+    """Return what an update spends on each value of the model. Sparse ones also send places."""
+    return keep * (bits + (2 - math.log2(keep) if keep < 1 else 0))
+
+
 Bits = Annotated[int, AfterValidator(_bits)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Epsilon = Annotated[float, Field(ge=0.05, le=100)]
@@ -136,6 +141,11 @@ class UeSettings(ExampleSettings):
         1.0,
         description="Send only this share of each layer, its largest values, and carry the rest "
         "over. Some models have their own default, unless --bits is given.",
+    )
+    tune_compression: bool = Field(
+        False,
+        description="Let the priced tuner choose --bits and --keep for each round. This is the "
+        "default under masks with measured costs, unless one of those is given.",
     )
     downlink_bits: Bits = Field(
         4,
@@ -188,6 +198,10 @@ class UeSettings(ExampleSettings):
     def _downlink_converges(self) -> Self:
         if self.downlink_keep == 1 and self.downlink_bits < 3 and not self.downlink_weights:
             raise ValueError("Below 3 --downlink-bits, errors would pile up: add --downlink-keep.")
+        if self.tune_compression and self.codec:
+            raise ValueError(
+                "--tune-compression chooses --bits and --keep, which --codec replaces."
+            )
         return self
 
 

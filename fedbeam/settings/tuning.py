@@ -40,7 +40,8 @@ class CostSettings(Settings):
     costs: Literal["modelled", "measured"] = Field(
         "modelled",
         description="Work costs out from the settings below, or take the seconds, samples and "
-        "bytes that were measured. The priced tuner goes by the settings either way.",
+        "bytes that were measured. A `server` with the priced tuner measures, unless one of the "
+        "settings below is given.",
     )
     work_per_sample: float = Field(
         1.0, gt=0, le=1e15, description="Work units that one training sample takes."

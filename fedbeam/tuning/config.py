@@ -18,7 +18,9 @@ from fedbeam.settings.tuning import (
 from fedbeam.tuning.convergence import ConvergenceModel
 from fedbeam.tuning.costs import CostModel
 from fedbeam.tuning.hyperparameters import Hyperparameters
-from fedbeam.tuning.pricing import Pricing, modelled_pricing
+from fedbeam.tuning.pricing import Compression, Pricing, modelled_pricing
+
+_MAX_COMPRESSIONS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,9 @@ class TunerConfig:
     Attributes:
         preferences: The weights of the four costs.
         team_size: K moves in steps of this many UEs.
-        measured_costs: Whether costs are measured or modelled. It only labels the metrics.
+        measured_costs: Whether costs are measured or modelled. If they are measured, and
+            `pricing` states no times, `priced` learns its prices from the reports.
+        compressions: Those that `priced` chooses from, the run's own first; or none.
         convergence: Only `priced` uses this and `pricing`. Only `fedtune` uses the last four.
     """
 
@@ -42,6 +46,7 @@ class TunerConfig:
     measured_costs: bool = False
     convergence: ConvergenceModel = field(default=ConvergenceModel())
     pricing: Pricing = field(default=Pricing())
+    compressions: tuple[Compression, ...] = ()
     comparison: Comparison = "paper"
     edge_signs: tuple[int, ...] = (-1, -1, -1, -1)
     threshold: float = 0.01
@@ -54,6 +59,8 @@ class TunerConfig:
             raise InputError(f"comparison must be paper or reference, got {self.comparison!r:.40}")
         if self.team_size < 1:
             raise InputError(f"team_size must be at least 1, got {self.team_size}")
+        if len(self.compressions) > _MAX_COMPRESSIONS:
+            raise InputError(f"compressions must be at most {_MAX_COMPRESSIONS}")
         if not self.allows(self.start):
             raise InputError(f"start must lie from {self.lowest} to {self.highest}")
         if not 1e-9 <= self.threshold < 1:
@@ -86,6 +93,7 @@ def tuner_config(
     convergence: ConvergenceModel,
     is_edge: bool = False,
     team_size: int = 1,
+    compressions: tuple[Compression, ...] = (),
 ) -> TunerConfig:
     """Return the config of one server's tuner; it has none if the mode tunes at another tier.
 
@@ -104,7 +112,9 @@ def tuner_config(
         start = replace(start, edge_rounds=settings.max_edge_rounds)
     num_ues = max(num_ues, start.participants)
     pricing = Pricing()
-    if tuner == "priced":
+    if tuner == "priced" and model.is_measured:
+        pricing = Pricing(num_edges=num_edges)
+    elif tuner == "priced":
         pricing = modelled_pricing(
             model,
             num_ues=num_ues,
@@ -132,6 +142,7 @@ def tuner_config(
         measured_costs=model.is_measured,
         convergence=convergence,
         pricing=pricing,
+        compressions=compressions if tuner == "priced" else (),
         comparison=settings.fedtune_comparison,
         edge_signs=settings.fedtune_edge_signs,
         threshold=settings.fedtune_threshold,

@@ -15,6 +15,8 @@ _IMAGE_DIFFICULTY, _BEAM_DIFFICULTY = 0.005, 0.33
 _PLATEAU_FACTOR = 16.0
 # A sparse update holds little of a gradient, and the rest goes stale until its UE's next round.
 _SPARSE_NOISE = 8.0
+# Fitted on the default model. The epochs are in the unit of `log_epochs`.
+_SLOWDOWN_PER_TURN, _EPOCHS_PER_TURN = 0.08, 0.03
 # Momentum repeats each epoch's change some ten times. Adam's step does not grow with the change.
 _USEFUL_STEPS: dict[OptimizerName, float] = {
     "sgd": 600.0,
@@ -70,11 +72,28 @@ class ConvergenceModel:
         return np.asarray(noise + np.log1p(waste) - np.log(steps))
 
 
+def with_compression(
+    log_epochs: NDArray[np.float64], bits_per_value: NDArray[np.float64], share: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return `log_epochs` for updates of so many bits, from this share of the UEs.
+
+    Under 4 bits, a masked update holds only some values, and the others wait for later turns of
+    their UE. That slows every epoch a little. It also adds epochs that no local steps can save.
+    """
+    num_turns = 4 / bits_per_value
+    waiting = _EPOCHS_PER_TURN * np.maximum(num_turns - 1, 0) / share
+    slowed = np.exp(log_epochs.clip(max=600)) * (1 + _SLOWDOWN_PER_TURN * num_turns)
+    return np.asarray(np.log(slowed + waiting))
+
+
 def convergence_model(
     target: float | None, root: StepSettings | None, *, has_beams: bool, is_sparse: bool
 ) -> ConvergenceModel:
     """Return the model for one server. At an edge, which always averages, `root` is None."""
     difficulty = _BEAM_DIFFICULTY if has_beams else _IMAGE_DIFFICULTY
+    if root and root.server_optimizer == "momentum":
+        # Its UEs take steps that are so much shorter, and so drift less.
+        difficulty *= max(1 - root.momentum, 0.01)
     return ConvergenceModel(
         target=target,
         max_rounds=root.rounds if root else None,

@@ -20,19 +20,39 @@ def run_label(name: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in name[:MAX_NAME_LENGTH]) or "run"
 
 
+def check_compression(bits: int, keep: float) -> None:
+    if not (1 <= bits <= 8 or bits == 32) or not 1e-9 <= keep <= 1:
+        raise InputError(f"bits must be 1 to 8, or 32, and keep a share, got {bits} and {keep}")
+
+
 @dataclass(frozen=True)
 class Hyperparameters:
-    """K, E_c and E_b: the settings that may change from round to round."""
+    """The settings that may change from round to round: K, E_c, E_b and an update's compression.
+
+    `bits` and `keep` are given together, and then stand in for the run's settings of those names.
+    """
 
     participants: int
     local_steps: int
     edge_rounds: int = 1
+    bits: int | None = None
+    keep: float | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, value in self.counts().items():
             if not 1 <= value <= MAX_HYPERPARAMETER:
                 raise InputError(f"{name} must be from 1 to {MAX_HYPERPARAMETER}, got {value}")
             object.__setattr__(self, name, int(value))
+        if (self.bits, self.keep) != (None, None):
+            check_compression(self.bits or 0, self.keep or 0)
+
+    def counts(self) -> dict[str, int]:
+        names = "participants", "local_steps", "edge_rounds"
+        return dict(zip(names, self.as_tuple(), strict=True))
+
+    def given(self) -> dict[str, float]:
+        """Return the three counts by name, and `bits` and `keep` if a tuner has chosen them."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def as_tuple(self) -> tuple[int, int, int]:
         return self.participants, self.local_steps, self.edge_rounds

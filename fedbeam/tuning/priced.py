@@ -1,22 +1,23 @@
 """The priced tuner: choose the hyperparameters of least predicted cost.
 
-What an epoch costs is known beforehand; only the number of epochs is not. So take the candidate
-with the least price × epochs, and raise the task's difficulty when accuracy stalls.
+What an epoch costs can be modelled or measured; the number of epochs is harder to know. So take
+the candidate with the least price × predicted epochs, and raise the task's difficulty when
+accuracy stalls.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
+from fedbeam.settings.training import bits_per_value
 from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 from fedbeam.tuning.config import State, TunerConfig
-from fedbeam.tuning.convergence import MAX_DIFFICULTY
+from fedbeam.tuning.convergence import MAX_DIFFICULTY, with_compression
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
-from fedbeam.tuning.pricing import geometric_grid
-
-Floats = NDArray[np.float64]
+from fedbeam.tuning.measured_pricing import MAX_TIMINGS, MeasuredPricing, Timing
+from fedbeam.tuning.pricing import Floats, Pricing, geometric_grid
 
 # The grids' ends, where the config leaves a hyperparameter unbounded.
 _MAX_LOCAL_STEPS, _MAX_EDGE_ROUNDS = 128, 16
@@ -39,6 +40,7 @@ class PricedState(State):
     stall_scores: int = 0
     stall_steps: int = 0
     stall_price: float = 0.0
+    timings: tuple[Timing, ...] = Field(default=(), max_length=MAX_TIMINGS)
 
 
 def candidates(config: TunerConfig) -> Floats:
@@ -61,14 +63,19 @@ def candidates(config: TunerConfig) -> Floats:
 class Priced:
     def __init__(self, config: TunerConfig, saved: bytes = b"") -> None:
         self._config, self._convergence = config, config.convergence
-        self._start_costs = config.pricing.costs(np.array([config.start.as_tuple()], float))
+        self._start = np.array([[*config.start.as_tuple(), 1.0]])
         first = PricedState(difficulty=config.convergence.difficulty)
         self.state = PricedState.load(saved) if saved else first
         self.hyperparameters = self._cheapest()
 
     def update(self, report: RoundReport) -> None:
-        state, used = self.state, report.hyperparameters
-        price = report.num_rounds * float(self._price(np.array([used.as_tuple()], float))[0])
+        used, state = report.hyperparameters, self.state
+        setting = (*used.as_tuple(), self._upload_size(report))
+        if self._learns_prices and report.costs.trans_time:
+            seconds = (each / report.num_rounds for each in report.costs.as_tuple()[:2])
+            timings = (*state.timings, Timing(*setting, *seconds))[-MAX_TIMINGS:]
+            self.state = state = state.model_copy(update={"timings": timings})
+        price = report.num_rounds * float(self._price(np.array([setting]))[0])
         steps = report.num_rounds * used.local_steps * used.edge_rounds
         state = PricedState(
             difficulty=state.difficulty,
@@ -78,9 +85,25 @@ class Priced:
             stall_scores=state.stall_scores + (report.accuracy is not None),
             stall_steps=state.stall_steps + steps,
             stall_price=state.stall_price + price,
+            timings=state.timings,
         )
         self.state = state if report.accuracy is None else self._judge(state, report.accuracy)
         self.hyperparameters = self._cheapest()
+
+    @property
+    def _learns_prices(self) -> bool:
+        return self._config.measured_costs and not self._config.pricing.is_stated
+
+    def _upload_size(self, report: RoundReport) -> float:
+        """Return how large a round's uploads were, where the run's own compression gives 1."""
+        if not (compressions := self._config.compressions):
+            return 1.0
+        used, own_bytes = report.hyperparameters, compressions[0].payload_bytes
+        if self._config.measured_costs and report.costs.trans_load:
+            num_uploads = report.num_rounds * used.participants * used.edge_rounds
+            return float(np.clip(report.costs.trans_load / num_uploads / own_bytes, 1e-6, 1e6))
+        sizes = {(each.bits, each.keep): each.payload_bytes for each in compressions}
+        return sizes.get((used.bits or 0, used.keep or 0), own_bytes) / own_bytes
 
     def _judge(self, state: PricedState, accuracy: float) -> PricedState:
         """Record progress if the accuracy shows any. After a long stall, raise the difficulty."""
@@ -97,28 +120,49 @@ class Priced:
             return state.model_copy(update=ended | {"difficulty": difficulty})
         return state
 
-    def _price(self, hyperparameters: Floats) -> Floats:
-        """Return Σ w·cost / (the cost at the starting hyperparameters)."""
-        relative = self._config.pricing.costs(hyperparameters) / self._start_costs
-        return np.asarray((relative * self._config.preferences).sum(axis=1))
+    def _price(self, settings: Floats) -> Floats:
+        """Return Σ w·cost / (the cost at the start), for rows of K, E_c, E_b and upload size."""
+        pricing: Pricing | MeasuredPricing = self._config.pricing
+        if self._learns_prices:
+            has_edges = self._config.pricing.num_edges > 0
+            pricing = MeasuredPricing(self._start[0], self.state.timings, has_edges)
+        times = pricing.times(settings := np.vstack([self._start, settings]))
+        participants, local_steps, edge_rounds, size = settings.T
+        uploads = edge_rounds * participants
+        costs = np.column_stack([*times, uploads * local_steps, uploads * size])
+        return np.asarray((costs[1:] / costs[0] * self._config.preferences).sum(axis=1))
 
     def _cheapest(self) -> Hyperparameters:
         """Return the candidate with the least price × epochs, of those that learn fast enough.
 
         A run with a limit and no target takes all its rounds, so there only the price counts.
         """
-        hyperparameters, convergence = candidates(self._config), self._convergence
-        log_epochs = convergence.log_epochs(
-            hyperparameters, self.state.difficulty, self._config.pricing.num_edges
-        )
+        config, convergence, choices = self._config, self._convergence, self._config.compressions
+        counts = candidates(config)
+        log_epochs = convergence.log_epochs(counts, self.state.difficulty, config.pricing.num_edges)
+        # Every row of counts goes with every compression.
+        choice, row = np.divmod(np.arange(max(1, len(choices)) * len(counts)), len(counts))
+        counts, log_epochs, sizes = counts[row], log_epochs[row], np.ones(len(row))
+        if choices:
+            bits = np.array([bits_per_value(each.bits, each.keep) for each in choices])
+            sizes = np.array([each.payload_bytes / choices[0].payload_bytes for each in choices])[
+                choice
+            ]
+            share = counts[:, 0] / config.highest.participants
+            log_epochs = with_compression(log_epochs, bits[choice], share)
+        prices = self._price(np.column_stack([counts, sizes]))
         ends_early = convergence.target is not None or convergence.max_rounds is None
         # Rounded, so that the last bit of a logarithm, which varies by processor, breaks no tie.
-        totals = np.round(np.log(self._price(hyperparameters)) + ends_early * log_epochs, 9)
+        totals = np.round(np.log(prices) + ends_early * log_epochs, 9)
         totals[np.round(log_epochs - log_epochs[0], 9) > math.log(self._slack())] = np.inf
         if not ends_early:  # Its score is bound to stall, which is no reason to cut training short.
-            steps = hyperparameters[:, 1] * hyperparameters[:, 2]
+            steps = counts[:, 1] * counts[:, 2]
             totals[steps < steps[0]] = np.inf
-        return Hyperparameters(*map(int, hyperparameters[np.argmin(totals)]))
+        best = int(np.argmin(totals))
+        cheapest = Hyperparameters(*map(int, counts[best]))
+        if not choices:
+            return cheapest
+        return replace(cheapest, bits=choices[choice[best]].bits, keep=choices[choice[best]].keep)
 
     def _slack(self) -> float:
         """Return how many times slower than at the start a round may learn."""

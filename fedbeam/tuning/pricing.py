@@ -9,11 +9,28 @@ from numpy.typing import NDArray
 
 from fedbeam.errors import InputError
 from fedbeam.tuning.costs import CostModel
+from fedbeam.tuning.hyperparameters import check_compression
+
+Floats = NDArray[np.float64]
 
 MAX_PRICE_POINTS = 256
 _GRID_RATIO = 1.4
 # Within these, every product and ratio of prices is finite.
 _SHORTEST, _LONGEST = 1e-100, 1e100
+
+
+@dataclass(frozen=True)
+class Compression:
+    """One way to compress an update, and the bytes that it then takes."""
+
+    bits: int
+    keep: float
+    payload_bytes: int
+
+    def __post_init__(self) -> None:
+        check_compression(self.bits, self.keep)
+        if self.payload_bytes < 1:
+            raise InputError("a compression's payload_bytes must be at least 1")
 
 
 @dataclass(frozen=True)
@@ -51,27 +68,24 @@ class Pricing:
         if not all(0 <= time <= _LONGEST for time in (self.download_s, self.backhaul_s)):
             raise InputError("pricing's download and backhaul times must be finite, not negative")
 
-    def costs(self, hyperparameters: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return the four costs of an epoch, each up to a constant factor.
+    @property
+    def is_stated(self) -> bool:
+        """Whether it says anything of links or processors."""
+        return self != Pricing(num_edges=self.num_edges)
+
+    def times(self, settings: Floats) -> tuple[Floats, Floats]:
+        """Return an epoch's times of computation and of transmission, each [num_settings].
 
         Args:
-            hyperparameters: [num_settings, 3], K, E_c and E_b.
-
-        Returns:
-            [num_settings, 4].
+            settings: [num_settings, 4], K, E_c, E_b and an upload's size, which is 1 for the run's
+                own compression.
         """
-        participants, local_steps, edge_rounds = hyperparameters.T
+        participants, local_steps, edge_rounds, size = settings.T
         table = np.array([(p.participants, p.step_time, p.upload_s) for p in self.points])
         step_time = np.interp(participants, table[:, 0], table[:, 1])
-        upload_s = np.interp(participants, table[:, 0], table[:, 2])
+        upload_s = size * np.interp(participants, table[:, 0], table[:, 2])
         sync_s = self.backhaul_s * np.minimum(participants, self.num_edges) + self.download_s
-        columns = (
-            edge_rounds * local_steps * step_time,
-            edge_rounds * upload_s + sync_s,
-            edge_rounds * participants * local_steps,
-            edge_rounds * participants,
-        )
-        return np.stack(columns, axis=1)
+        return edge_rounds * local_steps * step_time, edge_rounds * upload_s + sync_s
 
 
 def geometric_grid(lowest: int, highest: int) -> list[int]:

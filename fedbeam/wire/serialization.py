@@ -193,7 +193,8 @@ def _delta(route: pb.Route) -> Delta:
 
 
 def _hyperparameters(schedule: pb.Schedule) -> Hyperparameters:
-    return Hyperparameters(schedule.participants, schedule.local_steps, schedule.edge_rounds)
+    counts = schedule.participants, schedule.local_steps, schedule.edge_rounds
+    return Hyperparameters(*counts, schedule.bits or None, schedule.keep or None)
 
 
 def _metrics(scores: pb.Scores) -> Metrics:

@@ -11,7 +11,7 @@ from fedbeam.tuning.config import TunerConfig
 from fedbeam.tuning.convergence import ConvergenceModel
 from fedbeam.tuning.costs import Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
-from fedbeam.tuning.pricing import PricePoint, Pricing
+from fedbeam.tuning.pricing import Compression, PricePoint, Pricing
 from fedbeam.tuning.tuners import Event
 from fedbeam.wire.v1 import tuning_pb2 as pb
 
@@ -30,7 +30,13 @@ def hyperparameters_message(hyperparameters: Hyperparameters) -> pb.TunedKnobs:
 
 def read_hyperparameters(message: pb.TunedKnobs) -> Hyperparameters:
     edge_rounds = message.edge_rounds if message.HasField("edge_rounds") else 1
-    return Hyperparameters(message.participants, message.local_steps, edge_rounds)
+    return Hyperparameters(
+        message.participants,
+        message.local_steps,
+        edge_rounds,
+        message.bits or None,
+        message.keep or None,
+    )
 
 
 def setup_message(config: TunerConfig) -> pb.TunerSetup:
@@ -47,6 +53,8 @@ def read_setup(message: pb.TunerSetup) -> TunerConfig:
             fields[name] = _read_pricing(value)
         elif name in ("preferences", "edge_signs"):
             fields[name] = tuple(value)
+        elif name == "compressions":
+            fields[name] = tuple(Compression(c.bits, c.keep, c.payload_bytes) for c in value)
     convergence = ConvergenceModel(**_set_fields(fields.pop("outlook", message.outlook)))
     return TunerConfig(convergence=convergence, **fields)
 

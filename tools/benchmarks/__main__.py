@@ -15,10 +15,10 @@ from benchmarks.bench import REPOSITORY, SAMPLE, Bench, Row, install_peers
 # Each is a function `rows` in the module of its name.
 _BESIDE_PEERS = ("simulation", "whole_command", "echo", "masks", "superlink")
 _TARGETS = (
-    *("traffic", "simulation", "whole_command", "echo"),
+    *("air", "slow_link", "simulation", "whole_command", "echo"),
     *("sweep", "csv_file", "many_ues", "memory"),
 )
-_SPEED = ("masks", "superlink", "steps", "commands")
+_SPEED = ("traffic", "masks", "superlink", "steps", "commands")
 _FAULTS = ("kills", "bad_network", "lost_answers", "stragglers", "leaks", "harm", "flags", "decay")
 _PRIVACY = ("curious", "epsilon")
 _GROUPS = {"targets": _TARGETS, "speed": _SPEED, "faults": _FAULTS, "privacy": _PRIVACY}

@@ -1,6 +1,8 @@
 """A bad link to a new network namespace: two TUN devices, and a relay that delays and drops."""
 
 import fcntl
+import heapq
+import math
 import os
 import random
 import select
@@ -10,7 +12,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,13 +29,18 @@ while True: s.sendto(*s.recvfrom(64))
 
 @dataclass
 class RadioLink:
-    """`delay_s` and `loss` hold each way, and may be changed. `enter` runs a command at `far`."""
+    """`delay_s` and `loss` hold each way, and may be changed. `enter` runs a command at `far`.
+
+    All senders at `far` share the uplink's rate, and all its receivers the downlink's.
+    """
 
     near: str
     far: str
     enter: Command
     delay_s: float = 0.0
     loss: float = 0.0
+    downlink_bps: float = math.inf
+    uplink_bps: float = math.inf
     is_open: bool = True
 
     def probe(self, count: int = 400) -> tuple[float, float]:
@@ -53,15 +59,18 @@ class RadioLink:
         ) / count
 
     def relay(self, ends: tuple[int, int]) -> None:
-        rng, on_air = random.Random(self.far), deque[tuple[float, int, bytes]]()
+        rng, free_at = random.Random(self.far), dict.fromkeys(ends, 0.0)
+        on_air: list[tuple[float, int, bytes]] = []
         while self.is_open:
             wait_s = max(0, on_air[0][0] - time.monotonic()) if on_air else 0.1
             for end in select.select(ends, [], [], wait_s)[0]:
                 packet = os.read(end, 65536)
+                bps = self.downlink_bps if end == ends[0] else self.uplink_bps
+                free_at[end] = max(free_at[end], time.monotonic()) + 8 * len(packet) / bps
                 if rng.random() >= self.loss:
-                    on_air.append((time.monotonic() + self.delay_s, sum(ends) - end, packet))
+                    heapq.heappush(on_air, (free_at[end] + self.delay_s, sum(ends) - end, packet))
             while on_air and on_air[0][0] <= time.monotonic():
-                os.write(*on_air.popleft()[1:])
+                os.write(*heapq.heappop(on_air)[1:])
 
 
 @contextmanager

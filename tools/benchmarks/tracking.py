@@ -17,56 +17,56 @@ from fedbeam.data.split import Part
 from fedbeam.ndarrays import Array, IntArray
 
 Figures = dict[str, float]
-_WALKS = {"Munich": "munich_roof_walks.npz", "Étoile": "etoile_street_walks.npz"}
+WALKS = {"Munich": "munich_roof_walks.npz", "Étoile": "etoile_street_walks.npz"}
 _ERROR_DB, _ERROR_M, _WRONG_M, _AHEAD = 1.0, 3.0, 30.0, 4
 # A beam not heard counts as just below the files' floor. Rows too near that floor are left out.
 _NOT_HEARD_DBM, _LEAST_BEST_DBM = -113, -110
 _NUM_DRAWS = 4
 _OTHER_ACCEPT_DB = (0.6, 1.4)
-_BOTH = {"use": "position,history"}
-_ON_WALKS = {"beams": "4x16", "measurement_error_db": _ERROR_DB, "position_error_m": _ERROR_M}
+BOTH = {"use": "position,history"}
+ON_WALKS = {"beams": "4x16", "measurement_error_db": _ERROR_DB, "position_error_m": _ERROR_M}
 
 
 def _search_on_walks(data: Path, seed: int) -> Iterator[tuple[str, Figures]]:
     """Each model is also given wrong positions, and then the walks of the other city."""
-    for site, other in zip(_WALKS, reversed(_WALKS), strict=True):
-        walks = _walks(data, site, seed)
-        with _trained(walks, seed, search=True, **_BOTH, **_ON_WALKS) as run:
-            yield site, _replay(run.predictor, walks, seed) | _costs(run)
+    for site, other in zip(WALKS, reversed(WALKS), strict=True):
+        walks = load_walks(data, site, seed)
+        with trained(walks, seed, search=True, **BOTH, **ON_WALKS) as run:
+            yield site, replay(run.predictor, walks, seed) | _costs(run)
             for accept_db in _OTHER_ACCEPT_DB:
-                figures = _replay(run.predictor, walks, seed, accept_db=accept_db)
+                figures = replay(run.predictor, walks, seed, accept_db=accept_db)
                 yield f"{site}, accepting {accept_db:g} dB", figures
             yield f"{site}, as `train` scores it", _beside_baseline(run.summary)
-            yield f"{site}, 30 m wrong", _replay(run.predictor, walks, seed, _WRONG_M)
+            yield f"{site}, 30 m wrong", replay(run.predictor, walks, seed, _WRONG_M)
             yield (
                 f"{site}'s model in {other}",
-                _replay(run.predictor, _walks(data, other, seed), seed),
+                replay(run.predictor, load_walks(data, other, seed), seed),
             )
 
 
 def _ahead_on_walks(data: Path, seed: int) -> Iterator[tuple[str, Figures]]:
-    for site in _WALKS:
-        walks = _walks(data, site, seed)
-        with _trained(walks, seed, ahead=_AHEAD, probes=8, **_BOTH, **_ON_WALKS) as run:
-            yield site, _replay(run.predictor, walks, seed, ahead=_AHEAD) | _costs(run)
+    for site in WALKS:
+        walks = load_walks(data, site, seed)
+        with trained(walks, seed, ahead=_AHEAD, probes=8, **BOTH, **ON_WALKS) as run:
+            yield site, replay(run.predictor, walks, seed, ahead=_AHEAD) | _costs(run)
             yield f"{site}, as `train` scores it", _beside_baseline(run.summary)
 
 
 def _search_on_deepsense(data: Path, seed: int) -> Iterator[tuple[str, Figures]]:
     for number in range(1, 10):
-        with _trained(_scenario(data, number, seed), seed, search=True, **_BOTH) as run:
+        with trained(load_scenario(data, number, seed), seed, search=True, **BOTH) as run:
             yield "DeepSense", _beside_baseline(run.summary)
 
 
 def _position_alone(data: Path, seed: int) -> Iterator[tuple[str, Figures]]:
     """Morais and others split single rows 60/20/20, with calibrated positions where they exist."""
     for number in range(1, 10):
-        drives = _scenario(data, number, seed)
-        rows = _scenario(data, number, seed, is_calibrated=True)
+        drives = load_scenario(data, number, seed)
+        rows = load_scenario(data, number, seed, is_calibrated=True)
         fifths = np.random.default_rng(seed).permutation(len(rows.pop("group"))) % 5
         rows["split"] = np.array([Part.TRAIN] * 3 + [Part.VALIDATION, Part.TEST])[fifths]
         for split, table in {"single rows": rows, "whole drives": drives}.items():
-            with _trained(table, seed, use="position") as run:
+            with trained(table, seed, use="position") as run:
                 yield f"{split} held back", _beside_baseline(run.summary)
 
 
@@ -105,13 +105,15 @@ def _parts_of(group: IntArray, seed: int) -> IntArray:
     return np.select([is_test, is_validation], [Part.TEST, Part.VALIDATION], Part.TRAIN)
 
 
-def _walks(data: Path, site: str, seed: int) -> dict[str, Array]:
-    with np.load(data / "sionna" / _WALKS[site]) as file:
+def load_walks(data: Path, site: str, seed: int) -> dict[str, Array]:
+    with np.load(data / "sionna" / WALKS[site]) as file:
         walks = {name: file[name] for name in ("power_db", "position", "group", "time")}
     return walks | {"split": _parts_of(walks["group"], seed)}
 
 
-def _scenario(data: Path, number: int, seed: int, is_calibrated: bool = False) -> dict[str, Array]:
+def load_scenario(
+    data: Path, number: int, seed: int, is_calibrated: bool = False
+) -> dict[str, Array]:
     def load(*kinds: str) -> Any:
         patterns = (f"deepsense6g/scenario{number}_{kind}_1-*.npy" for kind in kinds)
         return np.load(next(file for pattern in patterns for file in data.glob(pattern)))
@@ -125,12 +127,12 @@ def _scenario(data: Path, number: int, seed: int, is_calibrated: bool = False) -
 
 
 @contextmanager
-def _trained(rows: Mapping[str, Array], seed: int, **flags: Any) -> Iterator[fedbeam.TrainResult]:
+def trained(rows: Mapping[str, Array], seed: int, **flags: Any) -> Iterator[fedbeam.TrainResult]:
     with tempfile.TemporaryDirectory() as out:
         yield fedbeam.train(rows, out=out, seed=seed, in_process=True, report=False, **flags)
 
 
-def _replay(
+def replay(
     predictor: fedbeam.BeamPredictor,
     walks: Mapping[str, Array],
     seed: int,

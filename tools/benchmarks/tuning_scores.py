@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +59,7 @@ class Scorer:
         runs = [
             zip(
                 *(
-                    trial.epochs(asdict(hyperparameters) | {"backhaul_bps": bps})
+                    trial.epochs(hyperparameters.given() | {"backhaul_bps": bps})
                     for bps in BACKHAULS_BPS
                 ),
                 strict=True,

@@ -18,6 +18,7 @@ from fedbeam.learning.codecs.codec import NotFiniteError
 from fedbeam.learning.codecs.dense import dither
 from fedbeam.learning.codecs.packing import pack_scales, unpack_scales
 from fedbeam.ndarrays import Array, FloatArray, IntArray
+from fedbeam.settings.training import bits_per_value
 
 # With fewer, the rounding noise of four UEs would fill the codes' whole range.
 _MIN_BITS = 4
@@ -67,7 +68,7 @@ class SumPlan:
     @classmethod
     def of(cls, layer_sizes: Sequence[int], bits: int, keep: float, seed: int) -> Self:
         """Spend about the bytes of a plain update, in which sparse values also need places."""
-        budget = keep * (bits + (2 - math.log2(keep) if keep < 1 else 0))
+        budget = bits_per_value(bits, keep)
         bits = max(bits, _MIN_BITS)
         counts = (min(n, max(_MIN_SENT, math.ceil(n * budget / bits))) for n in layer_sizes)
         return cls(tuple(layer_sizes), tuple(counts), bits, seed)

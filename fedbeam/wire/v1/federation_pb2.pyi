@@ -208,14 +208,18 @@ class Masked(_message.Message):
     def __init__(self, payload: _Optional[bytes] = ..., compute_s: _Optional[float] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class Schedule(_message.Message):
-    __slots__ = ("participants", "local_steps", "edge_rounds")
+    __slots__ = ("participants", "local_steps", "edge_rounds", "bits", "keep")
     PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_STEPS_FIELD_NUMBER: _ClassVar[int]
     EDGE_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    BITS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
     participants: int
     local_steps: int
     edge_rounds: int
-    def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
+    bits: int
+    keep: float
+    def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ..., bits: _Optional[int] = ..., keep: _Optional[float] = ...) -> None: ...
 
 class Train(_message.Message):
     __slots__ = ("round_key", "schedule", "tuner_state", "edge_state", "broadcast", "unused_since", "sum_format", "usual_loss")

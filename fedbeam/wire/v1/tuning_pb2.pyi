@@ -154,17 +154,21 @@ class OptimizerError(_message.Message):
     def __init__(self, code: _Optional[_Union[OptimizerError.Code, str]] = ..., message: _Optional[str] = ...) -> None: ...
 
 class TunedKnobs(_message.Message):
-    __slots__ = ("participants", "local_steps", "edge_rounds")
+    __slots__ = ("participants", "local_steps", "edge_rounds", "bits", "keep")
     PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_STEPS_FIELD_NUMBER: _ClassVar[int]
     EDGE_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    BITS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
     participants: int
     local_steps: int
     edge_rounds: int
-    def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ...) -> None: ...
+    bits: int
+    keep: float
+    def __init__(self, participants: _Optional[int] = ..., local_steps: _Optional[int] = ..., edge_rounds: _Optional[int] = ..., bits: _Optional[int] = ..., keep: _Optional[float] = ...) -> None: ...
 
 class TunerSetup(_message.Message):
-    __slots__ = ("start", "tuner", "preferences", "lowest", "highest", "tunes_edge_rounds", "outlook", "pricing", "comparison", "edge_signs", "threshold", "penalty", "measured_costs", "team_size")
+    __slots__ = ("start", "tuner", "preferences", "lowest", "highest", "tunes_edge_rounds", "outlook", "pricing", "comparison", "edge_signs", "threshold", "penalty", "measured_costs", "team_size", "compressions")
     START_FIELD_NUMBER: _ClassVar[int]
     TUNER_FIELD_NUMBER: _ClassVar[int]
     PREFERENCES_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +183,7 @@ class TunerSetup(_message.Message):
     PENALTY_FIELD_NUMBER: _ClassVar[int]
     MEASURED_COSTS_FIELD_NUMBER: _ClassVar[int]
     TEAM_SIZE_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSIONS_FIELD_NUMBER: _ClassVar[int]
     start: TunedKnobs
     tuner: str
     preferences: _containers.RepeatedScalarFieldContainer[float]
@@ -193,7 +198,18 @@ class TunerSetup(_message.Message):
     penalty: float
     measured_costs: bool
     team_size: int
-    def __init__(self, start: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tuner: _Optional[str] = ..., preferences: _Optional[_Iterable[float]] = ..., lowest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., highest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tunes_edge_rounds: bool = ..., outlook: _Optional[_Union[RunOutlook, _Mapping]] = ..., pricing: _Optional[_Union[RoundPricing, _Mapping]] = ..., comparison: _Optional[str] = ..., edge_signs: _Optional[_Iterable[int]] = ..., threshold: _Optional[float] = ..., penalty: _Optional[float] = ..., measured_costs: bool = ..., team_size: _Optional[int] = ...) -> None: ...
+    compressions: _containers.RepeatedCompositeFieldContainer[UpdateCompression]
+    def __init__(self, start: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tuner: _Optional[str] = ..., preferences: _Optional[_Iterable[float]] = ..., lowest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., highest: _Optional[_Union[TunedKnobs, _Mapping]] = ..., tunes_edge_rounds: bool = ..., outlook: _Optional[_Union[RunOutlook, _Mapping]] = ..., pricing: _Optional[_Union[RoundPricing, _Mapping]] = ..., comparison: _Optional[str] = ..., edge_signs: _Optional[_Iterable[int]] = ..., threshold: _Optional[float] = ..., penalty: _Optional[float] = ..., measured_costs: bool = ..., team_size: _Optional[int] = ..., compressions: _Optional[_Iterable[_Union[UpdateCompression, _Mapping]]] = ...) -> None: ...
+
+class UpdateCompression(_message.Message):
+    __slots__ = ("bits", "keep", "payload_bytes")
+    BITS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    bits: int
+    keep: float
+    payload_bytes: int
+    def __init__(self, bits: _Optional[int] = ..., keep: _Optional[float] = ..., payload_bytes: _Optional[int] = ...) -> None: ...
 
 class RunOutlook(_message.Message):
     __slots__ = ("target", "max_rounds", "difficulty", "useful_steps", "noise")

@@ -1,15 +1,27 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 
+from fedbeam.run.planning import resolve
+from fedbeam.settings.commands import ServerSettings, TrainSettings
 from fedbeam.settings.training import StepSettings
 from fedbeam.settings.tuning import CostSettings, TuningSettings
-from fedbeam.tuning.config import tuner_config
+from fedbeam.tuning.config import TunerConfig, tuner_config
 from fedbeam.tuning.convergence import MAX_DIFFICULTY, ConvergenceModel, convergence_model
 from fedbeam.tuning.costs import CostModel, Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
+from fedbeam.tuning.measured_pricing import MeasuredPricing, Timing
 from fedbeam.tuning.priced import Priced
+from fedbeam.tuning.pricing import Compression
+from fedbeam.wire.tuning_messages import (
+    hyperparameters_message,
+    read_hyperparameters,
+    read_setup,
+    setup_message,
+)
+from tests.toy_federation import toy_root, toy_rounds, toy_ues
 
 EASY = ConvergenceModel(target=0.9)
 
@@ -132,3 +144,86 @@ def test_with_no_target_a_plateau_takes_no_steps_away():
 def test_bounds_hold():
     bounds = {"min_tuned_participants": 7, "max_tuned_local_steps": 30}
     assert priced("0,0,0,1", tuning=bounds).hyperparameters.as_tuple()[:2] == (7, 30)
+
+
+OFFERED = (Compression(4, 1.0, 8000), Compression(8, 1.0, 16_000), Compression(1, 0.2, 2100))
+
+
+def after_a_link(latency_s, bytes_per_s):
+    """Return a tuner that has measured eight rounds on a link, and the config that it has."""
+    config = TunerConfig(
+        start=Hyperparameters(8, 1),
+        highest=Hyperparameters(8, 4, 1),
+        lowest=Hyperparameters(8, 1, 1),
+        tuner="priced",
+        preferences=(0, 1, 0, 0),
+        measured_costs=True,
+        convergence=EASY,
+        compressions=OFFERED,
+    )
+    tuner = Priced(config)
+    for number in range(8):
+        used = tuner.hyperparameters
+        (size,) = (c.payload_bytes for c in OFFERED if (c.bits, c.keep) == (used.bits, used.keep))
+        size *= 1 if number else 8  # A team's first sum is wide.
+        costs = Costs(0.01, latency_s + size / bytes_per_s, 1, 8 * size)
+        tuner.update(RoundReport(accuracy=0.1 * number, costs=costs, hyperparameters=used))
+    return tuner, config
+
+
+def test_a_narrow_link_gets_sparse_updates_and_a_distant_one_dense_ones():
+    narrow, distant = after_a_link(0.01, 1e3)[0], after_a_link(0.5, 1e8)[0]
+
+    assert (narrow.hyperparameters.bits, narrow.hyperparameters.keep) == (1, 0.2)
+    assert distant.hyperparameters.keep == 1
+
+
+def test_what_was_measured_survives_a_checkpoint_and_an_optimizers_protocol():
+    tuner, config = after_a_link(0.5, 1e8)
+
+    again = Priced(read_setup(setup_message(config)), tuner.state.dump())
+
+    advice = read_hyperparameters(hyperparameters_message(again.hyperparameters))
+    assert advice == tuner.hyperparameters != Priced(config).hyperparameters
+
+
+def test_timings_tell_a_links_latency_from_its_rate():
+    def seconds(participants, size):
+        return 0.2 + 0.05 * participants * size
+
+    seen = [Timing(k, 1, 1, z, 1, seconds(k, z)) for k, z in ((8, 8), (8, 1), (4, 0.25), (4, 1))]
+    pricing = MeasuredPricing(np.array([8, 1, 1, 1]), seen, has_edges=False)
+
+    assert pricing.times(np.array([[8, 9, 1, 3]]))[1] == pytest.approx(seconds(8, 3), rel=0.1)
+
+
+@pytest.mark.parametrize("groups", [None, [range(4), range(4, 8)]], ids=["flat", "edges"])
+def test_teams_send_their_sums_as_the_tuner_has_chosen(groups):
+    flags = {"prefer": "0,0,0,1", "target": "top1=1", "max_tuned_local_steps": 1, "rounds": 100}
+    flags |= {"team_size": 4, "costs": "measured", "max_tuned_edge_rounds": 1}
+
+    def cheapest(**more):
+        rounds = toy_rounds(toy_root(toy_ues(8), groups, **flags, **more))
+        reports = (each.report for each in itertools.islice(rounds, 4))  # First sums are wide.
+        report = min(reports, key=lambda each: each.costs.trans_load)
+        return report.hyperparameters, report.costs.trans_load / report.hyperparameters.participants
+
+    (chosen, num_bytes), (fixed, fixed_bytes) = cheapest(tune_compression=True), cheapest()
+
+    # The toy's own updates are float32. Its 16 codes follow 20 bytes of other numbers.
+    assert (fixed.bits, fixed_bytes) == (None, 20 + 64)
+    assert (chosen.bits < 8, num_bytes) == (True, 20 + 8)
+
+
+def test_a_server_measures_its_prices_unless_its_links_are_described_or_simulated():
+    def resolved(kind, **flags):
+        settings = resolve(kind.parse({"tuner": "priced"} | flags), toy_ues(1)[0].shape)
+        return settings.costs, settings.tune_compression
+
+    assert (
+        resolved(ServerSettings) == resolved(TrainSettings, costs="measured") == ("measured", True)
+    )
+    assert (
+        resolved(ServerSettings, backhaul_bps=1e4) == resolved(TrainSettings) == ("modelled", False)
+    )
+    assert resolved(ServerSettings, bits=4) == ("measured", False)
