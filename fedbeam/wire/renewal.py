@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import FedbeamError, is_transient
 from fedbeam.pki.credentials import ENROLMENT, SERVING_ROLES, CertificateInfo, held_certificate
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,8 @@ class Renewer:
                 self._last_warning = ""
         except (FedbeamError, OSError) as error:
             if str(error) != self._last_warning:
-                logger.warning("%s This device will keep trying to renew.", error)
+                may_pass = " This device will keep trying." * is_transient(error)
+                logger.warning("%s%s", error, may_pass)
             self._last_warning = str(error)
 
     def keep_checking(self) -> NoReturn:

@@ -19,7 +19,10 @@ _TARGETS = (
     *("sweep", "csv_file", "many_ues", "memory"),
 )
 _SPEED = ("traffic", "masks", "superlink", "steps", "commands")
-_FAULTS = ("kills", "bad_network", "lost_answers", "stragglers", "leaks", "harm", "flags", "decay")
+_FAULTS = (
+    *("kills", "bad_network", "lost_answers", "stragglers", "leaks"),
+    *("harm", "flags", "decay", "year"),
+)
 _PRIVACY = ("curious", "epsilon")
 _GROUPS = {"targets": _TARGETS, "speed": _SPEED, "faults": _FAULTS, "privacy": _PRIVACY}
 _INSIDE = "FEDBEAM_BENCHMARK_NAMESPACE"
@@ -57,7 +60,10 @@ def main(names: tuple[str, ...], sites: tuple[Path, ...], peers: Path, quick: bo
 
 
 def _enter_namespace() -> None:
-    """With only loopback, nothing can call out, and the interface's counters are ours alone."""
+    """With only loopback, nothing can call out, and the interface's counters are ours alone.
+
+    The mounts are private too, for the small disks that `year` fills.
+    """
     if sys.platform != "linux":
         sys.exit("The benchmarks need Linux, for its network namespaces.")
     import resource
@@ -66,7 +72,7 @@ def _enter_namespace() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     quiet = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
     one_thread = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    unshare = ["unshare", "--net", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     command = [*unshare, sys.executable, "-m", "benchmarks", *sys.argv[1:]]
     os.execvpe("unshare", command, os.environ | quiet | one_thread | {_INSIDE: "1"})
 
