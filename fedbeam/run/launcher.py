@@ -1,8 +1,10 @@
 """Runs a federation as processes on loopback. It starts the services and never imports them."""
 
+import functools
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from fedbeam.errors import FedbeamError
@@ -16,21 +18,38 @@ from fedbeam.settings.commands import TrainSettings
 logger = logging.getLogger(__name__)
 
 _ROOT = "the server"
+Run = Callable[[TrainSettings, Federation, RunFolder, OnRound], Summary]
+"""Trains a federation in a folder that is laid out, and returns the root's summary."""
 
 
-def launch(
-    settings: TrainSettings, federation: Federation, folder: RunFolder, on_round: OnRound
-) -> Summary:
-    """Start the servers, optimizers and agents of a run, and return the root's summary."""
-    with ThreadPoolExecutor(1) as background, Children() as children:
+@contextmanager
+def launcher(settings: TrainSettings, federation: Federation, folder: RunFolder) -> Iterator[Run]:
+    """Start the processes of a run, and yield what sets them to work and then ends them.
+
+    They load their code meanwhile, so a model that must be compiled first costs less time.
+    """
+    with ExitStack() as processes:
+        children = processes.enter_context(Children())
         optimizers = {name: f"the optimizer of {name}" for name in _tuning(settings, federation)}
-        # All start at once, and load their code while the first ones bind their ports.
         children.spawn(_ROOT, "bs_server", lock=folder.lock)
         children.spawn_fork_pool(list(federation.ues), "ue_agent")
         for name in federation.edges:
             children.spawn(name, "bs_server")
         for name in optimizers.values():
             children.spawn(name, "edge_optimizer")
+        yield functools.partial(_launch, processes, children, optimizers)
+
+
+def _launch(
+    processes: ExitStack,
+    children: Children,
+    optimizers: dict[str, str],
+    settings: TrainSettings,
+    federation: Federation,
+    folder: RunFolder,
+    on_round: OnRound,
+) -> Summary:
+    with ThreadPoolExecutor(1) as background, processes:
         endpoints = _start(children, {name: {} for name in optimizers.values()})
 
         def server_arguments(name: str) -> dict[str, Any]:

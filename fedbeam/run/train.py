@@ -1,5 +1,6 @@
 """`fedbeam train`: trains a model on one machine, evaluates it and exports it."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
@@ -16,7 +17,7 @@ from fedbeam.run.bundles import read_bundle
 from fedbeam.run.central import central_results, central_training, describe_test_rows
 from fedbeam.run.federation import Federation, gather_federation
 from fedbeam.run.folder import RunFolder, Summary, claim_folder, with_stored_settings
-from fedbeam.run.launcher import launch
+from fedbeam.run.launcher import Run, launcher
 from fedbeam.run.planning import (
     CompileModule,
     prepare_bundle,
@@ -44,9 +45,14 @@ def train(
         settings, federation = plan(with_stored_settings(settings))
         with claim_folder(settings) as folder:
             if not (summary := folder.finished_summary()):
-                bundle = prepare_bundle(settings, federation.rows.shape, module)
-                with report_if_stopped(folder, settings):
-                    summary = carry_out(settings, federation, bundle, folder, on_round)
+                with (
+                    nullcontext(simulate)
+                    if settings.in_process
+                    else launcher(federation.for_root(settings), federation, folder)
+                ) as run:
+                    bundle = prepare_bundle(settings, federation.rows.shape, module)
+                    with report_if_stopped(folder, settings):
+                        summary = carry_out(settings, federation, bundle, folder, on_round, run)
                 folder.write_summary(summary)
             add_report(folder, settings)
     return summary
@@ -74,6 +80,7 @@ def carry_out(
     bundle: Bundle,
     folder: RunFolder,
     on_round: OnRound = ignore_round,
+    run: Run = simulate,
 ) -> Summary:
     """Train and evaluate. A simulation reads none of the user's files here, so any node can."""
     if settings.device and CUSTOM in (settings.model_name, bundle.manifest.objective):
@@ -89,7 +96,6 @@ def carry_out(
         if settings.init or federation.inherited:
             federation.inherited.save(folder.path / INHERITED_FILE)
         folder.lay_out(settings, bundle)
-    run = simulate if settings.in_process else launch
     summary = run(federation.for_root(settings), federation, folder, on_round)
     federation.seen_rows(settings).save(folder.path / SEEN_FILE, summary["parameters_sha256"])
     summary |= federation.row_counts() | describe_test_rows(settings, federation.rows)
