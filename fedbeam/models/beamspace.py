@@ -1,7 +1,7 @@
 """The default model: a small convolution over the power of every beam."""
 
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -56,9 +56,11 @@ class Beamspace(Network):
         A block of 8 outputs depends on two neighbouring blocks of inputs. In onnxruntime, whose
         convolutions are slow with a single plane, this nearly halves the time of a gradient.
         """
-        size, pad, (first, _, second) = self._margin, nn.functional.pad, self.conv
+        size, pad = self._margin, nn.functional.pad
+        first, _, second = cast(Sequence[Any], self.conv)
         spare = -line.shape[2] % size
-        blocks = (pad(line, (0, spare)) if spare else line).flatten(1).unflatten(1, (-1, size))
+        line = pad(line, (0, spare)) if spare else line
+        blocks = torch.unflatten(line.flatten(1), 1, (-1, size))
         pairs = torch.cat([blocks[:, :-1], blocks[:, 1:]], 2)
         # band[k, 2·size·j + i] is 1 if tap k carries input i of a pair to output j of a block.
         taps = [i - j for j in range(size) for i in range(2 * size)]

@@ -63,7 +63,7 @@ def echo_crowd(address: str, first: str, count: str) -> None:
             call: Any = channel.stream_stream(METHOD)(wait_for_ready=True)
             await call.write(session.hello())
             async with asyncio.TaskGroup() as tasks:
-                beats = channel.stream_stream(limits.HEARTBEAT_METHOD)()
+                beats: Any = channel.stream_stream(limits.HEARTBEAT_METHOD)()
                 tasks.create_task(exchange_heartbeats(beats))
                 async for message in call:
                     await call.write(session.respond(decode_request(message)))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import Bench, Row
-from benchmarks.measure import ROLE, Usage, fedbeam
+from benchmarks.measure import ROLE, Command, Usage, fedbeam
 
 _NUM_UES, _FACTOR = 100, 10
 _PAPER = "--codebook", "angle", "--beams", 360
@@ -22,11 +22,12 @@ def rows(bench: Bench) -> Iterator[Row]:
         f"{_FACTOR} times",
         is_same and flower.wall_s >= _FACTOR * ours.wall_s,
     )
-    for name, command in {
+    others: dict[str, Command] = {
         "a batched torch loop": [*bench.peer("torch_loop"), folder],
         "pfl": [*bench.peer("pfl_simulation"), folder],
         "fedbeam on one core": [*ROLE, "simulation", data, 1],
-    }.items():
+    }
+    for name, command in others.items():
         yield Row(f"the same, against {name}", _compared(ours, bench.steady(command)))
 
 
