@@ -39,27 +39,27 @@ class Tally(NamedTuple):
     `num_verdicts` counts the rounds in a row in which they have shown harm.
     """
 
-    count: float = 0.0
+    weight: float = 0.0
     total: float = 0.0
     squares: float = 0.0
     num_verdicts: int = 0
 
     def plus(self, agreement: float) -> "Tally":
         return self._replace(
-            count=_MEMORY * self.count + 1,
+            weight=_MEMORY * self.weight + 1,
             total=_MEMORY * self.total + agreement,
             squares=_MEMORY * self.squares + agreement**2,
         )
 
     @property
     def mean(self) -> float:
-        return self.total / self.count
+        return self.total / self.weight
 
     def is_surely_below(self, limit: float) -> bool:
-        if self.count <= _MIN_UPDATES - 1 or self.mean >= limit:
+        if self.weight <= _MIN_UPDATES - 1 or self.mean >= limit:
             return False
-        variance = max(0.0, self.squares / self.count - self.mean**2)
-        return self.mean < -_STANDARD_ERRORS * math.sqrt(variance / (self.count - 1))
+        variance = max(0.0, self.squares / self.weight - self.mean**2)
+        return self.mean < -_STANDARD_ERRORS * math.sqrt(variance / (self.weight - 1))
 
 
 class HarmDetector:

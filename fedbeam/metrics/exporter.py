@@ -84,7 +84,7 @@ class RunMetrics:
         with self._lock:
             return dict(self._values)
 
-    def _change(self, added: dict[str, float], latest: dict[str, float]) -> None:
+    def _change(self, added: dict[str, float], latest: Mapping[str, float]) -> None:
         with self._lock:
             for name, amount in added.items():
                 self._values[name] += amount

@@ -339,7 +339,8 @@ class _Stream:
         try:
             async with make_channel() as channel:
                 call: Any = channel.stream_stream(METHOD)()
-                beats = exchange_heartbeats(channel.stream_stream(limits.HEARTBEAT_METHOD)())
+                heartbeat_call: Any = channel.stream_stream(limits.HEARTBEAT_METHOD)()
+                beats = exchange_heartbeats(heartbeat_call)
                 tasks = asyncio.create_task(self._write(call)), asyncio.create_task(beats)
                 try:
                     async for message in call:

@@ -85,7 +85,7 @@ class Year:
         job = "--data", sample, "--model", "mlp", "--rounds", 20, "--no-report"
         checks = "--repeat", self.num_runs, "--every-s", 2, "--check-every-s", 0.5
         made = fedbeam("job", "submit", *job, *checks, *self.fleet.as_operator)
-        self._folder = self.fleet.jobs / made["job"]
+        self._folder: Path = self.fleet.jobs / made["job"]
 
     def _kill(self, day: float, *names: str) -> None:
         """Strike in the middle of a run."""

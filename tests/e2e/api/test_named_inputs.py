@@ -93,9 +93,8 @@ def test_running_statistics_are_averaged_by_rows_however_updates_are_sent(
     case, run, data, tmp_path
 ):
     # Each batch is all of a UE's rows, so every step sees the same statistics of the positions.
-    result = fedbeam.train(
-        data, bundle=run, rounds=3, batch_size=9999, out=tmp_path, **QUICK | case
-    )
+    flags = {"rounds": 3, "batch_size": 9999, "max_share": 1} | QUICK | case
+    result = fedbeam.train(data, bundle=run, out=tmp_path, **flags)
 
     _, federation = gather_federation(TrainSettings.parse({"data": data}))
     training = [ue.take(rows_of(ue, Part.TRAIN)) for ue in federation.ues.values()]

@@ -142,7 +142,7 @@ def test_a_disk_that_fills_keeps_the_last_good_state(stopped, unbroken):
 def test_resuming_refuses_a_folder_in_use_and_changed_settings_or_data(
     start, small_cell, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fedbeam.run.folder._LOCK_WAIT_S", 0.1)
+    monkeypatch.setattr("fedbeam.locks._WAIT_S", 0.1)
     data, folder = shutil.copy(small_cell, tmp_path), tmp_path / "run"
     resume = *TRAIN, "--resume", "--out", folder
     launcher = start(*TRAIN, "--data", data, "--rounds", 10**8, "--out", folder)

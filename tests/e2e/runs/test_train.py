@@ -24,13 +24,14 @@ def test_the_default_run_learns_and_fills_its_folder(paper_run):
     folder, summary = paper_run
 
     assert summary == json.loads((folder / "summary.json").read_text())
-    assert (summary["rounds"], summary["parameters"], summary["test"]["ues"]) == (100, 514, 8)
+    assert (summary["parameters"], summary["test"]["ues"]) == (514, 8)
+    assert 60 < summary["rounds"] < 100  # Its validation has stalled before the limit.
     assert summary["untrained"]["top1"] < 0.02
     # Five seeds lie within 0.0013 of the matched filter.
     assert summary["test"]["gain"] > summary["baselines"]["matched_filter"]["gain"] - 0.01
     assert summary["uplink_bytes"] + summary["downlink_bytes"] < 8 * 90_000
     assert summary["bounded"] == summary["late"] == summary["rejected"] == 0
-    assert [line["round"] for line in logged_rounds(folder)] == list(range(1, 101))
+    assert [line["round"] for line in logged_rounds(folder)] == list(range(1, summary["rounds"] + 1))
 
 
 def test_the_model_has_99_percent_of_the_best_beams_sum_rate_on_new_channels(paper_run):
@@ -64,7 +65,7 @@ def test_run_toml_repeats_the_run_in_process_to_the_bit_and_the_byte(paper_run, 
 
 def test_seeds_differ_and_bits_show_in_the_bytes(small_cell, tmp_path):
     def run(*flags):
-        out = tmp_path / "-".join(map(str, flags))
+        out, flags = tmp_path / "-".join(map(str, flags)), (*flags, "--rounds", 100)
         return fedbeam_json(*TRAIN, "--data", small_cell, "--in-process", "--out", out, *flags)
 
     plain, reseeded, exact = run("--bits", 4), run("--seed", 1), run("--bits", 32)
