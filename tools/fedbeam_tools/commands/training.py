@@ -16,7 +16,8 @@ def train(settings: TrainSettings) -> Result:
     """Train with a server and its agents on this machine; evaluate and export."""
     from fedbeam.run.train import train as run
 
-    logging.getLogger("fedbeam.wire").setLevel(logging.WARNING)  # Do not log each of our own UEs.
+    for logs_each_ue in ("fedbeam.wire", "fedbeam.federation.clients"):
+        logging.getLogger(logs_each_ue).setLevel(logging.WARNING)
     with round_progress() as on_round:
         return run(settings, on_round)
 
