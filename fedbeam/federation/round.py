@@ -18,7 +18,6 @@ from fedbeam.errors import DivergedError, InputError
 from fedbeam.federation.clients import ConnectedClient, Contributor, SentRequest
 from fedbeam.federation.messages import Counts, EdgeEpoch, Masked, TrainRequest, Update
 from fedbeam.federation.server import Server
-from fedbeam.federation.setup import SITE
 from fedbeam.federation.validation import codec_of
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
@@ -299,7 +298,7 @@ def _request(server: Server, number: int, advised: Hyperparameters) -> TrainRequ
 
 
 def _claim(contributor: Contributor) -> Claim:
-    is_site = isinstance(contributor, ConnectedClient) and SITE in contributor.hello.capabilities
+    is_site = isinstance(contributor, ConnectedClient) and contributor.is_site
     return Claim(
         contributor.stats.num_rows, contributor.stats.num_ues, contributor.is_edge, is_site
     )
