@@ -65,13 +65,15 @@ class Deployment:
         return [run for run in checked if any(c.is_decayed for c in job.checks_of(run)[-1:])]
 
     def needed(self) -> set[ModelId]:
-        """Return the models that are in use, and those that a rollback would bring back."""
+        """Return the models in use, and those that a rollback or an unpinning would bring back."""
         in_use = {each.model for each in self.releases}
+        # A job whose bundle cannot be read has no release, but its pin still holds.
+        in_use |= {ModelId(job.id, job.pinned_run) for job in self._store.all() if job.pinned}
         needed = set(in_use)
         for job in map(self._store.__getitem__, {model.job for model in in_use}):
             rollouts = filter(None, [job.canary, *job.deployed[-2:]])
             needed |= {ModelId(job.id, each.run) for each in rollouts}
-            if len(job.deployed) < 2 and (rival := self._newest_rival(job)):
+            if (job.pinned or len(job.deployed) < 2) and (rival := self._newest_rival(job)):
                 needed.add(ModelId(rival.id, rival.deployed_run))
         return needed
 

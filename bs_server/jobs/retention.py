@@ -35,11 +35,11 @@ def delete_old_runs(store: JobStore, deployment: Deployment, num_kept: int) -> N
 
 
 def _keep_only(store: JobStore, job: Job, kept: set[int], stored: set[int]) -> None:
-    """While a job exists it can be retried, so the run that it would start from stays too."""
+    """While a job exists it can be retried or come back into use, so the runs for that stay too."""
     if not (kept or job.is_open):
         store.delete(job)
         logger.info("Deleted job %s, under --keep-runs.", job.id)
         return
-    for number in sorted(stored - kept - {job.accepted_run}):
+    for number in sorted(stored - kept - {job.accepted_run, job.deployed_run}):
         store.delete_run(job, number)
         logger.info("Deleted run %d of job %s, under --keep-runs.", number, job.id)

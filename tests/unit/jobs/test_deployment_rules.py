@@ -159,3 +159,48 @@ def test_a_long_job_keeps_a_bounded_number_of_runs_and_a_bounded_record(cell, mo
 
     assert kept == [28, 29, 30]
     assert sizes[1] < 1.05 * sizes[0]
+
+
+def fail_a_job(cell):
+    cell.submit()
+    cell.script = [DivergedError("x")]
+    cell.wait(1)
+
+
+def test_the_newest_model_stays_while_a_pin_holds_it_back(cell):
+    pinned = cell.submit(repeat=2)
+    cell.wait(2)
+    cell.change("pin", pinned, 2)
+    newest = cell.submit()
+    cell.wait(1)
+    fail_a_job(cell)
+
+    tidy(cell, 1)
+    cell.change("unpin", pinned)
+
+    assert cell.held_by() == [(newest, 1)]
+
+
+def test_a_job_that_stays_keeps_the_model_that_rollbacks_would_reach(cell):
+    first = cell.submit(repeat=2, canary_share=0.25)
+    cell.wait(2)
+    second = cell.submit(repeat=2)
+    cell.wait(2)
+
+    kept = tidy(cell, 3)
+    cell.change("roll_back", second)
+    cell.change("roll_back", second)
+
+    assert cell.held_by("a newcomer") == [(first, 1)]
+    assert 1 in kept[first]
+
+
+def test_a_pinned_run_stays_even_if_its_jobs_bundle_cannot_be_read(cell):
+    job = cell.submit()
+    cell.wait(1)
+    cell.change("pin", job, 1)
+    fail_a_job(cell)
+    (cell.folder / job / "model.bundle").write_text("damaged")
+    cell.restart()
+
+    assert tidy(cell, 1).get(job) == [1]
