@@ -56,6 +56,8 @@ class Registrar:
                 f"'{grant.name}'. Enrol into another folder."
             )
         if holder and time.time() < holder.expires_at:
+            if grant:  # The CA has failed between certifying this key and spending its token.
+                authority.tokens.spend(token)
             return self._renewed(holder, key)
         if grant:
             return self._enrolled(grant, token, key)

@@ -79,14 +79,18 @@ def test_a_token_serves_one_key_which_may_ask_again(certs, registrar, tmp_path):
 
 
 @pytest.mark.parametrize("failing", ["fedbeam.pki.authority.write_whole", "pathlib.Path.unlink"])
-def test_a_ca_that_fails_midway_strands_nobody_and_admits_no_second_key(certs, registrar, failing):
-    token, device = certs("token", "ue0"), Device()
+def test_a_ca_that_fails_midway_strands_nobody_and_admits_no_second_key(
+    certs, registrar, wait, failing
+):
+    token, device = certs("token", "ue0", "--days", 1, "--token-hours", 72), Device()
     with mock.patch(failing, side_effect=TransientError), pytest.raises(TransientError):
         device.ask(registrar, token)
 
     assert device.ask(registrar, token).identity.name == "ue0"
-    with pytest.raises(DeniedError):
-        Device().ask(registrar, token)
+    for days in (0, 2):  # The token would outlast the certificate.
+        wait(days)
+        with pytest.raises(DeniedError):
+            Device().ask(registrar, token)
 
 
 def test_a_token_ends_when_it_expires_is_replaced_or_is_revoked(certs, registrar, wait, tmp_path):
