@@ -5,7 +5,7 @@ jobs/ID/run-N/model.onnx     a released model; the last few are kept
 jobs/ID/model.onnx           the job's deployed model
 submitters/NAME/model.onnx   that operator's deployed model
 submitters/NAME/models.json  which of that operator's models are kept
-model.onnx                   a link to the first submitter's deployed model
+model.onnx, model.json       links to the first submitter's deployed model and its metadata
 
 Each deployed file is replaced in one step, and only once its successor is whole on disk.
 """
@@ -36,8 +36,11 @@ def job_folder(out: Path, job: str) -> Path:
 
 
 def keep_trained(folder: Path, ticket: str, onnx: bytes) -> None:
-    """Store a run's model in its job's folder, in place of any that was never released."""
-    for earlier in folder.glob("*.trained"):
+    """Store a run's model in its job's folder, and delete any job's that was never released.
+
+    If one of those is released after all, the agent asks its server for it.
+    """
+    for earlier in folder.parent.glob("*/*.trained"):
         earlier.unlink(missing_ok=True)
     write_whole(folder / f"{ticket}.trained", onnx)
 
@@ -155,6 +158,9 @@ class KeptModels:
         except OSError:  # The file system has no links.
             record.is_copied |= not own.exists()
             _write_record(folder, record)
+        else:
+            (metadata := own.with_suffix(".json")).unlink(missing_ok=True)
+            metadata.symlink_to(own.readlink().with_suffix(".json"))
         if record.is_copied:
             _write_model(self._out, onnx)
         elif not own.is_symlink():

@@ -1,7 +1,7 @@
 """Tells a UE's new rows from those that a job has trained on, or has had scores of.
 
 A row is scored in one check at most, and only in the team that the UE had in the job's last run.
-So no two sums overlap, and their difference cannot tell of one UE.
+So no two of a job's checks overlap, and their difference cannot tell of one UE.
 """
 
 import zipfile

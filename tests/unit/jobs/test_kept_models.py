@@ -74,6 +74,23 @@ def test_a_trained_model_waits_for_its_release_and_is_not_fetched_again(tmp_path
     assert (kept.deployed, kept.digest) == ({("00000001", 2)}, "d")
 
 
+def test_models_that_are_never_released_do_not_add_up(tmp_path):
+    """So it is with each new job while another is pinned."""
+    for job in range(5):
+        keep_trained(job_folder(tmp_path, f"{job:08d}"), "t1", content(job, 1))
+
+    assert len(list(tmp_path.rglob("*.trained"))) == 1
+    assert (deploy(KeptModels(tmp_path, 3), release(2, 1)), held(tmp_path)) == ([1], "2/1")
+
+
+def test_the_metadata_beside_the_agents_own_model_is_that_models(tmp_path):
+    (tmp_path / "model.json").write_text("of an earlier run, whose model was deleted")
+
+    deploy(KeptModels(tmp_path, 3), release(1, 1))
+
+    assert (tmp_path / "model.json").samefile(tmp_path / "submitters/alice/model.json")
+
+
 def test_the_last_few_models_stay_for_a_rollback_and_older_ones_go_with_their_jobs(tmp_path):
     for each in (release(1, 1), *(release(2, run) for run in range(1, 6))):
         deploy(kept := KeptModels(tmp_path, 3), each)
