@@ -4,11 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
 
 import grpc
 
-from bs_server.auth import Auth, NotAllowedError, Refusal, errors_as_status, require
+from bs_server.auth import Auth, Context, NotAllowedError, Refusal, errors_as_status, require
 from bs_server.fleet.fleet import Fleet
 from fedbeam.errors import InputError, suggest
 from fedbeam.settings.commands import ServerSettings
@@ -16,12 +15,11 @@ from fedbeam.wire.limits import HELLO_TIMEOUT_S
 from fedbeam.wire.v1 import fleet_pb2 as pb
 from fedbeam.wire.v1 import fleet_pb2_grpc
 
-Context = grpc.aio.ServicerContext[Any, Any]
 _REPORT_TIMEOUT_S = 5.0
 
 
 class _EdgeStream:
-    """An edge's open Relay call. The edge answers each request for its status, in order."""
+    """An edge's open Relay call. The edge answers each request for its status."""
 
     def __init__(self, context: Context) -> None:
         self.context, self._writing = context, asyncio.Lock()
@@ -41,8 +39,10 @@ class _EdgeStream:
         return None
 
     def hand_over(self, status: pb.Status) -> None:
-        if self._awaited and not (answer := self._awaited.popleft()).done():
-            answer.set_result(status)
+        """Answer all who wait, since a request that was given up may never have been sent."""
+        while self._awaited:
+            if not (answer := self._awaited.popleft()).done():
+                answer.set_result(status)
 
 
 class FleetService(fleet_pb2_grpc.FleetServiceServicer):
