@@ -48,12 +48,18 @@ def hand_out_run(transport: Transport, run: Path, summary: Summary, settings: Ru
     """Hand out the model in a finished run's folder, above all to the UEs that its test missed."""
     try:
         model = _stored_model(run, summary)
-        for_sites = None if "has_own_model" in summary else _start_for_sites(run, settings)
     except (OSError, FedbeamError) as error:
         logger.warning("No UE can be given the model of %s: %s", run, error)
-    else:
-        missing = summary.get("missing_ues", ())
-        hand_out(transport, model, missing, settings.patience_s, for_sites=for_sites)
+        return
+    try:
+        for_sites = None if "has_own_model" in summary else _start_for_sites(run, settings)
+    except (OSError, FedbeamError) as error:
+        logger.warning(
+            "A new site gets the model of %s as it is, and cannot fit it: %s", run, error
+        )
+        for_sites = None
+    missing = summary.get("missing_ues", ())
+    hand_out(transport, model, missing, settings.patience_s, for_sites=for_sites)
 
 
 def _start_for_sites(run: Path, settings: RunSettings) -> SiteStart | None:
