@@ -135,10 +135,8 @@ class JobRunner:
         earlier = (folder.path, self._store.run_path(job, job.accepted_run))
         rule = min(settings.split_rule, *map(stored_split_rule, earlier))
         folder.write_settings(RunSettings.of(settings, split_rule=rule))
-        with (folder.path / SETTINGS_FILE).open(
-            "a"
-        ) as file:  # Relative, since the folder will move.
-            file.write(f'bundle = "{folder.bundle.name}"\n')
+        with (folder.path / SETTINGS_FILE).open("a", encoding="utf-8") as file:
+            file.write(f'bundle = "{folder.bundle.name}"\n')  # Relative, as the folder will move.
         if not folder.is_laid_out:
             bundle = self._store.bundle(job)
             bundle = bundle if start is None else bundle.starting_from(start)

@@ -7,12 +7,11 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 import grpc
 from grpc_reflection.v1alpha import reflection
 
-from bs_server.auth import Auth, NotAllowedError, errors_as_status, require
+from bs_server.auth import Auth, Context, NotAllowedError, errors_as_status, require
 from bs_server.jobs.admission import admit
 from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.deployment import Deployment
@@ -28,7 +27,6 @@ from fedbeam.wire.v1 import jobs_pb2_grpc
 
 logger = logging.getLogger(__name__)
 
-Context = grpc.aio.ServicerContext[Any, Any]
 _SERVICE = pb.DESCRIPTOR.services_by_name["JobService"]
 _WATCH_EVERY_S = 0.1
 _DEPLOYING_S, _LOOK_EVERY_S = 5.0, 0.02
