@@ -100,8 +100,11 @@ def test_a_fleet_is_upgraded_tier_by_tier_gets_masks_and_goes_back(old, start, t
     fleet.restart("base", PLAIN)
     fleet.next_run(job, num_runs)
     fleet.restart("edge0")
+    fleet.stop("ue0")
+    (tmp_path / "ue0/model.onnx").unlink()
     fleet.restart("ue0", PLAIN)
     fleet.next_run(job, fleet.record(job)["runs"])
+    until((tmp_path / "ue0/model.onnx").is_symlink)
 
     members = fedbeam_json("status", *fleet.operator)["members"]
     assert {each["name"] for each in members if each["connected"]} == {"edge0", *UES}
