@@ -101,8 +101,8 @@ class KeptModels:
     def _deploy_all(self) -> None:
         self._retry_at, models = math.inf, {each.model for each in self.releases}
         self._received = {m: onnx for m, onnx in self._received.items() if m in models}
-        self.wanted = frozenset(each.model for each in self.releases if not self._is_here(each))
         try:
+            self.wanted = frozenset(each.model for each in self.releases if not self._is_here(each))
             for submitter in {each.submitter for each in self.releases}:
                 self._deploy([each for each in self.releases if each.submitter == submitter])
         except (TransientError, OSError, DecodeError) as error:

@@ -2,6 +2,7 @@
 
 import itertools
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import pytest
@@ -138,6 +139,15 @@ def test_the_deployed_model_is_whole_whichever_write_fails(tmp_path, monkeypatch
         if is_over:
             break
     assert num_writes > 5
+
+
+def test_a_folder_that_cannot_be_read_only_delays_a_model(tmp_path):
+    """An error here would end the agent's standing stream, and leave the process running."""
+    kept = KeptModels(tmp_path, 3)
+    with mock.patch.object(Path, "is_file", side_effect=PermissionError):
+        kept.follow(Releases("d", (release(1, 1),)))
+
+    assert (deploy(kept, release(1, 1)), held(tmp_path)) == ([1], "1/1")
 
 
 @pytest.mark.parametrize("names", [{"job": "../other"}, {"ticket": "../x"}], ids=str)
