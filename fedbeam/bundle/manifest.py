@@ -43,6 +43,11 @@ class SearchSpec(Settings):
     def uses_time(self) -> bool:
         return "history" in self.use or self.ahead > 0
 
+    @property
+    def columns(self) -> set[str]:
+        """The columns that the data must have to train such a search."""
+        return {*COLUMN_INPUTS.keys() & set(self.use), *["group"] * self.uses_time}
+
 
 class ModelSpec(Settings):
     """All that the compiled graphs depend on.
@@ -153,10 +158,7 @@ class Manifest(Settings):
     def columns(self) -> set[str]:
         """The columns that the data must have to train this model."""
         taken = {x.name for x in self.extra_inputs + self.objective_inputs}
-        search = self.spec.search or SearchSpec()
-        return (taken.union(search.use) & set(COLUMN_INPUTS)) | (
-            {"group"} if search.uses_time else set()
-        )
+        return (taken & set(COLUMN_INPUTS)) | (self.spec.search or SearchSpec()).columns
 
     @property
     def loss_at_chance(self) -> float:

@@ -103,7 +103,7 @@ class BeamPredictor:
     def columns_used(self) -> set[str]:
         """The columns of a table that it takes: its `extra_inputs`, and those that order drives."""
         uses_time = self.spec.search and self.spec.search.uses_time
-        return {*self.extra_inputs, *(("group", "ue", "time") if uses_time else ())}
+        return {*self.extra_inputs, *(("group", "ue", "site", "time") if uses_time else ())}
 
     @functools.cached_property
     def codebook(self) -> ComplexArray | None:

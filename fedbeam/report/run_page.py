@@ -11,7 +11,13 @@ from fedbeam.report.figures import Bar, Bars, Block, Figure, Section, Series, Ta
 from fedbeam.report.page import FIGURES, write_page
 from fedbeam.report.record import HYPERPARAMETERS, Record, Scores, Summary
 from fedbeam.report.results import FORMATS, conditions, headline, result_blocks, score_cells
-from fedbeam.report.site_table import site_score, site_table, site_table_title
+from fedbeam.report.site_table import (
+    scored_columns,
+    site_formats,
+    site_score,
+    site_table,
+    site_table_title,
+)
 from fedbeam.report.words import COSTS, SCORES, as_text, in_bytes, left_out, method_title, privacy
 from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.results import best_unlearned
@@ -141,7 +147,7 @@ def site_blocks(run: Record) -> Iterator[Block]:
         return
     sites = {name: vars(site) for name, site in run.summary.sites.items()}
     rows, title = site_table(sites), site_table_title(sites)
-    methods = [key for key in rows[0] if key not in ("site", "test rows", "kept")]
+    methods = scored_columns(rows)
     drawn = _spread(rows, _MAX_NAMED_MEMBERS)
     yield Figure(
         stem="each_site",
@@ -163,8 +169,7 @@ def site_blocks(run: Record) -> Iterator[Block]:
         "Each site fits the shared model to its own UEs, and keeps the result only if that gains "
         "on its validation rows. `fedbeam report` on a site's own folder shows that site in full."
     )
-    formats = dict.fromkeys(methods, ".3f")
-    yield Table(stem="sites", title=title, caption=caption, rows=rows, formats=formats)
+    yield Table(stem="sites", title=title, caption=caption, rows=rows, formats=site_formats(rows))
 
 
 def member_blocks(run: Record) -> Iterator[Block]:

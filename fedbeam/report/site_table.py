@@ -7,6 +7,7 @@ from fedbeam.report.words import SCORES, method_title
 
 Sites = Mapping[str, Mapping[str, Any]]
 Row = dict[str, str | int | float | None]
+_MEASUREMENTS = "model measures", "alone measures"
 
 
 def site_table(sites: Sites) -> list[Row]:
@@ -18,7 +19,7 @@ def site_table(sites: Sites) -> list[Row]:
     unlearned = best_unlearned([dict(site) for site in sites.values() if site["test"]])
     wanted = SHARED, SITE_ALONE, UE_ALONE, CENTRAL, SIMULATED, unlearned
     methods = [m for m in wanted if m and any(m in site["baselines"] for site in sites.values())]
-    rows = []
+    rows, is_search = [], _is_search(sites)
     for name, site in worst_first({name: dict(site) for name, site in sites.items()}).items():
         test = site["test"] or {"rows": 0}
         row: Row = {"site": name, "test rows": test["rows"]}
@@ -27,8 +28,31 @@ def site_table(sites: Sites) -> list[Row]:
         else:
             row |= {"kept": "own" if is_own else "shared", "model": test.get(score)}
         others = {method_title(m): site["baselines"].get(m, {}).get(score) for m in methods}
-        rows.append(row | others)
+        rows.append(row | others | (_measurements(site) if is_search else {}))
     return rows
+
+
+def scored_columns(rows: list[Row]) -> list[str]:
+    """Return the columns of that table which hold the score of a method."""
+    return [key for key in rows[0] if key not in ("site", "test rows", "kept", *_MEASUREMENTS)]
+
+
+def site_formats(rows: list[Row]) -> dict[str, str]:
+    return dict.fromkeys(scored_columns(rows), ".3f") | dict.fromkeys(_MEASUREMENTS, ".1f")
+
+
+def _is_search(sites: Sites) -> bool:
+    """A search can buy a lower loss with more measurements, so those must be shown too."""
+    tests = (site["test"] for site in sites.values() if site["test"])
+    return any((test.get("stages") or 0) > 1 for test in tests)
+
+
+def _measurements(site: Mapping[str, Any]) -> Row:
+    from fedbeam.tasks.beams import SITE_ALONE
+
+    scored = site["test"] or {}, site["baselines"].get(SITE_ALONE)
+    pairs = zip(_MEASUREMENTS, scored, strict=True)
+    return {key: scores.get("measurements") for key, scores in pairs if scores is not None}
 
 
 def site_table_title(sites: Sites) -> str:

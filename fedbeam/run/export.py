@@ -12,6 +12,7 @@ from fedbeam.data.split import Part, rows_of
 from fedbeam.data.store import write_dataset
 from fedbeam.errors import InputError
 from fedbeam.evaluation.evaluate import run_folder, score_model
+from fedbeam.quiet import only_warnings
 from fedbeam.run.federation import stored_federation
 from fedbeam.settings.results import ExportSettings, ScoringSettings
 from fedbeam.settings.task import MeasurementSettings
@@ -71,7 +72,8 @@ def _accuracy(
     given = MeasurementSettings.of(settings).given() | {"seed": settings.seed}
     scoring = ScoringSettings.parse(given | {"run": folder, "rows": "unseen"})
     own = {"data": None, "split": "held back by the model's own run"}
-    return _compare(original, variant, rows, scoring) | own
+    with only_warnings():  # The user does not know the file of test rows.
+        return _compare(original, variant, rows, scoring) | own
 
 
 def _write_test_rows(folder: Path, path: Path) -> None:

@@ -24,6 +24,7 @@ from fedbeam.files import SETTINGS_FILE
 from fedbeam.plurals import counted
 from fedbeam.radio.probes import spread_beams
 from fedbeam.run.bundles import read_bundle
+from fedbeam.run.folder import read_summary
 from fedbeam.run.planning import resolve, resumed_bundle, with_parents_split_rule
 from fedbeam.seeds import stream
 from fedbeam.settings.commands import TrainSettings
@@ -114,6 +115,11 @@ def stored_federation(run: Path) -> tuple[TrainSettings, Federation]:
     """Read the data of a run of `train` again, and split it as that run did."""
     if not (run / SEEN_FILE).is_file():
         raise InputError(f"{run} holds no finished run of `fedbeam train`.")
+    if "has_own_model" in (read_summary(run) or {}):  # A site's rows are those of its parent run.
+        settings, whole = stored_federation((run := run.resolve()).parents[1])
+        if run.name not in whole.sites:
+            raise InputError(f"{whole.rows.source} has no site {run.name}.")
+        return settings, whole.sites[run.name]
     settings = load_settings(TrainSettings, run / SETTINGS_FILE, {})
     return _gather(settings, read_seen_rows(run / INHERITED_FILE), run)
 

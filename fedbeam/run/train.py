@@ -6,6 +6,7 @@ from dataclasses import replace
 from threadpoolctl import threadpool_limits
 
 from fedbeam.bundle.bundle import Bundle
+from fedbeam.bundle.manifest import SearchSpec
 from fedbeam.data.array_shape import check_array
 from fedbeam.data.fit import check_columns
 from fedbeam.data.reading.names import shown
@@ -70,6 +71,8 @@ def plan(settings: TrainSettings) -> tuple[TrainSettings, Federation]:
         model = data_for(read_bundle(stored).manifest.spec) if stored else None
         check_array(federation.rows, model)
     settings = resolve(settings, federation.rows.shape)
+    # The model's own list is checked too, but only once it has been compiled.
+    check_columns(federation.rows, SearchSpec(use=settings.use, ahead=settings.ahead).columns)
     settings = with_masks(settings)
     return settings.with_defaults({"patience_s": _PATIENCE_S}), federation
 

@@ -98,6 +98,10 @@ class SettingsCommand(click.Command):
                     + (". A data file goes after --data." if takes_data else "")
                 )
         except click.UsageError as error:
+            if isinstance(error, click.NoSuchOption) and (
+                (name := error.option_name.lstrip("-")) in (param.name for param in self.params)
+            ):
+                error.message, error.possibilities = f"Give {name.upper()} with no flag.", None
             if as_json:
                 _fail(f"Error: {error.format_message()}", error.exit_code, as_json)
             raise

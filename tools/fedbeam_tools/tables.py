@@ -9,7 +9,8 @@ import click
 
 from fedbeam.plurals import counted
 from fedbeam.report import words
-from fedbeam.report.site_table import site_table, site_table_title
+from fedbeam.report.figures import Table
+from fedbeam.report.site_table import site_formats, site_table, site_table_title
 from fedbeam.report.words import in_bytes, left_out, method_title, privacy, verdict
 from fedbeam_tools.command import Result
 
@@ -91,12 +92,9 @@ def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
 def _show_sites(sites: Mapping[str, Result]) -> None:
     rows = site_table(sites)
     click.echo(f"\n{site_table_title(sites)}:")
-    cells = [[words.printable(_number(value)) for value in row.values()] for row in rows]
-    print_table([title.replace(" ", "\n", 1) for title in list(rows[0])[1:]], cells)
-
-
-def _number(value: object) -> str:
-    return f"{value:.3f}" if isinstance(value, float) else "" if value is None else str(value)
+    table = Table(stem="sites", title="", rows=rows, formats=site_formats(rows))
+    cells = [[words.printable(table.cell(row, key)) for key in table.columns] for row in rows]
+    print_table([title.replace(" ", "\n", 1) for title in table.columns[1:]], cells)
 
 
 def _show_by_snr(by_snr: Mapping[str, Result], num_rows: int) -> None:

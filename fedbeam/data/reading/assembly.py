@@ -67,7 +67,22 @@ def read_dataset(path: Path, settings: ReadSettings, *, expect: DataShape | None
     Where the variable or the antenna axis is in doubt, the reading that fits `expect` is taken.
     The caller must still check that the result fits.
     """
-    return read_images(path) or read(path, settings, expect).announce()
+    if images := read_images(path):
+        return images
+    rows = (reading := read(path, settings, expect)).announce()
+    if "group" not in rows.columns and settings.group_from is None:
+        _warn_of_unnamed_drives(reading)
+    return rows
+
+
+def _warn_of_unnamed_drives(reading: Reading) -> None:
+    columns = (said for said in reading.left_out if said.startswith("'"))
+    if column := next((c for c in columns if names.DRIVE_WORDS & set(names.words(c))), None):
+        logger.warning(
+            "If %s in %s names drives, add --group-from %s. Otherwise neighbouring rows are both "
+            "trained and tested on, and the scores come out too good.",
+            *(column, reading.dataset.source, column),
+        )
 
 
 def read(

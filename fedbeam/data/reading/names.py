@@ -11,6 +11,7 @@ from fedbeam.ndarrays import Array
 CHANNEL_WORDS = frozenset({"h", "channel", "channels"})
 POWER_WORDS = frozenset({"power", "powers", "pwr", "rsrp", "rss", "rssi", "snr", "db", "dbm"})
 BEAM_WORDS = frozenset({"beam", "beams", "ssb", "ssbri", "cri", "sector", "angle", "azimuth"})
+DRIVE_WORDS = frozenset({"drive", "trip", "route", "walk", "trajectory", "track", "session"})
 COLUMN_NAMES: dict[Column, tuple[str, ...]] = {
     "position": ("position", "positions"),
     "group": ("group", "groups", "seq_index"),

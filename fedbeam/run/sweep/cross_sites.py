@@ -16,10 +16,10 @@ from fedbeam.data.split import Part, rows_of
 from fedbeam.data.store import write_dataset
 from fedbeam.errors import InputError
 from fedbeam.evaluation.exported import exported_task
+from fedbeam.quiet import only_warnings
 from fedbeam.run.federation import stored_federation
 from fedbeam.run.sweep.grid import TRAIN_SITE, varied_values
 from fedbeam.run.sweep.table import Trial
-from fedbeam.run.sweep.workers import only_warnings
 from fedbeam.seeds import stream
 from fedbeam.settings.base import flag
 from fedbeam.settings.data import ReadSettings

@@ -106,7 +106,9 @@ def _inputs(run: TrainSettings) -> dict[str, Path]:
     """Return the files and folders that a run reads, by the setting that names each."""
     given = run.given() | ({"model": run.own_model[0]} if run.own_model else {})
     keys = sorted(given.keys() - _NOT_OF_THE_RESULT)
-    return {key: given[key].resolve() for key in keys if isinstance(given[key], Path)}
+    paths = {key: given[key].resolve() for key in keys if isinstance(given[key], Path)}
+    # A setting such as `group_from` may name a column in place of a file.
+    return {key: path for key, path in paths.items() if not key.endswith("_from") or path.is_file()}
 
 
 class _Names:

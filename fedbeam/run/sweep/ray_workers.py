@@ -13,11 +13,11 @@ from threadpoolctl import threadpool_limits
 from fedbeam.bundle.bundle import Bundle
 from fedbeam.errors import DivergedError, FedbeamError
 from fedbeam.files import SETTINGS_FILE, pack_files, unpack_files
+from fedbeam.quiet import only_warnings
 from fedbeam.report.writing import add_report
 from fedbeam.run.federation import Federation
 from fedbeam.run.folder import Summary, claim_folder
 from fedbeam.run.planning import prepare_bundle
-from fedbeam.run.sweep.workers import only_warnings
 from fedbeam.run.train import carry_out, plan
 from fedbeam.settings.commands import TrainSettings
 from fedbeam.simulation.ray_cluster import MAX_RETRIES, worker_slots

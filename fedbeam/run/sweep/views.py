@@ -39,7 +39,7 @@ def sweep_tables(report: Report) -> list[Table]:
         if row["site"] is None
     ]
     sites = [
-        _settings(row, varied) | {"site": row["site"]} | _comparison(row, score)
+        _settings(row, varied) | {"site": row["site"]} | _spent(row) | _comparison(row, score)
         for row in report["sites"]
     ]
     tables = [

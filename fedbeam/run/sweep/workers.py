@@ -3,8 +3,6 @@
 import gc
 import itertools
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Protocol
 
 from fedbeam.errors import FedbeamError
@@ -67,18 +65,6 @@ class LocalWorkers(Children):
         else:
             self.dismiss(event.child)
         return name, event.value
-
-
-@contextmanager
-def only_warnings() -> Iterator[None]:
-    """Keep the lines that each run logs out of the sweep's progress, as local workers do."""
-    logger = logging.getLogger("fedbeam")
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def _train_in_turn(tell: Tell) -> None:

@@ -42,6 +42,18 @@ def test_history_saves_measurements_and_predict_follows_the_drives(run):
     assert fedbeam_json("predict", run[0] / "run", path)["beams"] == [x.beam for x in along]
 
 
+def test_two_sites_may_give_their_drives_the_same_numbers_and_times(run, tmp_path):
+    evaluate, scores = ("evaluate", "--rows", "all", run[0] / "run"), []
+    for seed, site in enumerate(("east", "west")):
+        np.savez(path := tmp_path / f"{site}.npz", **drive_log(num_drives=4, seed=seed))
+        scores.append(fedbeam_json(*evaluate, path)["test"])
+
+    both = fedbeam_json(*evaluate, tmp_path, "--site-from", "file")
+
+    alone = np.mean([each["measurements"] for each in scores])
+    assert both["test"]["measurements"] == pytest.approx(alone)
+
+
 def test_an_audit_is_counted_and_shows_what_the_model_lost(run):
     predictor, power_db = BeamPredictor(run[0] / "run"), drive_log()["power_db"][0]
 
@@ -57,3 +69,4 @@ def test_history_without_drives_is_refused(run, tmp_path):
     flags = "--data", run[0] / "log.npz", "--group-from", "none", "--out", tmp_path / "run"
 
     assert "no 'group'" in fedbeam(*TRAIN, *SEARCH, *flags, status=2).stderr
+    assert not (tmp_path / "run").exists()  # It is refused before anything is compiled.

@@ -25,6 +25,7 @@ from support import TRAIN, fedbeam, fedbeam_json
         (["train", "--config", "typo.toml"], "Did you mean 'rounds'?"),
         (["train", "cell.npz"], "A data file goes after --data"),
         (["evaluate", "cell.npz"], "DATA is required"),
+        (["evaluate", "run", "--data", "cell.npz"], "Give DATA with no flag"),
         (["job", "submit", "--central"], "--central does not apply to a job"),
         (["agent", "--data", "cell.npz"], "--server is required"),
         (["predict", "cell.npz", "cell.npz"], "cell.npz is not an ONNX model. Give a model.onnx"),

@@ -61,6 +61,16 @@ def test_each_site_gets_a_model_that_beats_the_shared_one_there(run, data):
         assert scored["test"]["loss_db"] == pytest.approx(site["test"]["loss_db"], abs=1e-4)
 
 
+def test_a_sites_model_is_exported_and_scored_on_that_sites_test_rows(run, tmp_path):
+    site = run / "sites" / "west"
+
+    result = fedbeam_json("export", site, "--batch-size", 1, "--out", tmp_path / "west.onnx")
+
+    scored, own = result["accuracy"]["exported"], summary_of(site)["test"]
+    assert scored["rows"] == own["rows"]
+    assert scored["loss_db"] == pytest.approx(own["loss_db"], abs=1e-4)
+
+
 def test_the_totals_cover_every_site_and_its_fitting(run):
     summary = summary_of(run)
     tests = [site["test"] for site in summary["sites"].values()]

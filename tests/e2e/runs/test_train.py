@@ -31,7 +31,9 @@ def test_the_default_run_learns_and_fills_its_folder(paper_run):
     assert summary["test"]["gain"] > summary["baselines"]["matched_filter"]["gain"] - 0.01
     assert summary["uplink_bytes"] + summary["downlink_bytes"] < 8 * 90_000
     assert summary["bounded"] == summary["late"] == summary["rejected"] == 0
-    assert [line["round"] for line in logged_rounds(folder)] == list(range(1, summary["rounds"] + 1))
+    assert [line["round"] for line in logged_rounds(folder)] == list(
+        range(1, summary["rounds"] + 1)
+    )
 
 
 def test_the_model_has_99_percent_of_the_best_beams_sum_rate_on_new_channels(paper_run):

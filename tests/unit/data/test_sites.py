@@ -7,6 +7,7 @@ from fedbeam.data.reading import read_dataset
 from fedbeam.data.sites import by_site
 from fedbeam.data.split import Part, rows_of
 from fedbeam.errors import InputError
+from fedbeam.report.site_table import scored_columns, site_table
 from fedbeam.settings.data import ReadSettings, SplitSettings
 
 
@@ -111,3 +112,16 @@ def test_each_site_keeps_the_ues_that_the_data_names(tmp_path):
 
     assert list(deal_site("a", sites["a"], num_ues)) == ["a-ue0", "a-ue1", "a-ue2"]
     assert len(deal_site("b", sites["b"], num_ues)) == 5
+
+
+def test_a_search_shows_its_measurements_beside_those_of_training_alone():
+    def site(stages):
+        scores = {"rows": 9, "loss_db": 0.1, "gain": 0.9, "stages": stages, "measurements": 2.5}
+        alone = scores | {"measurements": 1.3}
+        return {"a": {"test": scores, "baselines": {"site_alone": alone}, "has_own_model": True}}
+
+    (searched,), (probed,) = site_table(site(stages=2.2)), site_table(site(stages=1))
+
+    assert (searched["model measures"], searched["alone measures"]) == (2.5, 1.3)
+    assert scored_columns([searched]) == ["model", "site alone"]
+    assert "model measures" not in probed

@@ -32,6 +32,7 @@ def test_a_runs_folder_follows_its_settings_and_the_content_of_its_files(tmp_pat
     assert folders(a) != folders(a | {"seed": 1})
     # Side by side, two copies are told apart: each may import other files.
     assert len(set(folders(a, b))) == 2
+    assert folders({"group_from": "drive"}) != folders({"group_from": "trip"})  # These are columns.
 
 
 @pytest.mark.parametrize(

@@ -363,3 +363,17 @@ def test_any_text_gives_data_or_a_message(tmp_path_factory, read, cells):
     except InputError as error:
         outcome = "any.csv" in str(error)
     assert outcome
+
+
+@pytest.mark.parametrize(
+    ("column", "flags", "is_told"),
+    [("Drive no", {}, True), ("Drive no", {"group_from": "none"}, False), ("speed", {}, False)],
+)
+def test_a_column_that_seems_to_name_drives_is_pointed_out(
+    read, tmp_path, caplog, column, flags, is_told
+):
+    (path := tmp_path / "log.csv").write_text(f"{column},rsrp_0,rsrp_1\n1,-60,-70\n2,-61,-71\n")
+
+    read(path, **flags)
+
+    assert (f"add --group-from '{column}'" in caplog.text) == is_told
