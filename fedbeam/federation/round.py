@@ -273,10 +273,14 @@ def last_round(history: History, settings: RunSettings) -> int:
 def _first_schedule(server: Server) -> Schedule:
     """A UE under differential privacy has sized its noise for all the rounds, so none is saved."""
     server.collector.form_teams()  # Under masks, only a team can tell its number of rows.
-    stats = server.clients.stats()
-    # Each site goes on to fit the model, so together they plan only as many rounds as one would.
-    num_rows = stats.num_rows // max(1, sum(client.is_site for client in server.clients.ready()))
-    return Schedule() if stats.num_private else Schedule.for_rows(server.settings, num_rows)
+    settings, stats = server.settings, server.clients.stats()
+    if stats.num_private:
+        return Schedule()
+    if server.is_fitting:
+        return Schedule.for_fitting(settings, stats.num_rows)
+    if num_sites := sum(client.is_site for client in server.clients.ready()):
+        return Schedule.for_sites(settings, stats.num_rows, num_sites)
+    return Schedule.for_rows(settings, stats.num_rows)
 
 
 def score_on_test_rows(server: Server, progress: Progress) -> Metrics:

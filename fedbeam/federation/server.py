@@ -73,6 +73,7 @@ class Server:
         exporter: serves its metrics, if it has `--metrics`.
         job: the server of the job that this one is running, if any.
         round_number: the root's round that it is working on, or has worked on last.
+        is_fitting: whether it is a site that is fitting the shared model to its own UEs.
         model_names: what to call the latest versions of the model, by their checksums.
         num_excused: returns how many of the UEs that it would wait for an operator has excluded.
     """
@@ -99,7 +100,7 @@ class Server:
         self.usual_loss = 0.0
         self.harm: HarmDetector | None = None
         self.job: Server | None = None
-        self.round_number, self.is_edge = 0, False
+        self.round_number, self.is_edge, self.is_fitting = 0, False, False
         self.model_names: dict[int, str] = {}
         self.num_excused: Callable[[], int] = int
         self._tuner: TunerClient | None = None
@@ -210,7 +211,7 @@ class Server:
     def become_root(self, settings: RunSettings) -> None:
         """Let an edge begin a run of its own among the UEs that it has, counting from 0."""
         self.report(NO_ROUND)
-        self.settings, self.optimizer = settings, None
+        self.settings, self.optimizer, self.is_fitting = settings, None, True
         self.clients.counts, self._reported = Counts(), Counts()
 
     def wait_for_clients(

@@ -9,6 +9,9 @@ from fedbeam.settings.training import StepSettings
 
 # However few the rows are, a run plans this share of its limit on rounds.
 _LEAST_PLANNED_SHARE = 0.1
+# A model that sites share soon stops improving, so most of their rounds go to the fitting. A site
+# that is unlike the others has much to learn anew there, however few its rows are.
+_SITES_SHARE, _LEAST_FITTING_SHARE = 0.7, 0.25
 # Early scores are too noisy to judge, so no run counts as stalled before this share of its plan.
 _EARLIEST_STALL_SHARE = 0.6
 _LEAST_SCORES_TO_AVERAGE = 2
@@ -36,12 +39,23 @@ class Schedule:
     stalled_at: int | None = None
 
     @classmethod
-    def for_rows(cls, settings: StepSettings, num_rows: int) -> Self:
+    def for_rows(
+        cls, settings: StepSettings, num_rows: float, least_share: float = _LEAST_PLANNED_SHARE
+    ) -> Self:
         """Return the schedule of a new run. Fewer training rows are learned in fewer rounds."""
         if not (settings.early_stop and settings.rows_per_round):
             return cls()
-        wanted = max(num_rows / settings.rows_per_round, _LEAST_PLANNED_SHARE * settings.rounds)
+        wanted = max(num_rows / settings.rows_per_round, least_share * settings.rounds)
         return cls(min(math.ceil(wanted), settings.rounds))
+
+    @classmethod
+    def for_sites(cls, settings: StepSettings, num_rows: int, num_sites: int) -> Self:
+        """Return the schedule of a shared run, which goes by the rows of an average site."""
+        return cls.for_rows(settings, _SITES_SHARE * num_rows / num_sites)
+
+    @classmethod
+    def for_fitting(cls, settings: StepSettings, num_rows: int) -> Self:
+        return cls.for_rows(settings, num_rows, _LEAST_FITTING_SHARE)
 
     def last_round(self, settings: StepSettings) -> int:
         planned = self.planned or settings.rounds

@@ -128,7 +128,7 @@ _MEASURED_PROBES = Recipe(
     rounds=400,
     batch_size=256,
     rates=_rates(0.1, 0.5, 0.02),
-    fitting_rates={"muon": 0.06, "adam": 0.005},
+    fitting_rates={"muon": 0.1, "adam": 0.005},
     private={"rounds": 150, "batch_size": 96},
     with_muon={
         "rounds": 200,

@@ -95,3 +95,10 @@ def test_muon_steps_equally_far_in_each_direction_of_a_matrix_and_leaves_the_res
     np.testing.assert_allclose(muon[5:133].reshape(8, 16), -0.16 * left @ right, atol=0.002)
     np.testing.assert_array_equal(muon[:5], adam[:5])
     assert not muon[133:].any()
+
+
+def test_sites_spend_most_of_their_rounds_on_fitting():
+    settings = StepSettings.of(EARLY, rows_per_round=50)
+
+    assert Schedule.for_sites(settings, 4 * 2500, num_sites=4).planned == 35
+    assert [Schedule.for_fitting(settings, rows).planned for rows in (200, 5000)] == [50, 100]
