@@ -116,7 +116,7 @@ def test_each_site_keeps_the_ues_that_the_data_names(tmp_path):
 
 def test_a_search_shows_its_measurements_beside_those_of_training_alone():
     def site(stages):
-        scores = {"rows": 9, "loss_db": 0.1, "gain": 0.9, "stages": stages, "measurements": 2.5}
+        scores = {"rows": 9, "loss_db": 0.1, "top1": 0.9, "stages": stages, "measurements": 2.5}
         alone = scores | {"measurements": 1.3}
         return {"a": {"test": scores, "baselines": {"site_alone": alone}, "has_own_model": True}}
 
