@@ -5,6 +5,7 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Self
 
+from fedbeam.settings.models import NORMALISING_OPTIMIZERS
 from fedbeam.settings.training import StepSettings
 
 # However few the rows are, a run plans this share of its limit on rounds.
@@ -12,6 +13,9 @@ _LEAST_PLANNED_SHARE = 0.1
 # A model that sites share soon stops improving, so most of their rounds go to the fitting. A site
 # that is unlike the others has much to learn anew there, however few its rows are.
 _SITES_SHARE, _LEAST_FITTING_SHARE = 0.7, 0.25
+# Adam and Muon take full steps however few the rows are, and so would undo what the other sites
+# have taught. So a site fits at a share of the rate, which grows as the square root of its rows.
+_ROWS_FOR_FULL_RATE, _MOST_RATE_SHARE = 3500, 0.6
 # Early scores are too noisy to judge, so no run counts as stalled before this share of its plan.
 _EARLIEST_STALL_SHARE = 0.6
 _LEAST_SCORES_TO_AVERAGE = 2
@@ -32,11 +36,13 @@ class Schedule:
         planned: the rounds that the run has planned, if they are fewer than `--rounds`.
         scores: the validation scores so far.
         stalled_at: the round after which the cooldown begins.
+        rate_share: the share of `--rate` at which the run starts.
     """
 
     planned: int | None = None
     scores: tuple[float, ...] = ()
     stalled_at: int | None = None
+    rate_share: float = 1.0
 
     @classmethod
     def for_rows(
@@ -55,7 +61,12 @@ class Schedule:
 
     @classmethod
     def for_fitting(cls, settings: StepSettings, num_rows: int) -> Self:
-        return cls.for_rows(settings, num_rows, _LEAST_FITTING_SHARE)
+        """Return the schedule with which a site fits the shared model."""
+        schedule = cls.for_rows(settings, num_rows, _LEAST_FITTING_SHARE)
+        if settings.server_optimizer not in NORMALISING_OPTIMIZERS:
+            return schedule
+        share = min(_MOST_RATE_SHARE, math.sqrt(num_rows / _ROWS_FOR_FULL_RATE))
+        return replace(schedule, rate_share=share)
 
     def last_round(self, settings: StepSettings) -> int:
         planned = self.planned or settings.rounds
@@ -65,7 +76,7 @@ class Schedule:
 
     def rate(self, settings: StepSettings, number: int) -> float:
         """Return the server's learning rate in round `number`, which counts from 1."""
-        rate = settings.rate
+        rate = settings.rate * self.rate_share
         if settings.rate_decay == "cosine":
             rate *= (1 + math.cos(math.pi * (number - 1) / (self.planned or settings.rounds))) / 2
         if self.stalled_at is not None and number > self.stalled_at:

@@ -33,7 +33,6 @@ from fedbeam.run.planning import implied_settings
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import load_settings
-from fedbeam.settings.models import recipe_for
 from fedbeam.settings.training import RoundSettings, StepSettings, UeSettings
 from fedbeam.settings.tuning import CostSettings
 
@@ -103,13 +102,9 @@ class Site:
 
     def _fitting_settings(self) -> RunSettings:
         server, spec = self._server, self._server.model.bundle.manifest.spec
-        shared = server.settings
-        inherited = {key: value for key, value in shared.given().items() if key in _INHERITED}
-        fitting_rates = recipe_for(spec.model, spec.kind).fitting_rates
-        own = {
-            "ues": max(1, server.clients.stats().num_ues),
-            "rate": min(shared.rate, fitting_rates.get(shared.server_optimizer, shared.rate)),
-        }
+        given = server.settings.given()
+        inherited = {key: value for key, value in given.items() if key in _INHERITED}
+        own = {"ues": max(1, server.clients.stats().num_ues)}
         return RunSettings.parse(implied_settings(spec) | inherited | own)
 
     def _review(self, folder: RunFolder, fitted: Progress) -> Progress:

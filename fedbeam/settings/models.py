@@ -20,8 +20,8 @@ class Recipe:
         rates: the learning rate for each server optimizer. Under Adam and Muon, UEs use SGD's.
         compression: settings of the codecs. All are dropped if the user gives `bits`, or `keep` 1.
         clip_norm: the norm to which `--epsilon` shortens each row's gradient.
-        fitting_rates: lower `rates` for a model that is trained already, as with `--init` or at a
-            site. Adam and Muon take full steps even where little is left to learn.
+        init_rates: lower `rates` for a model that is trained already, as with `--init`. Adam and
+            Muon take full steps even where little is left to learn.
         private: what changes under `--epsilon`, where each further round means more noise.
         searching: what changes under `--search`.
         with_muon: what changes under Muon, which needs far fewer rounds. A recipe that has this
@@ -38,7 +38,7 @@ class Recipe:
     rows_per_round: int | None = None
     compression: Mapping[str, object] = field(default_factory=dict)
     clip_norm: float = 1.0
-    fitting_rates: Mapping[str, float] = field(default_factory=dict)
+    init_rates: Mapping[str, float] = field(default_factory=dict)
     private: Mapping[str, Any] = field(default_factory=dict)
     searching: Mapping[str, Any] = field(default_factory=dict)
     with_muon: Mapping[str, Any] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Recipe:
         is_normalised = optimizer in NORMALISING_OPTIMIZERS
         # Normalisation undoes the discount on stale updates, so the steps themselves must shrink.
         caution = 3 if given.get("asynchronous") and is_normalised else 1
-        rates = {**self.rates, **(self.fitting_rates if given.get("init") else {})}
+        rates = {**self.rates, **(self.init_rates if given.get("init") else {})}
         rate = given.get("rate", rates[optimizer] / caution)
         exact = {"downlink_bits": 32} if given.get("bits") == 32 else {}
         return {
@@ -107,7 +107,7 @@ _PROBES = Recipe(
     rounds=600,
     batch_size=256,
     rates=_rates(0.01, 0.05, 0.02),
-    fitting_rates={"adam": 0.005},
+    init_rates={"adam": 0.005},
     compression={"bits": 1, "keep": 0.05},
     clip_norm=10.0,
     private={
@@ -128,7 +128,7 @@ _MEASURED_PROBES = Recipe(
     rounds=400,
     batch_size=256,
     rates=_rates(0.1, 0.5, 0.02),
-    fitting_rates={"muon": 0.1, "adam": 0.005},
+    init_rates={"muon": 0.06, "adam": 0.005},
     private={"rounds": 150, "batch_size": 96},
     with_muon={
         "rounds": 200,

@@ -102,3 +102,12 @@ def test_sites_spend_most_of_their_rounds_on_fitting():
 
     assert Schedule.for_sites(settings, 4 * 2500, num_sites=4).planned == 35
     assert [Schedule.for_fitting(settings, rows).planned for rows in (200, 5000)] == [50, 100]
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "num_rows", "rate"), [("muon", 140, 0.2), ("adam", 10**6, 0.6), ("sgd", 140, 1)]
+)
+def test_a_site_with_few_rows_fits_in_shorter_normalised_steps(optimizer, num_rows, rate):
+    settings = StepSettings.of(EARLY, server_optimizer=optimizer)
+
+    assert Schedule.for_fitting(settings, num_rows).rate(settings, 1) == pytest.approx(rate)
