@@ -53,7 +53,7 @@ def main(data: Path, seeds: int) -> None:
 def _runs(flags: Mapping[str, Any], num_seeds: int) -> Iterator[Summary]:
     for seed in range(num_seeds):
         with tempfile.TemporaryDirectory() as out:
-            run = {"probes": 8, "plain_updates": True, "in_process": True, "seed": seed, "out": out}
+            run = {"probes": 8, "in_process": True, "report": False, "seed": seed, "out": out}
             yield train(TrainSettings.parse({**flags, **run}))
 
 
