@@ -75,7 +75,6 @@ def _servers(status: Status) -> Table:
                 if (free := each.get("disk_free_bytes"))
                 else "",
             }
-            | each["facts"]
             for each in status["servers"]
         ),
     )
@@ -97,7 +96,6 @@ def _members(status: Status, lists_all: bool) -> Table:
                 "model": each["model"],
                 **{kind: each[f"num_{kind}"] for kind in ("late", "refused", "bounded")},
             }
-            | each["facts"]
             for each in listed
         ),
         note and f"Not listed: {note}. --all lists them.",

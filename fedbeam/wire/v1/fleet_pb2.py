@@ -25,43 +25,35 @@ _sym_db = _symbol_database.Default()
 from fedbeam.wire.v1 import jobs_pb2 as fedbeam_dot_wire_dot_v1_dot_jobs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64\x62\x65\x61m/wire/v1/fleet.proto\x12\x0f\x66\x65\x64\x62\x65\x61m.wire.v1\x1a\x1a\x66\x65\x64\x62\x65\x61m/wire/v1/jobs.proto\"\xf2\x01\n\x06Status\x12*\n\x08troubles\x18\x01 \x03(\x0b\x32\x18.fedbeam.wire.v1.Trouble\x12.\n\x07servers\x18\x02 \x03(\x0b\x32\x1d.fedbeam.wire.v1.ServerStatus\x12(\n\x07members\x18\x03 \x03(\x0b\x32\x17.fedbeam.wire.v1.Member\x12*\n\x05\x63urve\x18\x04 \x03(\x0b\x32\x1b.fedbeam.wire.v1.CurvePoint\x12\"\n\x04jobs\x18\x05 \x03(\x0b\x32\x14.fedbeam.wire.v1.Job\x12\x12\n\nis_limited\x18\x06 \x01(\x08\"T\n\x07Trouble\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0e\n\x06server\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x64vice\x18\x05 \x01(\t\"\x86\x02\n\x0cServerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06parent\x18\x02 \x01(\t\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\r\n\x05round\x18\x04 \x01(\r\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x0e\n\x06metric\x18\x06 \x01(\t\x12\x1c\n\x0f\x64isk_free_bytes\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x37\n\x05\x66\x61\x63ts\x18\x08 \x03(\x0b\x32(.fedbeam.wire.v1.ServerStatus.FactsEntry\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x12\n\x10_disk_free_bytes\"\x93\x02\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06server\x18\x02 \x01(\t\x12\x0f\n\x07is_edge\x18\x03 \x01(\x08\x12\x11\n\tconnected\x18\x04 \x01(\x08\x12\r\n\x05state\x18\x05 \x01(\t\x12\x0c\n\x04team\x18\x06 \x01(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x10\n\x08num_late\x18\x08 \x01(\r\x12\x13\n\x0bnum_refused\x18\t \x01(\r\x12\x13\n\x0bnum_bounded\x18\n \x01(\r\x12\x31\n\x05\x66\x61\x63ts\x18\x0b \x03(\x0b\x32\".fedbeam.wire.v1.Member.FactsEntry\x1a,\n\nFactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"U\n\nCurvePoint\x12\r\n\x05round\x18\x01 \x01(\r\x12\x11\n\x04loss\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05score\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x07\n\x05_lossB\x08\n\x06_score\"\x12\n\x10GetStatusRequest\"<\n\x11GetStatusResponse\x12\'\n\x06status\x18\x01 \x01(\x0b\x32\x17.fedbeam.wire.v1.Status\"8\n\x12SetExcludedRequest\x12\r\n\x05names\x18\x01 \x03(\t\x12\x13\n\x0bis_excluded\x18\x02 \x01(\x08\"\'\n\x13SetExcludedResponse\x12\x10\n\x08\x65xcluded\x18\x01 \x03(\t\"E\n\x0cRelayRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06status\x18\x02 \x01(\x0b\x32\x17.fedbeam.wire.v1.Status\"K\n\rRelayResponse\x12\x10\n\x08\x65xcluded\x18\x01 \x03(\t\x12\x12\n\nreadmitted\x18\x02 \x03(\t\x12\x14\n\x0cwants_status\x18\x03 \x01(\x08\x32\x88\x02\n\x0c\x46leetService\x12R\n\tGetStatus\x12!.fedbeam.wire.v1.GetStatusRequest\x1a\".fedbeam.wire.v1.GetStatusResponse\x12X\n\x0bSetExcluded\x12#.fedbeam.wire.v1.SetExcludedRequest\x1a$.fedbeam.wire.v1.SetExcludedResponse\x12J\n\x05Relay\x12\x1d.fedbeam.wire.v1.RelayRequest\x1a\x1e.fedbeam.wire.v1.RelayResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64\x62\x65\x61m/wire/v1/fleet.proto\x12\x0f\x66\x65\x64\x62\x65\x61m.wire.v1\x1a\x1a\x66\x65\x64\x62\x65\x61m/wire/v1/jobs.proto\"\xf2\x01\n\x06Status\x12*\n\x08troubles\x18\x01 \x03(\x0b\x32\x18.fedbeam.wire.v1.Trouble\x12.\n\x07servers\x18\x02 \x03(\x0b\x32\x1d.fedbeam.wire.v1.ServerStatus\x12(\n\x07members\x18\x03 \x03(\x0b\x32\x17.fedbeam.wire.v1.Member\x12*\n\x05\x63urve\x18\x04 \x03(\x0b\x32\x1b.fedbeam.wire.v1.CurvePoint\x12\"\n\x04jobs\x18\x05 \x03(\x0b\x32\x14.fedbeam.wire.v1.Job\x12\x12\n\nis_limited\x18\x06 \x01(\x08\"T\n\x07Trouble\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0e\n\x06server\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x64vice\x18\x05 \x01(\t\"\x9f\x01\n\x0cServerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06parent\x18\x02 \x01(\t\x12\x10\n\x08\x61\x63tivity\x18\x03 \x01(\t\x12\r\n\x05round\x18\x04 \x01(\r\x12\x0e\n\x06rounds\x18\x05 \x01(\r\x12\x0e\n\x06metric\x18\x06 \x01(\t\x12\x1c\n\x0f\x64isk_free_bytes\x18\x07 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_disk_free_bytes\"\xb2\x01\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06server\x18\x02 \x01(\t\x12\x0f\n\x07is_edge\x18\x03 \x01(\x08\x12\x11\n\tconnected\x18\x04 \x01(\x08\x12\r\n\x05state\x18\x05 \x01(\t\x12\x0c\n\x04team\x18\x06 \x01(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x10\n\x08num_late\x18\x08 \x01(\r\x12\x13\n\x0bnum_refused\x18\t \x01(\r\x12\x13\n\x0bnum_bounded\x18\n \x01(\r\"U\n\nCurvePoint\x12\r\n\x05round\x18\x01 \x01(\r\x12\x11\n\x04loss\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05score\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x07\n\x05_lossB\x08\n\x06_score\"\x12\n\x10GetStatusRequest\"<\n\x11GetStatusResponse\x12\'\n\x06status\x18\x01 \x01(\x0b\x32\x17.fedbeam.wire.v1.Status\"8\n\x12SetExcludedRequest\x12\r\n\x05names\x18\x01 \x03(\t\x12\x13\n\x0bis_excluded\x18\x02 \x01(\x08\"\'\n\x13SetExcludedResponse\x12\x10\n\x08\x65xcluded\x18\x01 \x03(\t\"E\n\x0cRelayRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06status\x18\x02 \x01(\x0b\x32\x17.fedbeam.wire.v1.Status\"K\n\rRelayResponse\x12\x10\n\x08\x65xcluded\x18\x01 \x03(\t\x12\x12\n\nreadmitted\x18\x02 \x03(\t\x12\x14\n\x0cwants_status\x18\x03 \x01(\x08\x32\x88\x02\n\x0c\x46leetService\x12R\n\tGetStatus\x12!.fedbeam.wire.v1.GetStatusRequest\x1a\".fedbeam.wire.v1.GetStatusResponse\x12X\n\x0bSetExcluded\x12#.fedbeam.wire.v1.SetExcludedRequest\x1a$.fedbeam.wire.v1.SetExcludedResponse\x12J\n\x05Relay\x12\x1d.fedbeam.wire.v1.RelayRequest\x1a\x1e.fedbeam.wire.v1.RelayResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedbeam.wire.v1.fleet_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SERVERSTATUS_FACTSENTRY']._loaded_options = None
-  _globals['_SERVERSTATUS_FACTSENTRY']._serialized_options = b'8\001'
-  _globals['_MEMBER_FACTSENTRY']._loaded_options = None
-  _globals['_MEMBER_FACTSENTRY']._serialized_options = b'8\001'
   _globals['_STATUS']._serialized_start=77
   _globals['_STATUS']._serialized_end=319
   _globals['_TROUBLE']._serialized_start=321
   _globals['_TROUBLE']._serialized_end=405
   _globals['_SERVERSTATUS']._serialized_start=408
-  _globals['_SERVERSTATUS']._serialized_end=670
-  _globals['_SERVERSTATUS_FACTSENTRY']._serialized_start=606
-  _globals['_SERVERSTATUS_FACTSENTRY']._serialized_end=650
-  _globals['_MEMBER']._serialized_start=673
-  _globals['_MEMBER']._serialized_end=948
-  _globals['_MEMBER_FACTSENTRY']._serialized_start=606
-  _globals['_MEMBER_FACTSENTRY']._serialized_end=650
-  _globals['_CURVEPOINT']._serialized_start=950
-  _globals['_CURVEPOINT']._serialized_end=1035
-  _globals['_GETSTATUSREQUEST']._serialized_start=1037
-  _globals['_GETSTATUSREQUEST']._serialized_end=1055
-  _globals['_GETSTATUSRESPONSE']._serialized_start=1057
-  _globals['_GETSTATUSRESPONSE']._serialized_end=1117
-  _globals['_SETEXCLUDEDREQUEST']._serialized_start=1119
-  _globals['_SETEXCLUDEDREQUEST']._serialized_end=1175
-  _globals['_SETEXCLUDEDRESPONSE']._serialized_start=1177
-  _globals['_SETEXCLUDEDRESPONSE']._serialized_end=1216
-  _globals['_RELAYREQUEST']._serialized_start=1218
-  _globals['_RELAYREQUEST']._serialized_end=1287
-  _globals['_RELAYRESPONSE']._serialized_start=1289
-  _globals['_RELAYRESPONSE']._serialized_end=1364
-  _globals['_FLEETSERVICE']._serialized_start=1367
-  _globals['_FLEETSERVICE']._serialized_end=1631
+  _globals['_SERVERSTATUS']._serialized_end=567
+  _globals['_MEMBER']._serialized_start=570
+  _globals['_MEMBER']._serialized_end=748
+  _globals['_CURVEPOINT']._serialized_start=750
+  _globals['_CURVEPOINT']._serialized_end=835
+  _globals['_GETSTATUSREQUEST']._serialized_start=837
+  _globals['_GETSTATUSREQUEST']._serialized_end=855
+  _globals['_GETSTATUSRESPONSE']._serialized_start=857
+  _globals['_GETSTATUSRESPONSE']._serialized_end=917
+  _globals['_SETEXCLUDEDREQUEST']._serialized_start=919
+  _globals['_SETEXCLUDEDREQUEST']._serialized_end=975
+  _globals['_SETEXCLUDEDRESPONSE']._serialized_start=977
+  _globals['_SETEXCLUDEDRESPONSE']._serialized_end=1016
+  _globals['_RELAYREQUEST']._serialized_start=1018
+  _globals['_RELAYREQUEST']._serialized_end=1087
+  _globals['_RELAYRESPONSE']._serialized_start=1089
+  _globals['_RELAYRESPONSE']._serialized_end=1164
+  _globals['_FLEETSERVICE']._serialized_start=1167
+  _globals['_FLEETSERVICE']._serialized_end=1431
 # @@protoc_insertion_point(module_scope)

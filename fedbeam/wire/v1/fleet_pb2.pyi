@@ -38,14 +38,7 @@ class Trouble(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., server: _Optional[str] = ..., text: _Optional[str] = ..., advice: _Optional[str] = ...) -> None: ...
 
 class ServerStatus(_message.Message):
-    __slots__ = ("name", "parent", "activity", "round", "rounds", "metric", "disk_free_bytes", "facts")
-    class FactsEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: str
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    __slots__ = ("name", "parent", "activity", "round", "rounds", "metric", "disk_free_bytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
@@ -53,7 +46,6 @@ class ServerStatus(_message.Message):
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     METRIC_FIELD_NUMBER: _ClassVar[int]
     DISK_FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
-    FACTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     parent: str
     activity: str
@@ -61,18 +53,10 @@ class ServerStatus(_message.Message):
     rounds: int
     metric: str
     disk_free_bytes: float
-    facts: _containers.ScalarMap[str, str]
-    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., activity: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., metric: _Optional[str] = ..., disk_free_bytes: _Optional[float] = ..., facts: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., activity: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., metric: _Optional[str] = ..., disk_free_bytes: _Optional[float] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("name", "server", "is_edge", "connected", "state", "team", "model", "num_late", "num_refused", "num_bounded", "facts")
-    class FactsEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: str
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    __slots__ = ("name", "server", "is_edge", "connected", "state", "team", "model", "num_late", "num_refused", "num_bounded")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SERVER_FIELD_NUMBER: _ClassVar[int]
     IS_EDGE_FIELD_NUMBER: _ClassVar[int]
@@ -83,7 +67,6 @@ class Member(_message.Message):
     NUM_LATE_FIELD_NUMBER: _ClassVar[int]
     NUM_REFUSED_FIELD_NUMBER: _ClassVar[int]
     NUM_BOUNDED_FIELD_NUMBER: _ClassVar[int]
-    FACTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     server: str
     is_edge: bool
@@ -94,8 +77,7 @@ class Member(_message.Message):
     num_late: int
     num_refused: int
     num_bounded: int
-    facts: _containers.ScalarMap[str, str]
-    def __init__(self, name: _Optional[str] = ..., server: _Optional[str] = ..., is_edge: bool = ..., connected: bool = ..., state: _Optional[str] = ..., team: _Optional[str] = ..., model: _Optional[str] = ..., num_late: _Optional[int] = ..., num_refused: _Optional[int] = ..., num_bounded: _Optional[int] = ..., facts: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., server: _Optional[str] = ..., is_edge: bool = ..., connected: bool = ..., state: _Optional[str] = ..., team: _Optional[str] = ..., model: _Optional[str] = ..., num_late: _Optional[int] = ..., num_refused: _Optional[int] = ..., num_bounded: _Optional[int] = ...) -> None: ...
 
 class CurvePoint(_message.Message):
     __slots__ = ("round", "loss", "score")
