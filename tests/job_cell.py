@@ -40,7 +40,7 @@ class Cell:
     def restart(self):
         self.store, clock = JobStore(self.folder), lambda: self.now
         self.deployment = Deployment(self.store, clock)
-        self._scheduler = Scheduler(self.store, self.deployment, self, self, clock)
+        self.scheduler = Scheduler(self.store, self.deployment, self, self, clock)
         self._monitor = Monitor(self.store, self.deployment, self, self, clock)
 
     def submit(self, owner="alice", repeat=1, every_s=0, **settings):
@@ -57,7 +57,7 @@ class Cell:
     def wait(self, seconds=1, step_s=1):
         for _ in range(round(seconds / step_s)):
             self._monitor.step()
-            self._scheduler.step()
+            self.scheduler.step()
             self.now += step_s
 
     def change(self, action, job, *arguments):

@@ -5,13 +5,16 @@ from collections import Counter
 from typing import get_args
 
 from bs_server.jobs.deployment import Deployment
+from bs_server.jobs.scheduler import Scheduler
 from bs_server.jobs.store import Job, JobStore
 from fedbeam.metrics.exporter import Exporter
 
 _STATES = get_args(Job.model_fields["state"].annotation)
 
 
-def export_jobs(store: JobStore, deployment: Deployment, exporter: Exporter) -> None:
+def export_jobs(
+    store: JobStore, deployment: Deployment, scheduler: Scheduler, exporter: Exporter
+) -> None:
     def by_state() -> dict[str, int]:
         counts = Counter(job.state for job in store.all())
         return {state: counts[state] for state in _STATES}
@@ -35,3 +38,4 @@ def export_jobs(store: JobStore, deployment: Deployment, exporter: Exporter) -> 
     exporter.add_gauge("jobs", "The jobs that the server keeps.", "state", by_state)
     meaning = "The longest time since the present run of an open job became due."
     exporter.add_gauge("job_overdue_seconds", meaning, "state", overdue_s)
+    exporter.add_counter("job_failures", "Jobs that have failed.", lambda: scheduler.num_failures)

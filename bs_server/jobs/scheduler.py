@@ -126,6 +126,7 @@ class Scheduler:
         self._store, self._clients, self._runner, self._clock = store, clients, runner, clock
         self._deployment, self._started_at, self._min_team = deployment, clock(), min_team
         self._due: dict[str, _DueRun] = {}
+        self.num_failures = 0
 
     def step(self) -> None:
         """Run the next job that can run, if any, until that run is finished or has failed."""
@@ -237,6 +238,7 @@ class Scheduler:
         if not is_transient(error):
             try:
                 self._store.update(job.id, state="failed", reason=reason)
+                self.num_failures += 1
                 del self._due[job.id]
                 return
             except TransientError as disk:  # A restart would run it again, so it has not failed.

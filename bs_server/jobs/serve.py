@@ -48,12 +48,12 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
         transport.add_services.append(jobs.add_to)
         service.fleet.additions += [functools.partial(add_jobs, store, jobs), clients.add_models]
         with transport, open_server(settings, service, tls, out.resolve().name, out) as server:
-            if server.exporter:
-                export_jobs(store, deployment, server.exporter)
-            logger.info("Listening on %s", transport.address)
-            logger.info("Jobs are kept in %s", out)
             runner, min_team = JobRunner(store, clients, server), MIN_TEAM if tls else 1
             scheduler = Scheduler(store, deployment, clients, runner, time.time, min_team)
+            if server.exporter:
+                export_jobs(store, deployment, scheduler, server.exporter)
+            logger.info("Listening on %s", transport.address)
+            logger.info("Jobs are kept in %s", out)
             monitor, tidied_at = Monitor(store, deployment, clients, runner, time.time), None
             while True:
                 if settings.keep_runs and store.version != tidied_at:

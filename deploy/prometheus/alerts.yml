@@ -35,7 +35,7 @@ groups:
           summary: "{{ $labels.run }} bounds updates in over a tenth of its rounds. `fedbeam status` says whose."
 
       - alert: FedbeamJobFailed
-        expr: delta(fedbeam_jobs{state="failed"}[1h]) > 0
+        expr: increase(fedbeam_job_failures_total[1h]) > 0
         labels: {severity: warning}
         annotations:
           summary: "A job at {{ $labels.instance }} has failed in the last hour."

@@ -106,6 +106,7 @@ class Exporter:
 
     def __init__(self, certificate_expiries: Reading = dict) -> None:
         self._gauges: list[tuple[str, str, str, Reading]] = []
+        self._counters: list[tuple[str, str, Callable[[], float]]] = []
         self.add_gauge(
             "certificate_expiry_timestamp_seconds",
             "When a certificate expires, as Unix time: own, ca, or the first member's.",
@@ -123,6 +124,10 @@ class Exporter:
     def add_gauge(self, name: str, meaning: str, label: str, read: Reading) -> None:
         """Serve `fedbeam_NAME` too. Each scrape calls `read`, in a thread of its own."""
         self._gauges.append((f"fedbeam_{name}", meaning, label, read))
+
+    def add_counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """Serve `fedbeam_NAME_total` too, with no label. Each scrape calls `read`."""
+        self._counters.append((f"fedbeam_{name}", meaning, read))
 
     def add_run(self, name: str, measured_costs: bool = False) -> RunMetrics:
         """Return a run's metrics, labelled with its name, or `name#2` if that is taken.
@@ -187,6 +192,8 @@ class Exporter:
             for text, value in read().items():
                 gauge.add_metric([text], value)
             yield gauge
+        for name, meaning, count in self._counters:
+            yield CounterMetricFamily(name, meaning, count())
 
 
 def _filled(

@@ -56,10 +56,10 @@ tests:
       - {series: 'fedbeam_rounds_total{job="fedbeam-server",run="ill"}', values: 0+20x60}
       - {series: 'fedbeam_updates_bounded_total{job="fedbeam-server",run="ill"}', values: 0x20 0+20x40}
       # The healthy server has an old failure, and a job that waits behind a long one.
-      - {series: 'fedbeam_jobs{instance="well",state="failed"}', values: 2x60}
+      - {series: 'fedbeam_job_failures_total{instance="well"}', values: 2x60}
       - {series: 'fedbeam_jobs{instance="well",state="running"}', values: 1x60}
       - {series: 'fedbeam_job_overdue_seconds{instance="well",state="queued"}', values: 0+60x60}
-      - {series: 'fedbeam_jobs{instance="ill",state="failed"}', values: 0x20 1x40}
+      - {series: 'fedbeam_job_failures_total{instance="ill"}', values: 0x20 1x40}
       - {series: 'fedbeam_jobs{instance="ill",state="running"}', values: 0x60}
       - {series: 'fedbeam_job_overdue_seconds{instance="ill",state="queued"}', values: 0+60x60}
       - {series: 'fedbeam_models{instance="well",state="in_use"}', values: 1x60}
@@ -98,7 +98,7 @@ tests:
       - eval_time: 45m
         alertname: FedbeamJobFailed
         exp_alerts:
-          - exp_labels: {instance: ill, state: failed, severity: warning}
+          - exp_labels: {instance: ill, severity: warning}
             exp_annotations: {summary: A job at ill has failed in the last hour.}
       - eval_time: 45m
         alertname: FedbeamJobStuck

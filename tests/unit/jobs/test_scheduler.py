@@ -239,3 +239,13 @@ def test_a_cancelled_job_is_retried_from_its_checkpoint_and_a_failed_one_anew(ce
     assert cell.store[job].num_restarts == 1
     with pytest.raises(InputError, match="is done"):
         retrying(cell.store[job], cell.now)
+
+
+def test_a_failure_stays_counted_when_its_job_is_retried(cell):
+    cell.script = [DivergedError("x"), TransientError("full")]
+    job = cell.submit()
+    cell.wait()
+    cell.store.amend(job, **retrying(cell.store[job], cell.now))
+    cell.wait(5)
+
+    assert (cell.store[job].state, cell.scheduler.num_failures) == ("done", 1)
