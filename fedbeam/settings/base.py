@@ -1,10 +1,17 @@
 """The base of all settings, and errors that name the setting, the rule and the value."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 from unicodedata import normalize
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
 from fedbeam.errors import InputError, suggest
@@ -47,6 +54,18 @@ def _split_commas(value: Any) -> Any:
 
 CommaSeparated = BeforeValidator(_split_commas)
 """Marks a tuple field that may be written `1,2,3`, or as a single number."""
+
+
+def _is_utf8(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("should be valid UTF-8") from None
+    return text
+
+
+Utf8Text = Annotated[str, AfterValidator(_is_utf8)]
+"""Text that goes into a message. A command line can also hold bytes that are no text."""
 
 
 class Settings(BaseModel):

@@ -2,6 +2,7 @@
 
 from pydantic import Field, field_validator
 
+from fedbeam.settings.base import Utf8Text
 from fedbeam.settings.network import Address, HostPort, OperatorSettings
 
 
@@ -26,4 +27,4 @@ class StatusSettings(OperatorSettings):
 class ExclusionSettings(OperatorSettings):
     """The members"""
 
-    names: list[str] = Field(description="The UEs' names, as `fedbeam status` shows them.")
+    names: list[Utf8Text] = Field(description="The UEs' names, as `fedbeam status` shows them.")

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fedbeam.settings.base import CommaSeparated, Settings
+from fedbeam.settings.base import CommaSeparated, Settings, Utf8Text
 
 
 class Address(NamedTuple):
@@ -207,7 +207,7 @@ class OperatorSettings(Settings):
 class OneJobSettings(OperatorSettings):
     """The job"""
 
-    id: str = Field(description="The job's id, as `fedbeam job submit` printed it.")
+    id: Utf8Text = Field(description="The job's id, as `fedbeam job submit` printed it.")
 
 
 class PinSettings(OneJobSettings):

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from fedbeam.errors import Terminated, require_extra
+from fedbeam.errors import FedbeamError, InputError, Terminated, require_extra
 from fedbeam.fleet import tables
 from fedbeam.fleet.operator import FleetOperator
 from fedbeam.settings.fleet import ExclusionSettings, StatusSettings
@@ -58,17 +58,22 @@ def status(settings: StatusSettings) -> Result:
     """Show what is wrong in a server's fleet, its members on every tier, its run and its jobs."""
     operator = FleetOperator(settings)
     click.get_current_context().meta["lists_all"] = settings.all
-    present = operator.status()
-    if settings.page:
-        require_extra("service", "--page")
-        from fedbeam.fleet.page import StatusPage
+    if not settings.page:
+        return operator.status()
+    require_extra("service", "--page")
+    from fedbeam.fleet.page import StatusPage
 
-        with StatusPage(Address.parse(settings.page), operator.status, settings.all) as page:
-            logger.info("The page is at http://%s/", page.address)
-            with suppress(Terminated):
-                page.serve_forever()
-        return {"stopped": True}
-    return present
+    try:
+        operator.status()
+    except InputError:
+        raise
+    except FedbeamError as error:  # The server may be about to start.
+        logger.warning("%s The page keeps trying.", error)
+    with StatusPage(Address.parse(settings.page), operator.status, settings.all) as page:
+        logger.info("The page is at http://%s/", page.address)
+        with suppress(Terminated):
+            page.serve_forever()
+    return {"stopped": True}
 
 
 def _show_excluded(result: Result) -> None:
