@@ -108,9 +108,12 @@ class FleetService(fleet_pb2_grpc.FleetServiceServicer):
         """
         caller = (await require(self._auth.operator(context), context)).name
         settings = self._settings
-        if (
-            settings.admins or (settings.jobs and settings.certs)
-        ) and caller not in settings.admins:
+        if settings.jobs and settings.certs and not settings.admins:
+            raise NotAllowedError(
+                "only a job server's --admins may change its fleet, and it has none. Start it "
+                f"again with --admins {caller}"
+            )
+        if settings.admins and caller not in settings.admins:
             raise NotAllowedError(f"only its --admins may change the fleet, and {caller} is none")
         return caller
 

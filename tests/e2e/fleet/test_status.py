@@ -59,7 +59,7 @@ def test_a_root_shows_every_tier_and_its_exclusions_outlast_a_restart(start, ues
     when(address, lambda states, _: states == {"roof": "ok", "ue0": "ok", "ue1": "excluded"})
     assert edge.log.count("ue1 has joined") == edge.log.count("ue1 has left") == 1
 
-    assert fedbeam_json("readmit", "ue1", "--server", address) == {"excluded": []}
+    assert fedbeam_json("readmit", "ue1", "--server", address)["excluded"] == []
     until(lambda: edge.log.count("ue1 has joined") > 1)
     agents[0].process.send_signal(signal.SIGKILL)
     when(address, lambda states, _: states == {"roof": "ok", "ue0": "missing", "ue1": "ok"})
@@ -83,8 +83,8 @@ def test_only_operators_see_a_fleet_and_only_admins_change_that_of_a_job_server(
     assert '"is_limited": true' in limited
     assert "ue0" not in limited
     assert not fedbeam_json("status", "--server", opened, *alice)["is_limited"]
-    for address in (opened, guarded):
-        assert "--admins" in fedbeam("exclude", "ue0", "--server", address, *alice, status=2).stderr
+    for address, cure in ((opened, "with --admins alice"), (guarded, "only its --admins")):
+        assert cure in fedbeam("exclude", "ue0", "--server", address, *alice, status=2).stderr
     as_a_ue = Dialler(Address.parse(opened), CertsFolder(pki / "ue1", ["ue"]))
     with as_a_ue.connect() as channel:
         with pytest.raises(grpc.RpcError, match="only operators"):

@@ -86,7 +86,14 @@ def exclude(settings: ExclusionSettings) -> Result:
     return {"excluded": FleetOperator(settings).set_excluded(settings.names, True)}
 
 
-@command(ExclusionSettings, _show_excluded, positional=["names"])
+def _show_readmitted(result: Result) -> None:
+    names = tables.printable(", ".join(result["readmitted"]))
+    click.echo(f"Readmitted {names}, and cleared any flag or other finding so far.")
+    _show_excluded(result)
+
+
+@command(ExclusionSettings, _show_readmitted, positional=["names"])
 def readmit(settings: ExclusionSettings) -> Result:
     """Let UEs train again that an operator has excluded, or that a server has set aside."""
-    return {"excluded": FleetOperator(settings).set_excluded(settings.names, False)}
+    excluded = FleetOperator(settings).set_excluded(settings.names, False)
+    return {"readmitted": settings.names, "excluded": excluded}
