@@ -23,15 +23,15 @@ WORDINGS = {
         "Check its data and its software. `fedbeam exclude NAME` keeps a UE out altogether, and "
         "`fedbeam readmit NAME` gives it a new chance.",
     ),
-    "flagged": Wording(
-        "doubts its own data",
-        "doubt their own data",
-        "Check the unit of its powers, and the order of its beams or antennas. Until that is "
-        "mended, `fedbeam exclude NAME` keeps it out.",
-    ),
     "refused": Wording("was refused", "were refused", "The device's own log may say more."),
     "missing": Wording(
         "is missing", "are missing", "Check the device and its link. It rejoins by itself."
+    ),
+    "flagged": Wording(
+        "has raised a flag",
+        "have raised flags",
+        "Each agent's log says what it has seen. Look first at any UE or team that is set aside. "
+        "If there is none, check the unit of the powers and the order of the beams.",
     ),
     "late": Wording(
         "is late", "are late", "Check the device's load and its link, or raise --min-deadline-s."

@@ -34,6 +34,10 @@ PONG_TIMEOUT_S = 5.0
 RENEWAL_S = 10.0
 """A UE that reconnects to renew keeps its team for this long, however many rounds go by."""
 _MAX_CARD_BYTES = 4096
+_FLAG_MEANS = (
+    "The model fits the rows there badly. The data may be wrong, or faulty updates may be harming "
+    "the model."
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -329,8 +333,8 @@ class ClientManager:
             self._note_ready(client, message.ready)
             self.incidents.clear("flagged", client.name)
         if message.doubts_data:
-            logger.warning("%s doubts its own data. Its log says why.", client.name)
-            self.incidents.note("flagged", [client.name], "Its own log says why.")
+            logger.warning("%s has raised a flag. %s", client.name, _FLAG_MEANS)
+            self.incidents.note("flagged", [client.name], _FLAG_MEANS)
         if client.is_ready and client.is_edge and message.HasField("edge_status"):
             status = serialization.read_status(message.edge_status)
             self._has_changed |= status.stats != client.stats

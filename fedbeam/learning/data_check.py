@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 # The fleet must have got this far from the loss at chance towards 0, and a UE this share as far.
 _LEARNED, _LEAST_SHARE = 0.3, 0.35
 _NUM_STRIKES = 3
+_HARMFUL_RISE = 0.25  # This is a share of the loss at chance.
 # The beams of a UE that hears little but noise lie within this range. No model fits such rows.
 _WEAK_DB = 6.0
 # Readings of 40 to 160 dB that are taken for linear powers look like such rows, with these peaks.
@@ -31,7 +32,10 @@ _DEPTH_DB = 30.0
 # Small linear powers that are taken for dB are positive, and lie closer together than this.
 _FLAT_DB = 1.0
 
-_UNFIT = "the model fits them far worse than the other UEs' rows. Are they in another unit?"
+_UNFIT = (
+    "the model fits them far worse than the other UEs' rows. They may be in another unit, or "
+    "faulty updates, this UE's or another's, may be harming the model."
+)
 _FLAT = "their beams differ by less than 1 dB. Are they in another unit?"
 _SHUFFLED = "the model expects neighbouring beams to be alike, and they are not. Are they shuffled?"
 
@@ -43,6 +47,7 @@ class DataCheck:
         self._name, self._rows, self._model = name, rows, model
         self.is_raised = False
         self._num_checks = self._num_strikes = 0
+        self._lowest_loss = math.inf
         # Powers are held to a share only once they are known to be more than noise.
         self._least_share = _LEAST_SHARE if rows.kind == "channel" else -math.inf
 
@@ -55,10 +60,11 @@ class DataCheck:
             self._num_checks.bit_count() == 1
         ):  # These tests cost more, so they come ever less often.
             doubt = self._doubt_of_powers(parameters)
+        self._lowest_loss = min(self._lowest_loss, loss)
         self._num_strikes = self._num_strikes + 1 if self._lags(loss, usual_loss) else 0
         if doubt := doubt or _UNFIT * (self._num_strikes >= _NUM_STRIKES):
             self.is_raised = True
-            logger.warning("%s doubts its own rows: %s", self._name, doubt)
+            logger.warning("%s raises a flag about its rows: %s", self._name, doubt)
 
     def _lags(self, loss: float, usual_loss: float) -> bool:
         """With one noise floor for all, a weak UE rightly fares worse than the others."""
@@ -66,7 +72,10 @@ class DataCheck:
         has_learned = usual_loss < (1 - _LEARNED) * chance < math.inf
         if not has_learned or self._model.settings.noise_floor_db is not None:
             return False
-        return chance - loss < self._least_share * (chance - usual_loss)
+        # Wrong rows keep the loss high all along. If it rises, the model is being harmed.
+        if loss > self._lowest_loss + _HARMFUL_RISE * chance:
+            return False
+        return chance - self._lowest_loss < self._least_share * (chance - usual_loss)
 
     def _doubt_of_powers(self, parameters: FloatArray) -> str:
         """Say what is wrong with measured powers, if anything is.

@@ -156,3 +156,14 @@ def test_the_curve_is_thinned_and_ends_with_the_last_whole_round(num_rounds, tmp
     assert min(200, num_rounds // 10) <= len(scored) <= len(curve) < 600
     assert all(point.score == point.round for point in scored)
     assert [point.round for point in curve[-1:]] == [num_rounds][: bool(num_rounds)]
+
+
+def test_a_flag_comes_after_an_absence_and_sends_nobody_to_exclude():
+    run = Watched(ues := toy_ues(4))
+    run.after(1)
+    run.fleet.incidents.note("flagged", ["ue0", "ue1"])
+    run.server.network.cut(ues[1])
+
+    assert run.after(1) == {"ue0": "flagged", "ue1": "missing"}
+    assert run.troubles[1] == "ue0, ue1 have raised flags."
+    assert not any("exclude" in each.advice for each in run.status.troubles)

@@ -1,12 +1,14 @@
 """A UE's check of its own rows, in short runs on the sample's beam powers."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from toy_federation import ToyUe, toy_root, toy_rounds, toy_ues
 
 from benchmarks.faulty_runs import Fault, db_as_linear, linear_as_db, run, shuffled
+from fedbeam.learning.data_check import DataCheck
 from fedbeam.privacy.ledger import Ledger
 from fedbeam.privacy.rules import Rules
 
@@ -30,7 +32,7 @@ def flagged(sample, tmp_path_factory):
 @pytest.mark.parametrize("spoil", [shuffled, linear_as_db, db_as_linear])
 def test_only_the_ue_with_wrong_rows_raises_a_flag_and_only_one(flagged, spoil, caplog):
     assert flagged(spoil) == {"faulty"}
-    assert sum("doubts its own data" in message for message in caplog.messages) == 1
+    assert sum("has raised a flag" in message for message in caplog.messages) == 1
 
 
 @pytest.mark.parametrize("order", [slice(None), np.random.default_rng(0).permutation(64)])
@@ -44,6 +46,22 @@ def test_a_ue_that_hears_little_but_noise_raises_no_flag(flagged):
         return replace(rows, values=10 * np.log10(0.2 + 0.06 * power**0.3))
 
     assert flagged(weak) == set()
+
+
+@pytest.mark.parametrize(
+    ("losses", "is_raised"),
+    [((3.9, 4.2, 3.7), True), ((2.5, 3.2, 3.3, 3.2), False), ((3.4, 5.4, 10.8, 11.0), False)],
+)
+def test_a_loss_that_stays_high_raises_a_flag_and_one_that_rises_does_not(losses, is_raised):
+    manifest = SimpleNamespace(loss_at_chance=4.0, spec=SimpleNamespace(output_grid=(8,)))
+    settings = SimpleNamespace(seed=0, noise_floor_db=None)
+    model = SimpleNamespace(bundle=SimpleNamespace(manifest=manifest), settings=settings, task=None)
+    check = DataCheck("ue0", SimpleNamespace(kind="channel"), model)
+
+    for loss in losses:
+        check.observe(None, loss, usual_loss=1.0)
+
+    assert check.is_raised == is_raised
 
 
 def test_under_differential_privacy_no_flag_leaves_a_ue_and_no_loss_reaches_one(tmp_path):
