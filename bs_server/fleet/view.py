@@ -13,7 +13,7 @@ from pathlib import Path
 from bs_server.fleet.gate import FORGET_AFTER_S, Gate, Visit
 from bs_server.fleet.troubles import WORDINGS, Finding, describe, duration
 from fedbeam.federation.incidents import Incident
-from fedbeam.federation.server import Server
+from fedbeam.federation.server import LOADING_S, Server
 from fedbeam.wire.v1 import fleet_pb2 as pb
 
 RECENT_S = 300.0
@@ -37,6 +37,7 @@ class ServerView:
         self._run, self._now = server.job or server, server.clock()
         self._here = {visit.name: visit for visit in list(gate.links.values())}
         self._teams = self._run.teams.by_member() if self._run.teams else {}
+        self._unready = server.job.unready() if server.job else set()
 
     def status(self, known_below: Collection[str] = ()) -> pb.Status:
         """`known_below` names the members that edges have reported, which are not missed here."""
@@ -85,7 +86,10 @@ class ServerView:
         if name not in self._here:
             yield self._absence(visit, own.get("turned_away"), own.get("failed"))
             return
-        if (late := own.get("late")) and (silent_s := self._silent_s(name)) > self._now - late.at:
+        if visit and name in self._unready:
+            if (waited_s := self._now - max(visit.at, self._run.began_at)) > LOADING_S:
+                yield Finding("late", f"Not ready for the run after {duration(waited_s)}.")
+        elif (late := own.get("late")) and (silent_s := self._silent_s(name)) > self._now - late.at:
             recent.pop("late", None)
             yield Finding("late", f"No answer has come for {duration(silent_s)}.")
         if (refusal := recent.get("turned_away")) and visit and visit.at < refusal.at:

@@ -112,6 +112,15 @@ class WaitingClients:
         for member in status.members:
             member.model = ", ".join(map(str, models.get(member.name, ()))) or member.model
 
+    def called(self) -> list[str]:
+        """Return the clients that should serve the present call. Any thread may call this."""
+        call, clients = self._call, list(self._clients.values())
+        return [
+            each.name
+            for each in clients
+            if call and each.was_called and any(u.failed_ticket != call.ticket for u in each.fleet)
+        ]
+
     def num_edges(self, call: Call) -> int:
         return sum(each.is_edge and each.is_eligible(call) for each in self._clients.values())
 

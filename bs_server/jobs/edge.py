@@ -30,7 +30,7 @@ def relay_jobs(edge: Server, fleet: Fleet, dialler: Dialler) -> NoReturn:
             clients.calling(call, lambda: presence.check(call)),
             edge.for_job(settings, clients) as server,
         ):
-            server.clients.shape = call.shape
+            server.clients.shape, server.called = call.shape, clients.called
             client = _JobsEdge(server, clients.called_teams)
             take_part(dialler, ClientSession(client, call.ticket))
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -25,7 +26,7 @@ from fedbeam.files import (
     make_private_folder,
     write_whole,
 )
-from fedbeam.jobs.calls import Call
+from fedbeam.jobs.calls import Call, Fleet
 from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import total_metrics
 from fedbeam.locks import locked_folder
@@ -37,7 +38,7 @@ from fedbeam.run.planning import with_masks
 from fedbeam.run.root import run_root
 from fedbeam.settings.commands import RunSettings
 from fedbeam.settings.config import stored_split_rule
-from fedbeam.settings.training import strictest
+from fedbeam.settings.training import MIN_TEAM, strictest
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +91,8 @@ class JobRunner:
             folder = RunFolder(path, lock)
             self._lay_out(folder, job, settings, comparison.standing)
             with self._server.for_job(settings, self._clients) as server:
+                server.called = self._clients.called
+                server.num_excused = lambda: num_excused(job, call, settings, self._clients.fleet)
                 summary = run_root(server, folder, "", lambda line, _: on_round(line), after_test)
             verdict = {"accepted": comparison.is_accepted, "compared": comparison.scores}
             folder.write_summary(summary | {"out": ".", "job": job.id, "run": call.run} | verdict)
@@ -141,6 +144,18 @@ class JobRunner:
             bundle = self._store.bundle(job)
             bundle = bundle if start is None else bundle.starting_from(start)
             write_whole(folder.bundle, bundle.to_bytes())
+
+
+def num_excused(job: Job, call: Call, settings: RunSettings, fleet: Fleet) -> int:
+    """Return how many UEs a run need not wait for, because they have gone since it was called.
+
+    A job with --ues needs that many. Any other goes on with a quorum, if that can make a team.
+    """
+    if job.settings.get("ues"):
+        return 0
+    num_here = sum(num_ues for ue, num_ues in fleet.items() if ue.is_eligible(call))
+    fewest = max(math.ceil(settings.quorum * settings.ues), MIN_TEAM if settings.team_size else 1)
+    return max(0, settings.ues - max(num_here, fewest))
 
 
 @dataclass

@@ -305,15 +305,22 @@ class Deadlines:
 
 
 class QuorumTimeout:
-    """One wait for missing UEs. It logs for whom now and then, and gives up after `patience_s`."""
+    """One wait for missing UEs, which gives up after `patience_s`.
+
+    After `quiet_s` it tells the status for whom it waits, and now and then the log.
+    """
 
     def __init__(
-        self, clients: ClientManager, patience_s: float | None, describe: Callable[[], str]
+        self,
+        clients: ClientManager,
+        patience_s: float | None,
+        describe: Callable[[], str],
+        quiet_s: float = _FIRST_NOTICE_S,
     ) -> None:
         self._clock, self._incidents = clients.clock, clients.incidents
         self._patience_s, self._describe = patience_s or math.inf, describe
         self._started: float | None = None
-        self._notice_after_s = _FIRST_NOTICE_S
+        self._quiet_s = self._notice_after_s = quiet_s
 
     def check(self) -> None:
         if self._started is None:
@@ -323,7 +330,7 @@ class QuorumTimeout:
             raise QuorumLostError(
                 f"Gave up after {waited_s:.0f} s of waiting for {self._describe()}."
             )
-        if waited_s > _FIRST_NOTICE_S:
+        if waited_s > self._quiet_s:
             self._incidents.note_wait(self._describe)
         if waited_s > self._notice_after_s:
             self._notice_after_s += _NOTICE_EVERY_S

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -49,6 +49,8 @@ logger = logging.getLogger(__name__)
 # A little over the scrape interval of Prometheus' sample configuration.
 _LAST_SCRAPE_S = 20.0
 _MODELS_NAMED = 1000
+LOADING_S = 10.0
+"""Healthy UEs may need this long to start a job's process and load its model."""
 NO_ROUND = RoundReport(
     accuracy=None, costs=Costs(), hyperparameters=Hyperparameters(1, 1), num_rounds=0
 )
@@ -75,7 +77,8 @@ class Server:
         round_number: the root's round that it is working on, or has worked on last.
         is_fitting: whether it is a site that is fitting the shared model to its own UEs.
         model_names: what to call the latest versions of the model, by their checksums.
-        num_excused: returns how many of the UEs that it would wait for an operator has excluded.
+        num_excused: returns how many of the UEs that it would wait for are excluded or gone.
+        called: returns the clients that have been called to its job, which began at `began_at`.
     """
 
     def __init__(
@@ -103,6 +106,8 @@ class Server:
         self.round_number, self.is_edge, self.is_fitting = 0, False, False
         self.model_names: dict[int, str] = {}
         self.num_excused: Callable[[], int] = int
+        self.called: Callable[[], Collection[str]] = tuple
+        self.began_at = clock()
         self._tuner: TunerClient | None = None
         self.exporter: Exporter | None = None
         self._exported: RunMetrics | None = None
@@ -232,15 +237,24 @@ class Server:
                 clients.num_ues >= max(1, num_ues - self.num_excused()) and sum(edges) >= num_edges
             )
 
-        timeout = QuorumTimeout(
-            self.clients,
-            self.settings.patience_s,
-            lambda: f"UEs: {clients.num_ues} of {num_ues} are ready",
-        )
+        def describe_missing() -> str:
+            names = some_of(self.unready() | clients.departed)
+            return f"UEs: {clients.num_ues} of {num_ues} are ready" + (
+                names and f", but not {names}"
+            )
+
+        timeout = QuorumTimeout(clients, self.settings.patience_s, describe_missing, LOADING_S)
         self.clients.poll(0)
         while not is_enough():
             timeout.check()
             self.clients.poll(POLL_S)
+        clients.incidents.waiting = None
+
+    def unready(self) -> set[str]:
+        """Return the clients that have yet to load the model. Any thread may call this."""
+        connected = self.clients.connected.copy()
+        ready = {name for name, client in connected.items() if client.is_ready}
+        return {*connected, *self.called()} - ready - self.clients.departed
 
     # What it remembers from round to round
 

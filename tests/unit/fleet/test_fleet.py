@@ -5,12 +5,22 @@ import json
 from dataclasses import replace
 
 import pytest
-from toy_federation import ToyUe, toy_rounds, toy_ues, validating_root
+from toy_federation import (
+    BUNDLE,
+    Network,
+    ToyUe,
+    toy_rounds,
+    toy_settings,
+    toy_ues,
+    validating_root,
+)
 
 from bs_server.fleet.curve import read_curve
 from bs_server.fleet.fleet import Fleet
+from bs_server.fleet.gate import Visit
 from bs_server.fleet.troubles import Finding, describe
-from fedbeam.errors import FedbeamError
+from fedbeam.errors import FedbeamError, QuorumLostError
+from fedbeam.federation.server import Server
 
 
 class Watched:
@@ -167,3 +177,27 @@ def test_a_flag_comes_after_an_absence_and_sends_nobody_to_exclude():
     assert run.after(1) == {"ue0": "flagged", "ue1": "missing"}
     assert run.troubles[1] == "ue0, ue1 have raised flags."
     assert not any("exclude" in each.advice for each in run.status.troubles)
+
+
+def test_a_ue_that_does_not_join_a_jobs_run_is_named_but_only_after_some_seconds(caplog):
+    network, seen = Network(toy_ues(2)), {}
+    fleet = Fleet(network, network.clock)
+    server = Server("root", toy_settings(patience_s=30), fleet.gate, clock=network.clock)
+    fleet.watch(server, None, is_root=True)
+    fleet.gate.links[99] = Visit("ue2", False, 0.0)  # Only its presence stream is open.
+
+    def look():
+        seen[int(network.clock())] = [t.text for t in fleet.status("", {}).troubles], caplog.text
+        return 0
+
+    with server.for_job(server.settings, fleet.gate) as job:
+        job.called, job.num_excused = lambda: ["ue0", "ue1", "ue2"], look
+        job.start(BUNDLE, job.settings)
+        with pytest.raises(QuorumLostError):
+            job.wait_for_clients(3, 0)
+
+    assert seen[9] == ([], "")
+    assert seen[12][0] == [
+        "ue2 is late. Not ready for the run after 13 s.",
+        "root cannot go on. It is waiting for UEs: 2 of 3 are ready, but not ue2.",
+    ]

@@ -7,6 +7,7 @@ import pytest
 from job_cell import SHAPE, UE
 
 from bs_server.jobs import store as store_module
+from bs_server.jobs.runs import num_excused
 from bs_server.jobs.scheduler import LONGEST_PAUSE_S, REDIAL_S, retrying
 from bs_server.jobs.store import JobStore
 from fedbeam.errors import (
@@ -249,3 +250,15 @@ def test_a_failure_stays_counted_when_its_job_is_retried(cell):
     cell.wait(5)
 
     assert (cell.store[job].state, cell.scheduler.num_failures) == ("done", 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "num_here", "num_awaited"),
+    [({}, 9, 8), ({}, 7, 7), ({}, 2, 4), ({"ues": 8}, 7, 8)],
+)
+def test_a_run_waits_for_no_ue_that_has_gone_if_it_has_a_quorum(cell, given, num_here, num_awaited):
+    call, settings = cell.plan(job := cell.store[cell.submit(**given)])
+
+    excused = num_excused(job, call, settings.of(settings, ues=8), Fleet({UE: num_here}))
+
+    assert 8 - excused == num_awaited
