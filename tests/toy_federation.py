@@ -205,12 +205,15 @@ def trained(ues, groups=None, **values):
     return last
 
 
-def validating_root(ues, transport=None, **values):
+def validating_root(ues, transport=None, groups=(), **values):
     """Return a root that has not started, and holds a validation row of each UE.
 
-    `transport` may put another transport between it and its network.
+    `transport` may put another transport between it and its network. `groups` has the numbers of
+    each edge's UEs.
     """
-    network = Network(ues)
+    clock = Clock()
+    edges = [toy_edge(f"edge{n}", [ues[i] for i in g], clock) for n, g in enumerate(groups)]
+    network = Network(edges or ues, clock)
     rows = np.uint8([[ue.centre, ue.curvature] for ue in ues]).reshape(-1, 2, 1, SIZE)
     columns = {"split": np.ones(len(ues), int), "label": np.zeros(len(ues), int)}
     validation = Dataset(kind="image", values=rows, source="", columns=columns)

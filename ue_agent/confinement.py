@@ -1,13 +1,11 @@
 """Serves one run of a job in a child process, whose time and memory the kernel limits."""
 
-import functools
 import logging
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from pathlib import Path
 
 from fedbeam import plugins
 from fedbeam.data.dataset import Dataset
@@ -21,6 +19,7 @@ from fedbeam.learning.downlink import ModelVersion
 from fedbeam.learning.metrics import Metrics
 from fedbeam.learning.model import Model
 from fedbeam.privacy.masks import RefusedError
+from fedbeam.run.confinement import limited
 from fedbeam.run.processes import Children, Tell, serve_parent
 from fedbeam.settings.commands import AgentSettings
 from fedbeam.wire.grpc_client import take_part
@@ -97,39 +96,15 @@ class _ConfinedClient(JobClient):
 
 @contextmanager
 def _limited(settings: AgentSettings) -> Iterator[None]:
-    """Count processor time, so that a busy or suspended device is not taken for a greedy model.
-
-    The timer's signal has no handler, so it ends the process even in the middle of an operator.
-    """
-    if sys.platform == "win32":
-        raise NotImplementedError
-    _limit_memory(settings.max_memory_mb << 20)
-    signal.setitimer(signal.ITIMER_PROF, settings.max_order_s)
     try:
-        yield
+        with limited(settings.max_order_s, settings.max_memory_mb):
+            yield
     except Exception as error:  # onnxruntime's errors share no narrower base.
         if is_transient(error) or isinstance(error, InputError | RefusedError | NotFiniteError):
             raise
         # onnxruntime has no type for a lack of memory, so the limit is stated with every failure.
         limit = f"With the UE's --max-memory-mb of {settings.max_memory_mb}"
         raise FedbeamError(f"{limit}, the model failed: {str(error) or repr(error)}") from None
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
-
-@functools.cache
-def _limit_memory(more_bytes: int) -> None:
-    """Limit the growth from the first call on, when the rows and gRPC's threads are in place."""
-    if sys.platform == "win32":
-        raise NotImplementedError
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not write the rows out.
-    if sys.platform == "linux":
-        held_bytes = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize()
-        _, most = resource.getrlimit(resource.RLIMIT_AS)
-        if most == resource.RLIM_INFINITY or held_bytes + more_bytes < most:
-            resource.setrlimit(resource.RLIMIT_AS, (held_bytes + more_bytes,) * 2)
 
 
 if __name__ == "__main__":

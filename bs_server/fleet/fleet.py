@@ -14,6 +14,7 @@ from bs_server.fleet.gate import Gate
 from bs_server.fleet.troubles import in_order
 from bs_server.fleet.view import ServerView, disk_usage
 from fedbeam.errors import FedbeamError
+from fedbeam.federation.collect import some_of
 from fedbeam.federation.incidents import IncidentLog
 from fedbeam.federation.server import Server
 from fedbeam.files import ROUNDS_FILE, write_whole
@@ -41,7 +42,7 @@ class Fleet:
 
     Attributes:
         gate: the transport that the server must use.
-        additions: add the facts of other parts of the server. They run in the service's thread.
+        additions: add what other parts of the server know. They run in the service's thread.
     """
 
     def __init__(self, transport: Transport, clock: Callable[[], float] = time.monotonic) -> None:
@@ -89,6 +90,10 @@ class Fleet:
         for edge in sorted(below.keys() - reports.keys()):
             text = f"The edge {edge} has not sent its status, so its UEs are not shown."
             status.troubles.add(kind="no_report", names=[edge], server=name, text=text)
+        for trouble in (each for each in status.troubles if each.kind == "set_aside"):
+            under = (reports[edge].members for edge in trouble.names if edge in reports)
+            if ues := [each.name for members in under for each in members if not each.is_edge]:
+                trouble.text += f" The cause is among its UEs: {some_of(ues)}."
         for report in reports.values():
             for server in report.servers[:1]:
                 server.parent = name
@@ -126,7 +131,7 @@ class Fleet:
     def adopt(self, excluded: Collection[str], readmitted: Collection[str]) -> None:
         """Keep out these UEs from now on, and give the readmitted ones a new start."""
         self.gate.excluded = frozenset(excluded)
-        if harm := self.server.harm:
+        if harm := (self.server.job or self.server).harm:
             harm.pardon(readmitted)
         for name in readmitted:
-            self.incidents.by_name.pop(name, None)
+            self.incidents.forget(name)

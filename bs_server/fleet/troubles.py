@@ -18,8 +18,8 @@ class Wording(NamedTuple):
 
 WORDINGS = {
     "set_aside": Wording(
-        "is set aside",
-        "are set aside",
+        "has been set aside",
+        "have been set aside",
         "Check its data and its software. `fedbeam exclude NAME` keeps a UE out altogether, and "
         "`fedbeam readmit NAME` gives it a new chance.",
     ),

@@ -81,6 +81,8 @@ class ServerView:
         if number := self._run.set_aside.get(contributor):
             reason = f"Until round {number}, its updates kept raising the validation loss."
             yield Finding("set_aside", reason, self._teams.get(name, ""))
+        elif verdict := own.get("set_aside"):
+            yield Finding("set_aside", verdict.reason, verdict.team)
         if flag := own.get("flagged"):
             yield Finding("flagged", flag.reason)
         if name not in self._here:
@@ -94,7 +96,7 @@ class ServerView:
             yield Finding("late", f"No answer has come for {duration(silent_s)}.")
         if (refusal := recent.get("turned_away")) and visit and visit.at < refusal.at:
             yield Finding("refused", refusal.reason)  # Another device has tried to use its name.
-        for kind in recent.keys() & WORDINGS.keys() - {"flagged"}:
+        for kind in recent.keys() & WORDINGS.keys() - {"flagged", "set_aside"}:
             yield Finding(kind, recent[kind].reason, recent[kind].team)
 
     def _absence(

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from bs_server.fleet.fleet import Fleet
 from bs_server.jobs.clients import IDLE_S, WaitingClients
+from bs_server.jobs.harm import HarmSearch
 from fedbeam.federation.client import ClientSession
 from fedbeam.federation.edge import EdgeClient
 from fedbeam.federation.server import Server
@@ -23,12 +24,14 @@ def relay_jobs(edge: Server, fleet: Fleet, dialler: Dialler) -> NoReturn:
     clients = models.clients
     fleet.additions.append(clients.add_models)
     presence = PresenceStream(edge.name, True, lambda: clients.fleet, models)
-    settings = RunSettings.of(edge.settings, validation=None)  # No server runs a submitted graph.
+    settings = RunSettings.of(edge.settings, validation=None)  # Only the search reads that file.
+    search = HarmSearch(edge.settings)
 
     def relay(call: Call) -> None:
         with (
             clients.calling(call, lambda: presence.check(call)),
             edge.for_job(settings, clients) as server,
+            search.during(call, server),
         ):
             server.clients.shape, server.called = call.shape, clients.called
             client = _JobsEdge(server, clients.called_teams)

@@ -12,6 +12,7 @@ from typing import Any
 
 from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.decay import Score, expected_score, pooled
+from bs_server.jobs.harm import HarmSearch
 from bs_server.jobs.outcome import RunOutcome, client_scores
 from bs_server.jobs.store import Job, JobStore, shape_of
 from fedbeam.data.split import Part
@@ -52,6 +53,7 @@ class JobRunner:
 
     def __init__(self, store: JobStore, clients: WaitingClients, server: Server) -> None:
         self._store, self._clients, self._server = store, clients, server
+        self._search = HarmSearch(server.settings)
 
     def plan(self, job: Job) -> tuple[Call, RunSettings]:
         own = self._server.settings
@@ -90,7 +92,10 @@ class JobRunner:
         with locked_folder(path) as lock:
             folder = RunFolder(path, lock)
             self._lay_out(folder, job, settings, comparison.standing)
-            with self._server.for_job(settings, self._clients) as server:
+            with (
+                self._server.for_job(settings, self._clients) as server,
+                self._search.during(call, server),
+            ):
                 server.called = self._clients.called
                 server.num_excused = lambda: num_excused(job, call, settings, self._clients.fleet)
                 summary = run_root(server, folder, "", lambda line, _: on_round(line), after_test)
@@ -198,6 +203,6 @@ def owners_copy(run: Path) -> Iterator[tuple[str, bytes]]:
             while piece := file.read(_PIECE_BYTES):
                 yield path.name, piece
     summary = json.loads((run / SUMMARY_FILE).read_bytes())
-    if missing := summary.get("missing_ues"):
-        summary["missing_ues"] = [f"unnamed {number + 1}" for number in range(len(missing))]
+    for key in summary.keys() & {"missing_ues", "set_aside"}:
+        summary[key] = [f"unnamed {number + 1}" for number in range(len(summary[key] or ()))]
     yield SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n"

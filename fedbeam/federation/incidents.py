@@ -11,9 +11,10 @@ from typing import Literal
 
 from fedbeam.wire.limits import MAX_STREAMS
 
-Kind = Literal["late", "refused", "bounded", "flagged", "turned_away", "failed"]
-"""The first three happen to a client's updates. A client that is `flagged` doubts its own data, one
-that is `turned_away` was not allowed to join, and one that has `failed` left with an error."""
+Kind = Literal["late", "refused", "bounded", "set_aside", "flagged", "turned_away", "failed"]
+"""The first four happen to a client's updates; `set_aside` is noted when a job's run ends. A client
+that is `flagged` doubts its own data, one that is `turned_away` was not allowed to join, and one
+that has `failed` left with an error."""
 
 _MAX_REASON_CHARS = 300
 
@@ -62,6 +63,12 @@ class IncidentLog:
 
     def clear(self, kind: Kind, name: str) -> None:
         self.by_name.get(name, {}).pop(kind, None)
+
+    def forget(self, ue: str) -> None:
+        """Forget a client's incidents, and that its team was set aside."""
+        if verdict := self.by_name.pop(ue, {}).get("set_aside"):
+            for teammate in verdict.team.split("&"):
+                self.clear("set_aside", teammate)
 
     def note_wait(self, describe: Callable[[], str]) -> None:
         """Take note that the server is still waiting. It is described at most once a second."""

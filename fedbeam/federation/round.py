@@ -188,7 +188,9 @@ def train_round(
     aggregate = server.aggregator.aggregate(updates, {c.name: _claim(c) for c in ready}, combine)
     server.usual_loss = 0.0 if server.clients.stats().num_private else round(aggregate.loss, 1)
     if server.harm:
-        server.harm.review(version.parameters, updates, server.round_number)
+        two_teams = 2 * (server.settings.team_size or 1)
+        divisible = {c.name for c in ready if c.is_edge and c.stats.num_ues >= two_teams}
+        server.harm.review(version.parameters, updates, server.round_number, divisible)
     server.clients.counts.num_bounded += len(aggregate.clipped)
     for name, reason in aggregate.clipped.items():
         if server.clients.incidents.note_of_sum("bounded", name, reason) == _BOUNDED_WARNING:

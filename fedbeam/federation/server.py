@@ -72,6 +72,7 @@ class Server:
         client_metrics: each client's part of the latest validation or test, by name.
         usual_loss: the median loss of its last round, or 0 if any UE withholds its own.
         harm: finds harmful contributors, if the server has a `--validation` file.
+        open_detector: makes `harm` for a job, whose graphs must not run in this process.
         exporter: serves its metrics, if it has `--metrics`.
         job: the server of the job that this one is running, if any.
         round_number: the root's round that it is working on, or has worked on last.
@@ -102,6 +103,7 @@ class Server:
         self.edge_states: Mapping[str, bytes] = {}
         self.usual_loss = 0.0
         self.harm: HarmDetector | None = None
+        self.open_detector: Callable[[Model], HarmDetector | None] | None = None
         self.job: Server | None = None
         self.round_number, self.is_edge, self.is_fitting = 0, False, False
         self.model_names: dict[int, str] = {}
@@ -207,6 +209,8 @@ class Server:
         if self._validator and settings.validation:
             at_chance = bundle.manifest.loss_at_chance
             self.harm = HarmDetector(self._validator.reference_gradient, at_chance)
+        elif self.open_detector:
+            self.harm = self.open_detector(self.model)
         self.restore({})
         if self._exported:
             self._exported.measured_costs = settings.costs == "measured"

@@ -98,8 +98,17 @@ class HarmDetector:
         self._pardoned.extend(names)
 
     @np.errstate(all="ignore")  # A model that has overflowed is reported when it is applied.
-    def review(self, parameters: FloatArray, updates: Sequence[ClientUpdate], number: int) -> None:
-        """Take in the updates that round `number` has computed on these parameters."""
+    def review(
+        self,
+        parameters: FloatArray,
+        updates: Sequence[ClientUpdate],
+        number: int,
+        divisible: Collection[str] = (),
+    ) -> None:
+        """Take in the updates that round `number` has computed on these parameters.
+
+        `divisible` names the edges with several contributors, which can find the cause themselves.
+        """
         loss, gradient = self._reference(parameters)
         if (limit := self._limit_at(loss)) is not None:
             direction = gradient / np.linalg.norm(gradient)
@@ -109,7 +118,7 @@ class HarmDetector:
                 tally = self._tallies.get(update.name, Tally()).plus(agreement)
                 num_verdicts = tally.num_verdicts + 1 if tally.is_surely_below(limit) else 0
                 self._tallies[update.name] = tally._replace(num_verdicts=num_verdicts)
-            self._judge(updates, limit, number)
+            self._judge(updates, limit, number, divisible)
         while self._pardoned:
             self._forget(self._pardoned.pop())
 
@@ -126,13 +135,15 @@ class HarmDetector:
         usual = min(best + (_DAMAGE_RATIO - 1) * abs(best), first)
         return _HARM_WHEN_DAMAGED if loss > usual + _DAMAGING_RISE * scale else None
 
-    def _judge(self, updates: Sequence[ClientUpdate], limit: float, number: int) -> None:
+    def _judge(
+        self, updates: Sequence[ClientUpdate], limit: float, number: int, divisible: Collection[str]
+    ) -> None:
         """Set aside only a minority, and only if the usual contributor agrees as clearly."""
         tallies = self._tallies
         suspects = [
             update.name
             for update in updates
-            if tallies[update.name].num_verdicts > _EDGE_GRACE_ROUNDS * update.is_edge
+            if tallies[update.name].num_verdicts > _EDGE_GRACE_ROUNDS * (update.name in divisible)
         ]
         if not suspects:
             return

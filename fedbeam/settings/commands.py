@@ -58,7 +58,9 @@ class RunSettings(
     )
     resume: bool = Field(False, description="Go on from the last checkpoint in --out, if any.")
     validation: Path | None = Field(
-        None, description="Validate on this file, held by the server, and not on the UEs' rows."
+        None,
+        description="Validate on this file, held by the server, and not on the UEs' rows. It also "
+        "shows whose updates do harm, which is its only use on a job server.",
     )
     plain_updates: bool = Field(
         False,
@@ -189,12 +191,6 @@ class ServerSettings(RunSettings, LinkSettings):
         description="With --certs, only these operators may see members and exclude them. "
         "Default: all, but on a job server none may exclude.",
     )
-
-    @model_validator(mode="after")
-    def _runs_no_submitted_graph(self) -> Self:
-        if self.jobs and self.validation:
-            raise ValueError("--validation does not go with --jobs, whose models only UEs run.")
-        return self
 
     @model_validator(mode="after")
     def _has_runs_to_delete(self) -> Self:

@@ -82,7 +82,7 @@ def review_all(agreements, losses, is_edge=False):
         cosines = {name: each[number % len(each)] for name, each in agreements.items()}
         gradients = {n: c * axes[0] + np.sqrt(1 - c**2) * axes[1] for n, c in cosines.items()}
         updates = [update(name, each, is_edge=is_edge) for name, each in gradients.items()]
-        detector.review(axes[0], updates, number + 1)
+        detector.review(axes[0], updates, number + 1, agreements if is_edge else ())
     return detector.set_aside
 
 
@@ -114,6 +114,20 @@ def test_an_edge_gets_time_to_find_the_cause_itself():
 
     assert not review_all({"a": [0.8], "b": cured}, LEARNING + DAMAGED, is_edge=True)
     assert "b" in review_all({"a": [0.8], "b": incurable}, LEARNING + DAMAGED, is_edge=True)
+
+
+@pytest.mark.parametrize(
+    ("groups", "is_early"), [([[0], [1], [2, 3]], True), ([[0], [1, 2], [3]], False)]
+)
+def test_an_edge_with_one_contributor_gets_no_such_time(groups, is_early):
+    ues = toy_ues(4)
+    for number in groups[1]:
+        ues[number].scale_gradient(-1)
+    server = validating_root(ues, groups=groups, rounds=12)
+
+    list(toy_rounds(server))
+
+    assert list(server.set_aside) == ["edge1"] * is_early
 
 
 def test_a_flipped_ue_is_no_longer_asked_even_after_a_restart_and_the_others_reach_their_optimum():
