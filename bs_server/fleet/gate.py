@@ -8,6 +8,7 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from fedbeam.federation.incidents import IncidentLog
+from fedbeam.jobs.releases import ModelId
 from fedbeam.settings.commands import NAME_PATTERN
 from fedbeam.wire.limits import MAX_STREAMS
 from fedbeam.wire.transport import Event, Transport
@@ -15,14 +16,19 @@ from fedbeam.wire.v1 import federation_pb2 as pb
 
 FORGET_AFTER_S = 86_400.0
 """A client that has been away for this long is no longer missed, unless the present run had it."""
+_MAX_MODELS_CHARS = 300
 
 
 class Visit(NamedTuple):
-    """Who is, or was, behind a link. `at` is when the link opened or closed."""
+    """Who is, or was, behind a link. `at` is when the link opened or closed.
+
+    `models` names those that an excluded UE held when it dialled, since nobody else hears that.
+    """
 
     name: str
     is_edge: bool
     at: float
+    models: str = ""
 
 
 class Gate:
@@ -82,9 +88,13 @@ class Gate:
             greeting = message.presence if message.HasField("presence") else message.hello
             name = event.identity.name if event.identity else greeting.name
             if NAME_PATTERN.match(name):
-                self.links[link] = Visit(name, greeting.is_edge, self._incidents.clock())
+                visit = Visit(name, greeting.is_edge, self._incidents.clock())
                 if name in self._enforced:
                     self._held.add(link)
+                    groups = () if visit.is_edge else message.presence.groups
+                    held = (str(ModelId.read(model)) for each in groups for model in each.deployed)
+                    visit = visit._replace(models=", ".join(held)[:_MAX_MODELS_CHARS])
+                self.links[link] = visit
 
     def _note_departure(self, visit: Visit) -> None:
         departed, now = self.departed, self._incidents.clock()

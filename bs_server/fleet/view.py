@@ -121,6 +121,7 @@ class ServerView:
         counts = Counter({kind: incident.count for kind, incident in own.items()})
         client = self._run.clients.connected.get(name)
         checksum = client.held.checksum if client else 0
+        otherwise = "an old one" if checksum else visit.models if visit else ""
         return pb.Member(
             name=name,
             server=self._server.name,
@@ -128,7 +129,7 @@ class ServerView:
             connected=name in self._here,
             state=next(iter(found), _WELL).kind,
             team=self._teams.get(name, ""),
-            model=self._run.model_names.get(checksum, "an old one" if checksum else ""),
+            model=self._run.model_names.get(checksum, otherwise),
             num_late=counts["late"],
             num_refused=counts["refused"] + counts["turned_away"],
             num_bounded=counts["bounded"],

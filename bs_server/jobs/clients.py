@@ -16,6 +16,7 @@ from fedbeam.federation.clients import send_stop
 from fedbeam.federation.teams import Members
 from fedbeam.jobs.calls import Call, Fleet, encode_call, read_fleet
 from fedbeam.jobs.releases import ModelId, ModelStatus, Releases
+from fedbeam.wire.limits import MAX_STREAMS
 from fedbeam.wire.serialization import check_greeting
 from fedbeam.wire.transport import Event, Transport
 from fedbeam.wire.v1 import federation_pb2 as pb
@@ -84,6 +85,7 @@ class WaitingClients:
         self._transport, self._source, self._releases = transport, source, Releases()
         self._clients: dict[int, _Client] = {}
         self._link_of: dict[str, int] = {}
+        self._last_models: dict[str, str] = {}
         self._call: Call | None = None
         self._supervise: Callable[[], None] = lambda: None
         self._job_links: set[int] = set()
@@ -108,9 +110,17 @@ class WaitingClients:
     def add_models(self, status: fleet_pb2.Status, _caller: str) -> None:
         """Add the models that its own UEs have deployed to a status. Any thread may call this."""
         ues = [each for each in list(self._clients.values()) if not each.is_edge]
-        models = {each.name: sorted(profile.models) for each in ues for profile in each.fleet}
+        models = self._last_models | {each.name: self._models_of(each) for each in ues}
         for member in status.members:
-            member.model = ", ".join(map(str, models.get(member.name, ()))) or member.model
+            member.model = models.get(member.name) or member.model
+
+    def _models_of(self, ue: _Client) -> str:
+        """Name the models that a UE's apps read, or all that it holds if none is in use."""
+        held = {model for profile in ue.fleet for model in profile.models}
+        names = [
+            f"{r.model}{' (canary)' * bool(r.only_ues)}" for r in self._releases.foremost(held)
+        ]
+        return ", ".join(names or map(str, sorted(held)))
 
     def called(self) -> list[str]:
         """Return the clients that should serve the present call. Any thread may call this."""
@@ -153,6 +163,7 @@ class WaitingClients:
         if event.message is None:
             if client := self._forget(event.link):
                 logger.info("%s has disconnected.", client.name)
+                self._remember_models(client)
             return
         try:
             message = pb.JoinRequest.FromString(event.message)
@@ -166,6 +177,13 @@ class WaitingClients:
                 self.send([(event.link, None)])
         except (DecodeError, InputError) as error:
             self._refuse(event.link, str(error))
+
+    def _remember_models(self, departed: _Client) -> None:
+        self._last_models.pop(departed.name, None)
+        if not departed.is_edge:
+            self._last_models[departed.name] = self._models_of(departed)
+        if len(self._last_models) > MAX_STREAMS:
+            del self._last_models[next(iter(self._last_models))]
 
     def _register(self, presence: pb.Presence, event: Event) -> None:
         check_greeting(presence, event.identity)

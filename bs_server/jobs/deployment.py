@@ -59,6 +59,20 @@ class Deployment:
     def runs_in_use(self, job: Job) -> list[int]:
         return [each.model.run for each in self.releases if each.model.job == job.id]
 
+    def current_runs(self, job: Job) -> list[int]:
+        """Return those of its runs in use whose place no rival's model has taken on all UEs."""
+        return sorted(each.run for each in self._current(job) if each.job == job.id)
+
+    def _current(self, job: Job) -> list[ModelId]:
+        """Return the owner's models for a job's data: any canaries, and then the other UEs' one."""
+        shape, current = self._store.shape(job), []
+        for each in self.releases:
+            if (each.submitter, each.shape) == (job.owner, shape):
+                current.append(each.model)
+                if not each.only_ues:
+                    break
+        return current
+
     def decayed_runs(self, job: Job) -> list[int]:
         """Return the runs whose models are being checked, and have failed their latest check."""
         checked = (r.model.run for r in self.releases if r.model.job == job.id and r.check_every_s)

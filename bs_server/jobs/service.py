@@ -127,6 +127,7 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
             deployed_run=job.deployed_run,
             canary_run=job.canary.run if job.canary else 0,
             pinned_run=job.pinned_run,
+            current_runs=self._deployment.current_runs(job),
             is_decayed=bool(self._deployment.decayed_runs(job)),
         )
         if caller == job.owner:
@@ -143,7 +144,12 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
         return message
 
     def _model(self, job: Job, run: int) -> pb.ModelInUse:
-        holders = (n for ue, n in self._clients.fleet.items() if ModelId(job.id, run) in ue.models)
+        releases, own = self._deployment.releases, ModelId(job.id, run)
+        holders = (
+            num_ues
+            for ue, num_ues in self._clients.fleet.items()
+            if any(each.model == own for each in releases.foremost(ue.models))
+        )
         model = pb.ModelInUse(run=run, num_ues=sum(holders))
         for check in job.checks_of(run)[-1:]:
             model.checked_at, model.is_decayed = check.at, check.is_decayed

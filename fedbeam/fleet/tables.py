@@ -113,14 +113,17 @@ def _jobs(status: Status) -> Table:
                 "model": job["model"],
                 "round": f"{job['round']}/{job['rounds']}",
                 "runs finished": f"{job['runs']}/{job['repeat']}",
-                "deployed run": str(job["deployed_run"] or ""),
-                "canary run": str(job["canary_run"] or ""),
-                "pinned run": str(job["pinned_run"] or ""),
+                "on the UEs": _current_runs(job),
                 "reason": job["reason"],
             }
             for job in status["jobs"]
         ),
     )
+
+
+def _current_runs(job: dict[str, Any]) -> str:
+    roles = {job["canary_run"]: " (canary)", job["pinned_run"]: " (pinned)"}
+    return ", ".join(f"run {run}{roles.get(run, '')}" for run in job["current_runs"])
 
 
 def _table(title: str, records: Iterable[dict[str, Any]], note: str = "") -> Table:

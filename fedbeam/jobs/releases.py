@@ -5,7 +5,7 @@ model on the list that it lacks. So it does not matter when, or for how long, a 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, Self
 
@@ -111,6 +111,14 @@ class Releases:
             if is_addressed and each.submitter in submitters and fits(shape, each.shape):
                 by_job.setdefault(each.model.job, replace(each, only_ues=frozenset()))
         return replace(self, listed=tuple(by_job.values()))
+
+    def foremost(self, held: Collection[ModelId]) -> list[Release]:
+        """Return each submitter's model on a UE that holds these, which is the one apps read."""
+        by_submitter: dict[str, Release] = {}
+        for each in self:
+            if each.model in held:
+                by_submitter.setdefault(each.submitter, each)
+        return list(by_submitter.values())
 
 
 class NewRows(NamedTuple):

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "owner", "state", "model", "is_custom", "submitted_at", "runs", "repeat", "round", "rounds", "accepted_run", "deployed_run", "canary_run", "pinned_run", "is_decayed", "num_decays", "reason", "round_json", "models")
+    __slots__ = ("id", "owner", "state", "model", "is_custom", "submitted_at", "runs", "repeat", "round", "rounds", "accepted_run", "deployed_run", "canary_run", "pinned_run", "current_runs", "is_decayed", "num_decays", "reason", "round_json", "models")
     ID_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Job(_message.Message):
     DEPLOYED_RUN_FIELD_NUMBER: _ClassVar[int]
     CANARY_RUN_FIELD_NUMBER: _ClassVar[int]
     PINNED_RUN_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_RUNS_FIELD_NUMBER: _ClassVar[int]
     IS_DECAYED_FIELD_NUMBER: _ClassVar[int]
     NUM_DECAYS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
@@ -42,12 +43,13 @@ class Job(_message.Message):
     deployed_run: int
     canary_run: int
     pinned_run: int
+    current_runs: _containers.RepeatedScalarFieldContainer[int]
     is_decayed: bool
     num_decays: int
     reason: str
     round_json: str
     models: _containers.RepeatedCompositeFieldContainer[ModelInUse]
-    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[str] = ..., model: _Optional[str] = ..., is_custom: bool = ..., submitted_at: _Optional[float] = ..., runs: _Optional[int] = ..., repeat: _Optional[int] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., accepted_run: _Optional[int] = ..., deployed_run: _Optional[int] = ..., canary_run: _Optional[int] = ..., pinned_run: _Optional[int] = ..., is_decayed: bool = ..., num_decays: _Optional[int] = ..., reason: _Optional[str] = ..., round_json: _Optional[str] = ..., models: _Optional[_Iterable[_Union[ModelInUse, _Mapping]]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[str] = ..., model: _Optional[str] = ..., is_custom: bool = ..., submitted_at: _Optional[float] = ..., runs: _Optional[int] = ..., repeat: _Optional[int] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., accepted_run: _Optional[int] = ..., deployed_run: _Optional[int] = ..., canary_run: _Optional[int] = ..., pinned_run: _Optional[int] = ..., current_runs: _Optional[_Iterable[int]] = ..., is_decayed: bool = ..., num_decays: _Optional[int] = ..., reason: _Optional[str] = ..., round_json: _Optional[str] = ..., models: _Optional[_Iterable[_Union[ModelInUse, _Mapping]]] = ...) -> None: ...
 
 class ModelInUse(_message.Message):
     __slots__ = ("run", "num_ues", "checked_at", "num_rows", "score", "expected_score", "is_decayed")

@@ -2,9 +2,12 @@
 
 import itertools
 import json
+from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+from job_cell import UE
 from toy_federation import (
     BUNDLE,
     Network,
@@ -19,8 +22,12 @@ from bs_server.fleet.curve import read_curve
 from bs_server.fleet.fleet import Fleet
 from bs_server.fleet.gate import Visit
 from bs_server.fleet.troubles import Finding, describe
+from bs_server.jobs.clients import WaitingClients
 from fedbeam.errors import FedbeamError, QuorumLostError
 from fedbeam.federation.server import Server
+from fedbeam.jobs.calls import PresenceStream
+from fedbeam.jobs.releases import ModelId, Releases
+from fedbeam.wire.transport import Event
 
 
 class Watched:
@@ -201,3 +208,20 @@ def test_a_ue_that_does_not_join_a_jobs_run_is_named_but_only_after_some_seconds
         "ue2 is late. Not ready for the run after 13 s.",
         "root cannot go on. It is waiting for UEs: 2 of 3 are ready, but not ue2.",
     ]
+
+
+@pytest.mark.parametrize("is_excluded", [False, True])
+def test_a_job_server_shows_the_model_of_a_ue_that_is_gone_or_kept_out(is_excluded):
+    profile = replace(UE, models=frozenset({ModelId("abc", 2)}))
+    greeting = PresenceStream("ue0", False, lambda: Counter([profile]), None).hello()
+    events = [Event(0, greeting, 0), Event(0, None, 0)]
+    fleet = Fleet(SimpleNamespace(send=lambda _: None, receive=lambda _: [events.pop(0)]))
+    fleet.watch(Server("root", toy_settings(), fleet.gate), None, is_root=True)
+    clients = WaitingClients(fleet.gate, SimpleNamespace(releases=Releases()))
+    fleet.additions.append(clients.add_models)
+    fleet.adopt(["ue0"] * is_excluded, ())
+
+    clients.receive(0)
+    clients.receive(0)
+
+    assert [each.model for each in fleet.status("", {}).members] == ["run 2 of job abc"]

@@ -204,3 +204,24 @@ def test_a_pinned_run_stays_even_if_its_jobs_bundle_cannot_be_read(cell):
     cell.restart()
 
     assert tidy(cell, 1).get(job) == [1]
+
+
+def test_only_the_runs_that_ues_use_are_current(cell):
+    def current():
+        return [cell.deployment.current_runs(job) for job in cell.store.all()]
+
+    first = cell.submit(repeat=9, every_s=1000)
+    cell.wait()
+    second = cell.submit(repeat=2)
+    cell.wait(2)
+    assert current() == [[], [2]]
+
+    cell.submit(canary_share=0.25)
+    cell.wait()
+    assert current() == [[], [2], [1]]
+    everything = {each.model for each in cell.deployment.releases}
+    assert [bool(r.only_ues) for r in cell.deployment.releases.foremost(everything)] == [True]
+
+    cell.change("pin", second, 1)
+    assert current() == [[], [1], []]
+    assert (first, 1) in cell.held_by()

@@ -37,6 +37,7 @@ def _fields(message: "Message") -> Result:
 
 def _describe(job: "Job") -> Result:
     fields: Result = _fields(job) | {"models": list(map(_fields, job.models))}
+    fields["current_runs"] = list(job.current_runs)
     last_round = json.loads(fields.pop("round_json") or "null")
     return {"job": fields.pop("id"), "last_round": last_round} | fields
 
@@ -55,6 +56,8 @@ def _model_in_words(job: Result, model: Result) -> str:
     roles = {job["canary_run"]: "a canary", job["pinned_run"]: "pinned"}
     text = f" Run {model['run']} is {roles.get(model['run'], 'deployed')}"
     text += f" on {counted(model['num_ues'], 'UE')}"
+    if model["run"] not in job["current_runs"]:
+        text = f" Run {model['run']} has given way to another job's model"
     if model["score"] is not None:
         text += f", and {'has DECAYED: it ' * model['is_decayed']}scores {model['score']:.3f}"
         text += f" on {model['num_rows']:,} new rows (expected: {model['expected_score']:.3f})"
