@@ -9,10 +9,11 @@ from contextlib import nullcontext
 from toy_federation import BUNDLE
 
 from bs_server.jobs.checks import Monitor
+from bs_server.jobs.decay import Score
 from bs_server.jobs.deployment import Deployment
 from bs_server.jobs.outcome import RunOutcome
 from bs_server.jobs.scheduler import Scheduler
-from bs_server.jobs.store import Job, JobStore
+from bs_server.jobs.store import Job, JobStore, Setback
 from fedbeam.jobs.calls import Call, Fleet, UeProfile
 from fedbeam.settings.commands import RunSettings
 from fedbeam.tasks.choose import data_for
@@ -33,7 +34,7 @@ class Cell:
         """What the coming attempts do after their first round: an error, a function, or REJECT."""
         self.scores = {}
         """For each model that has new rows, the two scores that its check gives."""
-        self.attempts = []
+        self.attempts, self.test_score = [], 0.78
         self._tickets = itertools.count()
         self.restart()
 
@@ -102,7 +103,11 @@ class Cell:
         self.supervise()
         (path / "summary.json").write_text(json.dumps({"accepted": event is not REJECT}))
         os.utime(path / "summary.json", (self.now, self.now))
-        return None if event is REJECT else RunOutcome(ticket=call.ticket, teams=TEAMS)
+        if event is REJECT:
+            return Setback(run=call.run, new=self.test_score, standing=0.78)
+        tested = {"a0": Score(self.test_score, 100)}
+        (outcome := RunOutcome(ticket=call.ticket, teams=TEAMS, tested=tested)).write(path)
+        return outcome
 
     def check(self, job, run):
         return self.scores.pop((job.id, run))

@@ -49,7 +49,7 @@ WORDINGS = {
 }
 """For each state of a member other than "ok", the most serious first."""
 
-_ORDER = ["disk", *list(WORDINGS)[:-1], "no_report", "waiting", "excluded"]
+_ORDER = ["disk", *list(WORDINGS)[:-1], "no_report", "waiting", "worse", "excluded"]
 _MAX_REASONS = 5
 
 

@@ -8,10 +8,13 @@ import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from bs_server.jobs.store import Job, JobStore, Rollout
+from bs_server.jobs.decay import pooled
+from bs_server.jobs.outcome import RunOutcome
+from bs_server.jobs.store import Job, JobStore, Rollout, Setback
 from fedbeam.data.dataset import DataShape
 from fedbeam.errors import InputError
 from fedbeam.federation.teams import Members
@@ -101,6 +104,30 @@ class Deployment:
             rollout = rollout.model_copy(update={"only_ues": canary_ues(teams, job.canary_share)})
             return {"accepted_run": rollout.run, "canary": rollout}
         return {"accepted_run": rollout.run} | _deploying(job, rollout)
+
+    def step_down(self, job: Job, outcome: RunOutcome) -> Setback | None:
+        """Return a setback if a job's next model is about to replace a rival's much better one.
+
+        That is not prevented. The owner may want a smaller model, and the two test scores may
+        come from different rows.
+        """
+        for model in self._current(job)[-1:]:
+            if (rival := self._store[model.job]).id == job.id or rival.pinned or job.pinned:
+                return None
+            with suppress(OSError, ValueError):  # The rival's damaged files must not stop this job.
+                theirs = RunOutcome.read(self._store.run_path(rival, model.run))
+                if outcome.tested and theirs.tested and outcome.metric == theirs.metric:
+                    new, old = (pooled([*each.tested.values()]).mean for each in (outcome, theirs))
+                    if old - new > job.max_drop:
+                        run = job.runs + 1
+                        return Setback(run=run, new=new, standing=old, replaced_job=rival.id)
+        return None
+
+    def setback(self, job: Job) -> Setback | None:
+        """A worse model is no setback once it is withdrawn or replaced, or its owner pins it."""
+        if (setback := job.setback) and setback.replaced_job:
+            return setback if setback.run in self.current_runs(job) and not job.pinned else None
+        return setback
 
     # Each of these returns the changes that an operator's command makes to a job.
 

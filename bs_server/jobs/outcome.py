@@ -22,12 +22,14 @@ class RunOutcome(BaseModel):
         ticket: that of the call at whose end the UEs were sent the model.
         teams: those that took part in the test. With no masks, each UE is one.
         tested: the test score of each of the root's teams and edges, by name.
+        metric: the name of that score.
     """
 
     format_version: Literal[1] = 1
     ticket: str = ""
     teams: list[Members] = []
     tested: dict[str, Score] = {}
+    metric: str = ""
 
     @classmethod
     def of(cls, server: Server, ticket: str) -> Self:
@@ -36,7 +38,8 @@ class RunOutcome(BaseModel):
         for name, metrics in server.client_metrics.items():
             is_team = sorted(metrics.ue_names) == sorted(name.split("&"))
             teams += [metrics.ue_names] if is_team else deal(metrics.ue_names, size)
-        return cls(ticket=ticket, teams=list(filter(None, teams)), tested=client_scores(server))
+        teams, tested = list(filter(None, teams)), client_scores(server)
+        return cls(ticket=ticket, teams=teams, tested=tested, metric=server.metric)
 
     @classmethod
     def read(cls, run: Path) -> Self:

@@ -14,7 +14,7 @@ from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.decay import Score, expected_score, pooled
 from bs_server.jobs.harm import HarmSearch
 from bs_server.jobs.outcome import RunOutcome, client_scores
-from bs_server.jobs.store import Job, JobStore, shape_of
+from bs_server.jobs.store import Job, JobStore, Setback, shape_of
 from fedbeam.data.split import Part
 from fedbeam.errors import FedbeamError, QuorumLostError
 from fedbeam.federation.server import Server
@@ -75,10 +75,10 @@ class JobRunner:
         call: Call,
         settings: RunSettings,
         on_round: Callable[[dict[str, Any]], None],
-    ) -> RunOutcome | None:
+    ) -> RunOutcome | Setback:
         path = self._store.run_path(job, call.run)
         if summary := read_summary(path):  # It was finished, but that could not be recorded.
-            return RunOutcome.read(path) if summary["accepted"] else None
+            return _result(path, call, summary)
         settings = with_masks(settings, self._server.has_keys)
         comparison = _Comparison(
             self._parameters(job, job.accepted_run) if job.accepted_run else None
@@ -102,7 +102,7 @@ class JobRunner:
             verdict = {"accepted": comparison.is_accepted, "compared": comparison.scores}
             folder.write_summary(summary | {"out": ".", "job": job.id, "run": call.run} | verdict)
             add_report(folder, settings)
-        return RunOutcome.read(path) if comparison.is_accepted else None
+        return _result(path, call, verdict)
 
     def check(self, job: Job, run: int) -> tuple[Score, Score] | None:
         """Return a model's score on new rows and the expected one, if any team reports."""
@@ -149,6 +149,12 @@ class JobRunner:
             bundle = self._store.bundle(job)
             bundle = bundle if start is None else bundle.starting_from(start)
             write_whole(folder.bundle, bundle.to_bytes())
+
+
+def _result(path: Path, call: Call, verdict: dict[str, Any]) -> RunOutcome | Setback:
+    if verdict["accepted"]:
+        return RunOutcome.read(path)
+    return Setback(run=call.run, **(verdict.get("compared") or {}))
 
 
 def num_excused(job: Job, call: Call, settings: RunSettings, fleet: Fleet) -> int:

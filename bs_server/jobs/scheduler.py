@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from bs_server.jobs.clients import WaitingClients
 from bs_server.jobs.deployment import Deployment
 from bs_server.jobs.outcome import RunOutcome
-from bs_server.jobs.store import Job, JobStore
+from bs_server.jobs.store import Job, JobStore, Setback
 from fedbeam.data.fit import describe, fits
 from fedbeam.errors import FedbeamError, InputError, QuorumLostError, TransientError, is_transient
 from fedbeam.federation.round import first_hyperparameters
@@ -46,8 +46,8 @@ class Runner(Protocol):
         call: Call,
         settings: RunSettings,
         on_round: Callable[[dict[str, Any]], None],
-    ) -> RunOutcome | None:
-        """Begin or resume the job's next run. Return None if its model is rejected."""
+    ) -> RunOutcome | Setback:
+        """Begin or resume the job's next run. Return a setback if its model is rejected."""
 
 
 @dataclass(frozen=True)
@@ -219,16 +219,22 @@ class Scheduler:
             if _is_still_wanted(latest := self._store[job.id]):
                 self._conclude(latest, outcome)
 
-    def _conclude(self, job: Job, outcome: RunOutcome | None) -> None:
+    def _conclude(self, job: Job, outcome: RunOutcome | Setback) -> None:
         runs = job.runs + 1
         logger.info("Job %s has finished run %d of %d.", job.id, runs, job.repeat)
         changes: dict[str, Any] = {"state": "done"}
         if runs < job.repeat:
             pause_s = job.every_s or _NEVER_S * job.on_decay
             changes = {"state": "queued", "due_at": self._clock() + pause_s} | _NO_RUN
-        if outcome:
+        if isinstance(outcome, Setback):
+            changes["setback"] = outcome
+        else:
             changes |= self._deployment.accepting(job, outcome.ticket, outcome.teams)
-        self._store.update(job.id, runs=runs, **changes)
+            is_for_all = "deployed" in changes
+            changes["setback"] = self._deployment.step_down(job, outcome) if is_for_all else None
+        if setback := self._store.update(job.id, runs=runs, **changes).setback:
+            level = logging.WARNING if setback.drop > job.max_drop else logging.INFO
+            logger.log(level, "Job %s: %s", job.id, setback)
 
     def _handle_failure(self, job: Job, due: _DueRun, error: Exception) -> None:
         reason = str(error) if isinstance(error, FedbeamError | OSError) else repr(error)

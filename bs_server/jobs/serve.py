@@ -46,7 +46,8 @@ def serve_jobs(settings: ServerSettings) -> NoReturn:
         clients = WaitingClients(service.fleet.gate, deployment)
         jobs = JobService(store, deployment, clients, transport.auth, settings.epsilon)
         transport.add_services.append(jobs.add_to)
-        service.fleet.additions += [functools.partial(add_jobs, store, jobs), clients.add_models]
+        service.fleet.additions.append(functools.partial(add_jobs, store, deployment, jobs))
+        service.fleet.additions.append(clients.add_models)
         with transport, open_server(settings, service, tls, out.resolve().name, out) as server:
             runner, min_team = JobRunner(store, clients, server), MIN_TEAM if tls else 1
             scheduler = Scheduler(store, deployment, clients, runner, time.time, min_team)

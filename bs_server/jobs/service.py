@@ -120,7 +120,7 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
 
     def describe(self, job: Job, caller: str) -> pb.Job:
         """Only a job's owner is told its scores, and why it waits or has failed."""
-        own = {"reason", "models"}
+        own = {"reason", "models", "setback"}
         message = pb.Job(
             **job.model_dump(include=set(pb.Job.DESCRIPTOR.fields_by_name) - own),
             round=job.last_round.get("round", 0),
@@ -131,7 +131,7 @@ class JobService(jobs_pb2_grpc.JobServiceServicer):
             is_decayed=bool(self._deployment.decayed_runs(job)),
         )
         if caller == job.owner:
-            message.reason = job.reason
+            message.reason, message.setback = job.reason, str(self._deployment.setback(job) or "")
             if (
                 job.state == "queued"
                 and job.on_decay

@@ -43,6 +43,36 @@ class Rollout(BaseModel):
     only_ues: tuple[str, ...] = ()
 
 
+class Setback(BaseModel):
+    """A run whose model scores below the standing one, and was rejected for that.
+
+    With `replaced_job`, the standing model was that job's, and the new one has taken its place.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    run: int
+    new: float | None = None
+    standing: float | None = None
+    replaced_job: str = ""
+
+    @property
+    def drop(self) -> float:
+        return 0.0 if self.new is None or self.standing is None else self.standing - self.new
+
+    def __str__(self) -> str:
+        if self.new is None or self.standing is None:
+            return (
+                f"Run {self.run} was rejected, since no UE scored both it and the standing model."
+            )
+        scores = f"it scores {self.new:.3f} against {self.standing:.3f}"
+        if self.replaced_job:
+            return (
+                f"Run {self.run} has replaced a better model of job {self.replaced_job}: {scores}."
+            )
+        return f"Run {self.run} was rejected: {scores} for the standing model."
+
+
 class Job(BaseModel):
     """A job as `job.json` holds it. The fields that operators see are explained in `jobs.proto`.
 
@@ -52,6 +82,7 @@ class Job(BaseModel):
         started_from: the `accepted_run` with which the present run began. If the two differ, that
             run begins anew. `num_restarts` counts how often it has, and goes into the seed.
         deployed: the models that all UEs were given and that were not rolled back, oldest first.
+        setback: that of its latest finished run, if it had one.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -84,6 +115,7 @@ class Job(BaseModel):
     pinned: Rollout | None = None
     checks: tuple[Check, ...] = ()
     num_decays: int = 0
+    setback: Setback | None = None
 
     @property
     def is_open(self) -> bool:

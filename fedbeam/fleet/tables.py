@@ -114,7 +114,7 @@ def _jobs(status: Status) -> Table:
                 "round": f"{job['round']}/{job['rounds']}",
                 "runs finished": f"{job['runs']}/{job['repeat']}",
                 "on the UEs": _current_runs(job),
-                "reason": job["reason"],
+                "remarks": f"{job['setback']} {job['reason']}".strip(),
             }
             for job in status["jobs"]
         ),

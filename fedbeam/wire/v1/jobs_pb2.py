@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fedbeam.wire.v1 import federation_pb2 as fedbeam_dot_wire_dot_v1_dot_federation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66\x65\x64\x62\x65\x61m/wire/v1/jobs.proto\x12\x0f\x66\x65\x64\x62\x65\x61m.wire.v1\x1a fedbeam/wire/v1/federation.proto\"\x87\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x11\n\tis_custom\x18\x05 \x01(\x08\x12\x14\n\x0csubmitted_at\x18\x06 \x01(\x01\x12\x0c\n\x04runs\x18\x07 \x01(\r\x12\x0e\n\x06repeat\x18\x08 \x01(\r\x12\r\n\x05round\x18\t \x01(\r\x12\x0e\n\x06rounds\x18\n \x01(\r\x12\x14\n\x0c\x61\x63\x63\x65pted_run\x18\x0b \x01(\r\x12\x14\n\x0c\x64\x65ployed_run\x18\x32 \x01(\r\x12\x12\n\ncanary_run\x18\x33 \x01(\r\x12\x12\n\npinned_run\x18\x34 \x01(\r\x12\x14\n\x0c\x63urrent_runs\x18\x38 \x03(\r\x12\x12\n\nis_decayed\x18\x35 \x01(\x08\x12\x12\n\nnum_decays\x18\x36 \x01(\r\x12\x0e\n\x06reason\x18\x0c \x01(\t\x12\x12\n\nround_json\x18\r \x01(\t\x12+\n\x06models\x18\x37 \x03(\x0b\x32\x1b.fedbeam.wire.v1.ModelInUse\"\xd8\x01\n\nModelInUse\x12\x0b\n\x03run\x18\x01 \x01(\r\x12\x0f\n\x07num_ues\x18\x02 \x01(\r\x12\x17\n\nchecked_at\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08num_rows\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x12\n\x05score\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0e\x65xpected_score\x18\x06 \x01(\x01H\x03\x88\x01\x01\x12\x12\n\nis_decayed\x18\x07 \x01(\x08\x42\r\n\x0b_checked_atB\x0b\n\t_num_rowsB\x08\n\x06_scoreB\x11\n\x0f_expected_score\"\x15\n\x13\x44\x65scribeDataRequest\"B\n\x14\x44\x65scribeDataResponse\x12*\n\x08holdings\x18\x01 \x03(\x0b\x32\x18.fedbeam.wire.v1.Holding\"W\n\x07Holding\x12%\n\x05shape\x18\x01 \x01(\x0b\x32\x16.fedbeam.wire.v1.Shape\x12\x0f\n\x07num_ues\x18\x02 \x01(\r\x12\x14\n\x0cnum_trusting\x18\x03 \x01(\r\"9\n\x10SubmitJobRequest\x12\x0e\n\x06\x62undle\x18\x01 \x01(\x0c\x12\x15\n\rsettings_json\x18\x02 \x01(\t\"6\n\x11SubmitJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\"\x11\n\x0fListJobsRequest\"6\n\x10ListJobsResponse\x12\"\n\x04jobs\x18\x01 \x03(\x0b\x32\x14.fedbeam.wire.v1.Job\"\x1d\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"5\n\x10WatchJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"6\n\x11\x43\x61ncelJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\";\n\x10\x43hangeJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\r\"6\n\x11\x43hangeJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\"*\n\x0f\x46\x65tchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\r\"1\n\x10\x46\x65tchJobResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x32\xdc\x04\n\nJobService\x12[\n\x0c\x44\x65scribeData\x12$.fedbeam.wire.v1.DescribeDataRequest\x1a%.fedbeam.wire.v1.DescribeDataResponse\x12R\n\tSubmitJob\x12!.fedbeam.wire.v1.SubmitJobRequest\x1a\".fedbeam.wire.v1.SubmitJobResponse\x12O\n\x08ListJobs\x12 .fedbeam.wire.v1.ListJobsRequest\x1a!.fedbeam.wire.v1.ListJobsResponse\x12Q\n\x08WatchJob\x12 .fedbeam.wire.v1.WatchJobRequest\x1a!.fedbeam.wire.v1.WatchJobResponse0\x01\x12R\n\tCancelJob\x12!.fedbeam.wire.v1.CancelJobRequest\x1a\".fedbeam.wire.v1.CancelJobResponse\x12R\n\tChangeJob\x12!.fedbeam.wire.v1.ChangeJobRequest\x1a\".fedbeam.wire.v1.ChangeJobResponse\x12Q\n\x08\x46\x65tchJob\x12 .fedbeam.wire.v1.FetchJobRequest\x1a!.fedbeam.wire.v1.FetchJobResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66\x65\x64\x62\x65\x61m/wire/v1/jobs.proto\x12\x0f\x66\x65\x64\x62\x65\x61m.wire.v1\x1a fedbeam/wire/v1/federation.proto\"\x98\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05owner\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x11\n\tis_custom\x18\x05 \x01(\x08\x12\x14\n\x0csubmitted_at\x18\x06 \x01(\x01\x12\x0c\n\x04runs\x18\x07 \x01(\r\x12\x0e\n\x06repeat\x18\x08 \x01(\r\x12\r\n\x05round\x18\t \x01(\r\x12\x0e\n\x06rounds\x18\n \x01(\r\x12\x14\n\x0c\x61\x63\x63\x65pted_run\x18\x0b \x01(\r\x12\x14\n\x0c\x64\x65ployed_run\x18\x32 \x01(\r\x12\x12\n\ncanary_run\x18\x33 \x01(\r\x12\x12\n\npinned_run\x18\x34 \x01(\r\x12\x14\n\x0c\x63urrent_runs\x18\x38 \x03(\r\x12\x12\n\nis_decayed\x18\x35 \x01(\x08\x12\x12\n\nnum_decays\x18\x36 \x01(\r\x12\x0e\n\x06reason\x18\x0c \x01(\t\x12\x12\n\nround_json\x18\r \x01(\t\x12+\n\x06models\x18\x37 \x03(\x0b\x32\x1b.fedbeam.wire.v1.ModelInUse\x12\x0f\n\x07setback\x18\x39 \x01(\t\"\xd8\x01\n\nModelInUse\x12\x0b\n\x03run\x18\x01 \x01(\r\x12\x0f\n\x07num_ues\x18\x02 \x01(\r\x12\x17\n\nchecked_at\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08num_rows\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x12\n\x05score\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0e\x65xpected_score\x18\x06 \x01(\x01H\x03\x88\x01\x01\x12\x12\n\nis_decayed\x18\x07 \x01(\x08\x42\r\n\x0b_checked_atB\x0b\n\t_num_rowsB\x08\n\x06_scoreB\x11\n\x0f_expected_score\"\x15\n\x13\x44\x65scribeDataRequest\"B\n\x14\x44\x65scribeDataResponse\x12*\n\x08holdings\x18\x01 \x03(\x0b\x32\x18.fedbeam.wire.v1.Holding\"W\n\x07Holding\x12%\n\x05shape\x18\x01 \x01(\x0b\x32\x16.fedbeam.wire.v1.Shape\x12\x0f\n\x07num_ues\x18\x02 \x01(\r\x12\x14\n\x0cnum_trusting\x18\x03 \x01(\r\"9\n\x10SubmitJobRequest\x12\x0e\n\x06\x62undle\x18\x01 \x01(\x0c\x12\x15\n\rsettings_json\x18\x02 \x01(\t\"6\n\x11SubmitJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\"\x11\n\x0fListJobsRequest\"6\n\x10ListJobsResponse\x12\"\n\x04jobs\x18\x01 \x03(\x0b\x32\x14.fedbeam.wire.v1.Job\"\x1d\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"5\n\x10WatchJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"6\n\x11\x43\x61ncelJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\";\n\x10\x43hangeJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\r\"6\n\x11\x43hangeJobResponse\x12!\n\x03job\x18\x01 \x01(\x0b\x32\x14.fedbeam.wire.v1.Job\"*\n\x0f\x46\x65tchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03run\x18\x02 \x01(\r\"1\n\x10\x46\x65tchJobResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x32\xdc\x04\n\nJobService\x12[\n\x0c\x44\x65scribeData\x12$.fedbeam.wire.v1.DescribeDataRequest\x1a%.fedbeam.wire.v1.DescribeDataResponse\x12R\n\tSubmitJob\x12!.fedbeam.wire.v1.SubmitJobRequest\x1a\".fedbeam.wire.v1.SubmitJobResponse\x12O\n\x08ListJobs\x12 .fedbeam.wire.v1.ListJobsRequest\x1a!.fedbeam.wire.v1.ListJobsResponse\x12Q\n\x08WatchJob\x12 .fedbeam.wire.v1.WatchJobRequest\x1a!.fedbeam.wire.v1.WatchJobResponse0\x01\x12R\n\tCancelJob\x12!.fedbeam.wire.v1.CancelJobRequest\x1a\".fedbeam.wire.v1.CancelJobResponse\x12R\n\tChangeJob\x12!.fedbeam.wire.v1.ChangeJobRequest\x1a\".fedbeam.wire.v1.ChangeJobResponse\x12Q\n\x08\x46\x65tchJob\x12 .fedbeam.wire.v1.FetchJobRequest\x1a!.fedbeam.wire.v1.FetchJobResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,39 +33,39 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedbeam.wire.v1.jobs_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_JOB']._serialized_start=82
-  _globals['_JOB']._serialized_end=473
-  _globals['_MODELINUSE']._serialized_start=476
-  _globals['_MODELINUSE']._serialized_end=692
-  _globals['_DESCRIBEDATAREQUEST']._serialized_start=694
-  _globals['_DESCRIBEDATAREQUEST']._serialized_end=715
-  _globals['_DESCRIBEDATARESPONSE']._serialized_start=717
-  _globals['_DESCRIBEDATARESPONSE']._serialized_end=783
-  _globals['_HOLDING']._serialized_start=785
-  _globals['_HOLDING']._serialized_end=872
-  _globals['_SUBMITJOBREQUEST']._serialized_start=874
-  _globals['_SUBMITJOBREQUEST']._serialized_end=931
-  _globals['_SUBMITJOBRESPONSE']._serialized_start=933
-  _globals['_SUBMITJOBRESPONSE']._serialized_end=987
-  _globals['_LISTJOBSREQUEST']._serialized_start=989
-  _globals['_LISTJOBSREQUEST']._serialized_end=1006
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1008
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1062
-  _globals['_WATCHJOBREQUEST']._serialized_start=1064
-  _globals['_WATCHJOBREQUEST']._serialized_end=1093
-  _globals['_WATCHJOBRESPONSE']._serialized_start=1095
-  _globals['_WATCHJOBRESPONSE']._serialized_end=1148
-  _globals['_CANCELJOBREQUEST']._serialized_start=1150
-  _globals['_CANCELJOBREQUEST']._serialized_end=1180
-  _globals['_CANCELJOBRESPONSE']._serialized_start=1182
-  _globals['_CANCELJOBRESPONSE']._serialized_end=1236
-  _globals['_CHANGEJOBREQUEST']._serialized_start=1238
-  _globals['_CHANGEJOBREQUEST']._serialized_end=1297
-  _globals['_CHANGEJOBRESPONSE']._serialized_start=1299
-  _globals['_CHANGEJOBRESPONSE']._serialized_end=1353
-  _globals['_FETCHJOBREQUEST']._serialized_start=1355
-  _globals['_FETCHJOBREQUEST']._serialized_end=1397
-  _globals['_FETCHJOBRESPONSE']._serialized_start=1399
-  _globals['_FETCHJOBRESPONSE']._serialized_end=1448
-  _globals['_JOBSERVICE']._serialized_start=1451
-  _globals['_JOBSERVICE']._serialized_end=2055
+  _globals['_JOB']._serialized_end=490
+  _globals['_MODELINUSE']._serialized_start=493
+  _globals['_MODELINUSE']._serialized_end=709
+  _globals['_DESCRIBEDATAREQUEST']._serialized_start=711
+  _globals['_DESCRIBEDATAREQUEST']._serialized_end=732
+  _globals['_DESCRIBEDATARESPONSE']._serialized_start=734
+  _globals['_DESCRIBEDATARESPONSE']._serialized_end=800
+  _globals['_HOLDING']._serialized_start=802
+  _globals['_HOLDING']._serialized_end=889
+  _globals['_SUBMITJOBREQUEST']._serialized_start=891
+  _globals['_SUBMITJOBREQUEST']._serialized_end=948
+  _globals['_SUBMITJOBRESPONSE']._serialized_start=950
+  _globals['_SUBMITJOBRESPONSE']._serialized_end=1004
+  _globals['_LISTJOBSREQUEST']._serialized_start=1006
+  _globals['_LISTJOBSREQUEST']._serialized_end=1023
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1025
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1079
+  _globals['_WATCHJOBREQUEST']._serialized_start=1081
+  _globals['_WATCHJOBREQUEST']._serialized_end=1110
+  _globals['_WATCHJOBRESPONSE']._serialized_start=1112
+  _globals['_WATCHJOBRESPONSE']._serialized_end=1165
+  _globals['_CANCELJOBREQUEST']._serialized_start=1167
+  _globals['_CANCELJOBREQUEST']._serialized_end=1197
+  _globals['_CANCELJOBRESPONSE']._serialized_start=1199
+  _globals['_CANCELJOBRESPONSE']._serialized_end=1253
+  _globals['_CHANGEJOBREQUEST']._serialized_start=1255
+  _globals['_CHANGEJOBREQUEST']._serialized_end=1314
+  _globals['_CHANGEJOBRESPONSE']._serialized_start=1316
+  _globals['_CHANGEJOBRESPONSE']._serialized_end=1370
+  _globals['_FETCHJOBREQUEST']._serialized_start=1372
+  _globals['_FETCHJOBREQUEST']._serialized_end=1414
+  _globals['_FETCHJOBRESPONSE']._serialized_start=1416
+  _globals['_FETCHJOBRESPONSE']._serialized_end=1465
+  _globals['_JOBSERVICE']._serialized_start=1468
+  _globals['_JOBSERVICE']._serialized_end=2072
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "owner", "state", "model", "is_custom", "submitted_at", "runs", "repeat", "round", "rounds", "accepted_run", "deployed_run", "canary_run", "pinned_run", "current_runs", "is_decayed", "num_decays", "reason", "round_json", "models")
+    __slots__ = ("id", "owner", "state", "model", "is_custom", "submitted_at", "runs", "repeat", "round", "rounds", "accepted_run", "deployed_run", "canary_run", "pinned_run", "current_runs", "is_decayed", "num_decays", "reason", "round_json", "models", "setback")
     ID_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,7 @@ class Job(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     ROUND_JSON_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
+    SETBACK_FIELD_NUMBER: _ClassVar[int]
     id: str
     owner: str
     state: str
@@ -49,7 +50,8 @@ class Job(_message.Message):
     reason: str
     round_json: str
     models: _containers.RepeatedCompositeFieldContainer[ModelInUse]
-    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[str] = ..., model: _Optional[str] = ..., is_custom: bool = ..., submitted_at: _Optional[float] = ..., runs: _Optional[int] = ..., repeat: _Optional[int] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., accepted_run: _Optional[int] = ..., deployed_run: _Optional[int] = ..., canary_run: _Optional[int] = ..., pinned_run: _Optional[int] = ..., current_runs: _Optional[_Iterable[int]] = ..., is_decayed: bool = ..., num_decays: _Optional[int] = ..., reason: _Optional[str] = ..., round_json: _Optional[str] = ..., models: _Optional[_Iterable[_Union[ModelInUse, _Mapping]]] = ...) -> None: ...
+    setback: str
+    def __init__(self, id: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[str] = ..., model: _Optional[str] = ..., is_custom: bool = ..., submitted_at: _Optional[float] = ..., runs: _Optional[int] = ..., repeat: _Optional[int] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., accepted_run: _Optional[int] = ..., deployed_run: _Optional[int] = ..., canary_run: _Optional[int] = ..., pinned_run: _Optional[int] = ..., current_runs: _Optional[_Iterable[int]] = ..., is_decayed: bool = ..., num_decays: _Optional[int] = ..., reason: _Optional[str] = ..., round_json: _Optional[str] = ..., models: _Optional[_Iterable[_Union[ModelInUse, _Mapping]]] = ..., setback: _Optional[str] = ...) -> None: ...
 
 class ModelInUse(_message.Message):
     __slots__ = ("run", "num_ues", "checked_at", "num_rows", "score", "expected_score", "is_decayed")

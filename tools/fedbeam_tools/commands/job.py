@@ -47,9 +47,9 @@ def _show(job: Result) -> None:
     models = "".join(_model_in_words(job, model) for model in job["models"])
     line = (
         f"{job['job']}  {job['state']:9}  {job['owner']}: {job['model']}, "
-        f"round {job['round']}/{job['rounds']}{runs}.{models} {job['reason']}"
+        f"round {job['round']}/{job['rounds']}{runs}.{models}"
     )
-    click.echo(line.rstrip())
+    click.echo(" ".join(filter(None, [line, job["setback"], job["reason"]])))
 
 
 def _model_in_words(job: Result, model: Result) -> str:
@@ -89,11 +89,13 @@ def listing(settings: OperatorSettings) -> Result:
 @command(OneJobSettings, _show, positional=["id"])
 def watch(settings: OneJobSettings) -> Result:
     """Follow a job until it is over. Exit with 1, and say why, unless it is done."""
-    news = last_round = ""
+    news = setback = last_round = ""
     with round_progress() as on_round:
         for seen in Operator(settings).watch(settings.id):
             if seen.state == "queued" and seen.reason not in ("", news):
                 logger.info("Queued. %s", news := seen.reason)
+            if seen.setback not in ("", setback):
+                logger.warning("%s", setback := seen.setback)
             if seen.round_json not in ("", last_round):
                 on_round(json.loads(last_round := seen.round_json), seen.rounds)
     if seen.state != "done":
