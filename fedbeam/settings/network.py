@@ -141,7 +141,8 @@ class RolloutSettings(Settings):
         ge=0,
         lt=1,
         description="A model has decayed if it scores more than this below its test score, beyond "
-        "what chance explains.",
+        "what chance explains. A new model that scores more than this below the standing one is a "
+        "trouble in the status.",
     )
 
 

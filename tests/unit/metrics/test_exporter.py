@@ -1,14 +1,12 @@
 import re
-import time
 
+from job_cell import Cell
 from prometheus_client import generate_latest
 from support import ROOT
 from toy_federation import Network, toy_root, toy_ues
 
 from bs_server.fleet.fleet import Fleet
-from bs_server.jobs.deployment import Deployment
 from bs_server.jobs.metrics import export_jobs
-from bs_server.jobs.store import JobStore
 from edge_optimizer.requests import RequestHandler
 from edge_optimizer.runs import Runs
 from fedbeam.metrics.exporter import MAX_LABELLED_RUNS, OTHER_RUNS, Exporter
@@ -68,7 +66,8 @@ def test_the_manual_lists_exactly_the_metrics_that_are_served(reports, tmp_path)
     run.set_expected(40)
     (fleet := Fleet(Network())).watch(toy_root(toy_ues(1)), tmp_path, is_root=True)
     fleet.export_to(exporter)
-    export_jobs(store := JobStore(tmp_path), Deployment(store, time.time), exporter)
+    cell = Cell(tmp_path)
+    export_jobs(cell.store, cell.deployment, cell.scheduler, exporter)
     served = {sample.name for metric in exporter.registry.collect() for sample in metric.samples}
     listed = re.findall(r"`(fedbeam_\w+)", (ROOT / "docs/monitoring.md").read_text())
 
