@@ -34,7 +34,9 @@ WORDINGS = {
         "If there is none, check the unit of the powers and the order of the beams.",
     ),
     "late": Wording(
-        "is late", "are late", "Check the device's load and its link, or raise --min-deadline-s."
+        "is late",
+        "are late",
+        "Check the device's load and its link. If it is just slow in rounds, raise --min-deadline-s.",
     ),
     "bounded": Wording(
         "has had updates bounded",

@@ -28,7 +28,7 @@ _SLACK = 3.0
 # The first request of a kind has no measurement to go by, and also warms the devices up.
 _FIRST_ROUND_FACTOR = 4.0
 _ROUNDS_REMEMBERED = 20
-_FIRST_NOTICE_S, _NOTICE_EVERY_S = 2.0, 15.0
+FIRST_NOTICE_S, _NOTICE_EVERY_S = 2.0, 15.0
 _OVERDUE = "An answer has missed its deadline."
 _TOO_STALE = "An update was older than --max-staleness."
 
@@ -315,7 +315,7 @@ class QuorumTimeout:
         clients: ClientManager,
         patience_s: float | None,
         describe: Callable[[], str],
-        quiet_s: float = _FIRST_NOTICE_S,
+        quiet_s: float = FIRST_NOTICE_S,
     ) -> None:
         self._clock, self._incidents = clients.clock, clients.incidents
         self._patience_s, self._describe = patience_s or math.inf, describe

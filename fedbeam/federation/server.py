@@ -16,7 +16,7 @@ from fedbeam.data.prepare import read_part
 from fedbeam.data.split import Part
 from fedbeam.errors import DivergedError, InputError, StoppedError, require_extra
 from fedbeam.federation.clients import ClientManager, Clock, Contributor, SentRequest
-from fedbeam.federation.collect import POLL_S, Collector, QuorumTimeout, some_of
+from fedbeam.federation.collect import FIRST_NOTICE_S, POLL_S, Collector, QuorumTimeout, some_of
 from fedbeam.federation.messages import Counts, EvaluateRequest, FinishRequest, SaveRequest
 from fedbeam.federation.setup import Setup
 from fedbeam.federation.sums import compressions_on_offer
@@ -49,8 +49,8 @@ logger = logging.getLogger(__name__)
 # A little over the scrape interval of Prometheus' sample configuration.
 _LAST_SCRAPE_S = 20.0
 _MODELS_NAMED = 1000
-LOADING_S = 10.0
-"""Healthy UEs may need this long to start a job's process and load its model."""
+LOADING_S = 15.0
+"""Healthy but busy UEs may need this long to start a job's process and load its model."""
 NO_ROUND = RoundReport(
     accuracy=None, costs=Costs(), hyperparameters=Hyperparameters(1, 1), num_rounds=0
 )
@@ -172,7 +172,8 @@ class Server:
             kinds = "".join(f"; {kind} at {some_of(names[kind])}" for kind in names)
             return f"UEs: {len(connected)} joined so far{kinds}"
 
-        timeout = QuorumTimeout(self.clients, self.settings.patience_s, describe_kinds)
+        quiet_s = LOADING_S if self.called() else FIRST_NOTICE_S
+        timeout = QuorumTimeout(self.clients, self.settings.patience_s, describe_kinds, quiet_s)
         self.clients.poll(0)
         while True:
             num_needed = max(1, num_ues - self.num_excused())

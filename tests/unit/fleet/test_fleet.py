@@ -203,9 +203,9 @@ def test_a_ue_that_does_not_join_a_jobs_run_is_named_but_only_after_some_seconds
         with pytest.raises(QuorumLostError):
             job.wait_for_clients(3, 0)
 
-    assert seen[9] == ([], "")
-    assert seen[12][0] == [
-        "ue2 is late. Not ready for the run after 13 s.",
+    assert seen[14] == ([], "")
+    assert seen[17][0] == [
+        "ue2 is late. Not ready for the run after 18 s.",
         "root cannot go on. It is waiting for UEs: 2 of 3 are ready, but not ue2.",
     ]
 
@@ -225,3 +225,14 @@ def test_a_job_server_shows_the_model_of_a_ue_that_is_gone_or_kept_out(is_exclud
     clients.receive(0)
 
     assert [each.model for each in fleet.status("", {}).members] == ["run 2 of job abc"]
+
+
+def test_an_edge_of_a_job_is_as_patient_with_its_first_ue(caplog):
+    network = Network()
+    network.join(ToyUe(0), after_s=12)
+    edge = Server("edge", toy_settings(), network, clock=network.clock)
+    edge.called = lambda: ["ue0"]
+
+    edge.wait_for_data(1)
+
+    assert (edge.clients.incidents.waiting, caplog.text) == (None, "")
