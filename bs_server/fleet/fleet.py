@@ -51,6 +51,7 @@ class Fleet:
         self.additions: list[Addition] = []
         self._server: Server | None = None
         self._out: Path | None = None
+        self._is_root = False
         self._changing = threading.Lock()
 
     def watch(self, server: Server, out: Path | None, is_root: bool) -> None:
@@ -59,7 +60,7 @@ class Fleet:
         server.num_excused = (lambda: len(gate.excluded)) if is_root else (lambda: gate.num_held)
         if is_root and out:
             self.read_excluded(out)
-        self._server, self._out = server, out
+        self._server, self._out, self._is_root = server, out, is_root
 
     def read_excluded(self, out: Path) -> None:
         if (path := out / EXCLUDED_FILE).exists():
@@ -81,7 +82,7 @@ class Fleet:
         """Return this server's status with its edges', which is None for one that gave none."""
         reports = {edge: report for edge, report in sorted(below.items()) if report}
         known = {member.name for report in reports.values() for member in report.members}
-        status = ServerView(self.server, self.gate, self._out).status(known)
+        status = ServerView(self.server, self.gate, self._out).status(known, self._is_root)
         name = self.server.name
         if self._out and (metric := status.servers[0].metric) and not self.server.job:
             status.curve.extend(read_curve(self._out / ROUNDS_FILE, metric))

@@ -39,11 +39,15 @@ class ServerView:
         self._teams = self._run.teams.by_member() if self._run.teams else {}
         self._unready = server.job.unready() if server.job else set()
 
-    def status(self, known_below: Collection[str] = ()) -> pb.Status:
-        """`known_below` names the members that edges have reported, which are not missed here."""
+    def status(self, known_below: Collection[str], is_root: bool) -> pb.Status:
+        """`known_below` names the members that edges have reported, which are not missed here.
+
+        Only the root lists an excluded UE that it has not seen, since that may be any server's.
+        """
         status, findings = pb.Status(servers=[self._describe_server()]), []
         for name, visit in sorted((self._away() | self._here).items()):
-            if name in self._here or name not in known_below:
+            is_elsewhere = visit is None and name in self._gate.excluded and not is_root
+            if name in self._here or not (name in known_below or is_elsewhere):
                 found = sorted(self._findings(name, visit), key=_seriousness)
                 status.members.append(self._member(name, visit, found))
                 findings += [(name, finding) for finding in found]

@@ -236,3 +236,12 @@ def test_an_edge_of_a_job_is_as_patient_with_its_first_ue(caplog):
     edge.wait_for_data(1)
 
     assert (edge.clients.incidents.waiting, caplog.text) == (None, "")
+
+
+def test_an_edge_does_not_list_another_servers_excluded_ue():
+    fleet = Fleet(Network())
+    fleet.watch(Server("edge", toy_settings(), fleet.gate), None, is_root=False)
+
+    fleet.adopt(["ue0"], ())
+
+    assert not fleet.status("", {}).members
