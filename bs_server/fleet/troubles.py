@@ -36,7 +36,7 @@ WORDINGS = {
     "late": Wording(
         "is late",
         "are late",
-        "Check the device's load and its link. If it is just slow in rounds, raise --min-deadline-s.",
+        "Check the device's load and its link. If it is slow in rounds, raise --min-deadline-s.",
     ),
     "bounded": Wording(
         "has had updates bounded",
