@@ -15,7 +15,7 @@ class Optimizer:
         self.process = subprocess.Popen([*FEDBEAM, *command], stderr=subprocess.PIPE, text=True)
         log.append(self.process)
         lines = [self.process.stderr.readline() for _ in range(2)]
-        assert lines[1].startswith("Listening"), lines
+        assert "Listening" in lines[1], lines
         self.metrics_url, self.endpoint = (line.split()[-1] for line in lines)
 
     def text(self):

@@ -1,7 +1,6 @@
 """The benchmark's short cuts must not change a figure."""
 
 import itertools
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -49,7 +48,7 @@ def test_stopping_dear_settings_early_finds_the_best_of_the_grid(trial):
 
     for bps, found in zip(BACKHAULS_BPS, Scorer([trial]).best_fixed(grid), strict=True):
         runs = [
-            total(trial.train(asdict(hyperparameters) | {"backhaul_bps": bps}))
+            total(trial.train(hyperparameters.given() | {"backhaul_bps": bps}))
             for hyperparameters in grid
         ]
         baseline = total(trial.train({"backhaul_bps": bps}))
