@@ -388,6 +388,7 @@ class Server:
         self._close_tuner()
         settings, model, present = self.settings, self.model, self.clients.num_ues
         compressions = compressions_on_offer(model)
+        is_sparse = model.needs_error_feedback and bits_per_value(settings.bits, settings.keep) < 3
         config = tuner_config(
             settings,
             self.cost_model,
@@ -401,7 +402,7 @@ class Server:
                 settings.goal.value if settings.goal else None,
                 None if self.is_edge else settings,
                 has_beams=model.has_beams,
-                is_sparse=bits_per_value(settings.bits, settings.keep) < 3 and not compressions,
+                is_sparse=is_sparse and not compressions,
             ),
             is_edge=self.is_edge,
             team_size=settings.team_size or 1,

@@ -28,7 +28,6 @@ from fedbeam.settings.models import recipe_for
 from fedbeam.settings.results import CompileSettings
 from fedbeam.settings.task import CUSTOM
 from fedbeam.settings.training import DEFAULT_TEAM, MIN_TEAM
-from fedbeam.settings.tuning import CostSettings
 from fedbeam.tasks.choose import (
     check_measurement,
     check_model,
@@ -63,13 +62,16 @@ def resolve(settings: S, shape: DataShape) -> S:
 
 
 def _priced_defaults(settings: RunSettings) -> dict[str, object]:
-    """On real links `priced` measures its prices, unless the user has described those links."""
-    if settings.active_tuner != "priced":
+    """On real links `priced` measures its prices, unless the user has described those links.
+
+    Under differential privacy UEs withhold their times, so there is too little to measure.
+    """
+    if settings.active_tuner != "priced" or settings.epsilon:
         return {}
     given = settings.given()
     is_deployed = not isinstance(settings, TrainSettings) or isinstance(settings, SubmitSettings)
-    is_described = bool(given.keys() & CostSettings.model_fields.keys())
-    costs = "measured" if is_deployed and not is_described else settings.costs
+    usual = "measured" if is_deployed and not settings.describes_links else "modelled"
+    costs = given.get("costs", usual)
     is_fixed = settings.plain_updates or any(map(given.get, ("bits", "keep", "codec")))
     return {"costs": costs, "tune_compression": costs == "measured" and not is_fixed}
 
@@ -83,7 +85,8 @@ def with_masks(settings: S, has_keys: bool = False) -> S:
         logger.warning("%s, so in this run servers see each UE's own updates.", too_few)
         settings = type(settings).of(settings, plain_updates=True)
     if settings.plain_updates:
-        return type(settings).of(settings, team_size=None)
+        # A plain update has no choice of compression, and the setting would keep older agents out.
+        return type(settings).of(settings, team_size=None, tune_compression=False)
     plugins.load(settings.plugins)
     if settings.codec or strategy_class(settings).needs_single_updates:
         key = "codec" if settings.codec else "strategy"

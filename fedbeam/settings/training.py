@@ -144,8 +144,8 @@ class UeSettings(ExampleSettings):
     )
     tune_compression: bool = Field(
         False,
-        description="Let the priced tuner choose --bits and --keep for each round. This is the "
-        "default under masks with measured costs, unless one of those is given.",
+        description="Let the priced tuner choose --bits and --keep for each round of masked sums. "
+        "This is the default with measured costs, unless one of those or --epsilon is given.",
     )
     downlink_bits: Bits = Field(
         4,

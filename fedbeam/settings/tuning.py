@@ -40,8 +40,8 @@ class CostSettings(Settings):
     costs: Literal["modelled", "measured"] = Field(
         "modelled",
         description="Work costs out from the settings below, or take the seconds, samples and "
-        "bytes that were measured. A `server` with the priced tuner measures, unless one of the "
-        "settings below is given.",
+        "bytes that were measured. A `server` or a job with the priced tuner measures, unless "
+        "--epsilon is given or one of the settings below is changed.",
     )
     work_per_sample: float = Field(
         1.0, gt=0, le=1e15, description="Work units that one training sample takes."
@@ -78,6 +78,12 @@ class CostSettings(Settings):
     load_per_upload: float = Field(
         1.0, gt=0, le=1e15, description="The transmission load of one upload of float32 values."
     )
+
+    @property
+    def describes_links(self) -> bool:
+        """Whether any setting of the model of links and processors differs from its default."""
+        fields = CostSettings.model_fields
+        return any(getattr(self, key) != fields[key].default for key in fields.keys() - {"costs"})
 
 
 TunerName = Literal["fedtune", "priced"]

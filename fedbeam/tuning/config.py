@@ -77,7 +77,19 @@ class TunerConfig:
         rows = zip(
             self.lowest.as_tuple(), hyperparameters.as_tuple(), self.highest.as_tuple(), strict=True
         )
-        return all(low <= value <= high for low, value, high in rows)
+        is_in_bounds = all(low <= value <= high for low, value, high in rows)
+        return is_in_bounds and self._offers(hyperparameters)
+
+    def nearest_allowed(self, hyperparameters: Hyperparameters) -> Hyperparameters:
+        """Return the counts within their bounds, and the compression if it is still on offer."""
+        counts = hyperparameters.clipped(self.lowest, self.highest)
+        source = hyperparameters if self._offers(hyperparameters) else self.start
+        return replace(counts, bits=source.bits, keep=source.keep)
+
+    def _offers(self, hyperparameters: Hyperparameters) -> bool:
+        """Choosing no compression is always allowed, since it leaves the run with its own."""
+        offered = {(each.bits, each.keep) for each in (self.start, *self.compressions)}
+        return (hyperparameters.bits, hyperparameters.keep) in offered | {(None, None)}
 
 
 def tuner_config(
@@ -112,7 +124,7 @@ def tuner_config(
         start = replace(start, edge_rounds=settings.max_edge_rounds)
     num_ues = max(num_ues, start.participants)
     pricing = Pricing()
-    if tuner == "priced" and model.is_measured:
+    if tuner == "priced" and model.is_measured and not model.settings.describes_links:
         pricing = Pricing(num_edges=num_edges)
     elif tuner == "priced":
         pricing = modelled_pricing(

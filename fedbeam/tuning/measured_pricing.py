@@ -1,27 +1,34 @@
 """Prices that a tuner learns from the seconds which its run's rounds have taken."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from fedbeam.tuning.pricing import Floats
 
 MAX_TIMINGS = 24
 """Only so many of the latest epochs count, so that prices follow a link that changes."""
 _NUM_ITERATIONS = 60
-_SHORTEST_S = 1e-6
+# Within these bounds on its inputs, every step of the fit stays finite.
+SMALLEST, LARGEST = 1e-9, 1e12
+_Amount = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
+_Seconds = Annotated[float, Field(ge=0, le=LARGEST)]
 
 
 class Timing(NamedTuple):
-    """One epoch as it was measured. `upload_size` is 1 for the run's own compression."""
+    """One epoch as it was measured. `upload_size` is 1 for the run's own compression.
 
-    participants: float
-    local_steps: float
-    edge_rounds: float
-    upload_size: float
-    compute_s: float
-    transfer_s: float
+    A time of 0 was not measured.
+    """
+
+    participants: _Amount
+    local_steps: _Amount
+    edge_rounds: _Amount
+    upload_size: _Amount
+    compute_s: _Seconds
+    transfer_s: _Seconds
 
 
 class MeasuredPricing:
@@ -67,8 +74,9 @@ def _fitted(guess: Floats, parts: Floats, seconds: Floats) -> Floats:
     These are the multiplicative updates for the Itakura-Saito divergence. They keep every size
     positive, and leave the guessed ratio of two parts alone unless the timings contradict it.
     """
-    sizes, seconds = guess, np.maximum(seconds, _SHORTEST_S)
-    for _ in range(_NUM_ITERATIONS):
+    is_measured = seconds >= SMALLEST
+    sizes, parts, seconds = guess, parts[is_measured], seconds[is_measured]
+    for _ in range(_NUM_ITERATIONS if len(seconds) else 0):
         predicted = parts @ sizes
         sizes = sizes * ((seconds / predicted**2) @ parts) / ((1 / predicted) @ parts)
     return sizes

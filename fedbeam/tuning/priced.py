@@ -16,7 +16,7 @@ from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 from fedbeam.tuning.config import State, TunerConfig
 from fedbeam.tuning.convergence import MAX_DIFFICULTY, with_compression
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
-from fedbeam.tuning.measured_pricing import MAX_TIMINGS, MeasuredPricing, Timing
+from fedbeam.tuning.measured_pricing import LARGEST, MAX_TIMINGS, SMALLEST, MeasuredPricing, Timing
 from fedbeam.tuning.pricing import Floats, Pricing, geometric_grid
 
 # The grids' ends, where the config leaves a hyperparameter unbounded.
@@ -71,8 +71,9 @@ class Priced:
     def update(self, report: RoundReport) -> None:
         used, state = report.hyperparameters, self.state
         setting = (*used.as_tuple(), self._upload_size(report))
-        if self._learns_prices and report.costs.trans_time:
-            seconds = (each / report.num_rounds for each in report.costs.as_tuple()[:2])
+        # A merged report has the settings of only its last round, which do not explain its times.
+        if self._learns_prices and report.num_rounds == 1:
+            seconds = (min(each, LARGEST) for each in report.costs.as_tuple()[:2])
             timings = (*state.timings, Timing(*setting, *seconds))[-MAX_TIMINGS:]
             self.state = state = state.model_copy(update={"timings": timings})
         price = report.num_rounds * float(self._price(np.array([setting]))[0])
@@ -101,9 +102,11 @@ class Priced:
         used, own_bytes = report.hyperparameters, compressions[0].payload_bytes
         if self._config.measured_costs and report.costs.trans_load:
             num_uploads = report.num_rounds * used.participants * used.edge_rounds
-            return float(np.clip(report.costs.trans_load / num_uploads / own_bytes, 1e-6, 1e6))
-        sizes = {(each.bits, each.keep): each.payload_bytes for each in compressions}
-        return sizes.get((used.bits or 0, used.keep or 0), own_bytes) / own_bytes
+            num_bytes = report.costs.trans_load / num_uploads
+        else:
+            sizes = {(each.bits, each.keep): each.payload_bytes for each in compressions}
+            num_bytes = sizes.get((used.bits or 0, used.keep or 0), own_bytes)
+        return min(max(num_bytes / own_bytes, SMALLEST), LARGEST)
 
     def _judge(self, state: PricedState, accuracy: float) -> PricedState:
         """Record progress if the accuracy shows any. After a long stall, raise the difficulty."""

@@ -61,7 +61,7 @@ class RemoteTunerClient:
         startup_s: float = 5.0,
     ) -> None:
         saved = TunerClientState.resumed(state, config)
-        self.hyperparameters = saved.hyperparameters.clipped(config.lowest, config.highest)
+        self.hyperparameters = config.nearest_allowed(saved.hyperparameters)
         self._tuner_state, self._num_events = saved.tuner, saved.num_events
         self._backlog = list(saved.backlog)
         self._run_id = saved.run_id or secrets.token_hex(16)

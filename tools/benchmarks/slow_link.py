@@ -16,8 +16,8 @@ from fedbeam.ndarrays import FloatArray
 _DELAY_S, _DOWNLINK_BPS, _UPLINK_BPS = 0.04, 1e6, 64e3
 _PREFERENCES = {"equal weights": (0.25, 0.25, 0.25, 0.25), "transmission alone": (0, 0.5, 0, 0.5)}
 _MOST_RATIO = 1.25
-_HALF = {"bits": 1, "keep": 0.5}
 Flags = Mapping[str, object]
+_HALF: dict[str, object] = {"bits": 1, "keep": 0.5}
 
 
 @dataclass(frozen=True)

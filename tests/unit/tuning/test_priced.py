@@ -4,13 +4,16 @@ import math
 import numpy as np
 import pytest
 
-from fedbeam.run.planning import resolve
+from fedbeam.errors import InputError
+from fedbeam.federation.setup import Setup, capabilities
+from fedbeam.learning.strategy import Strategy
+from fedbeam.run.planning import resolve, with_masks
 from fedbeam.settings.commands import ServerSettings, TrainSettings
 from fedbeam.settings.training import StepSettings
 from fedbeam.settings.tuning import CostSettings, TuningSettings
 from fedbeam.tuning.config import TunerConfig, tuner_config
 from fedbeam.tuning.convergence import MAX_DIFFICULTY, ConvergenceModel, convergence_model
-from fedbeam.tuning.costs import CostModel, Costs
+from fedbeam.tuning.costs import MAX_COST, CostModel, Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.measured_pricing import MeasuredPricing, Timing
 from fedbeam.tuning.priced import Priced
@@ -227,3 +230,66 @@ def test_a_server_measures_its_prices_unless_its_links_are_described_or_simulate
         resolved(ServerSettings, backhaul_bps=1e4) == resolved(TrainSettings) == ("modelled", False)
     )
     assert resolved(ServerSettings, bits=4) == ("measured", False)
+    assert resolved(ServerSettings, epsilon=4) == ("modelled", False)
+
+
+def test_a_described_link_sets_the_prices_under_measured_costs_too():
+    measured = priced("0,1,0,0", backhaul_bps=1e3, costs="measured")
+
+    assert measured.hyperparameters == priced("0,1,0,0", backhaul_bps=1e3).hyperparameters
+
+
+def test_times_that_were_not_measured_leave_the_first_guess_alone():
+    start, others = np.array([8, 1, 1, 1]), np.array([[4, 50, 1, 1], [8, 1, 1, 1]])
+    untimed = [Timing(8, steps, 1, 1, compute_s=0, transfer_s=0) for steps in (1, 10, 100)]
+
+    times = [MeasuredPricing(start, seen, has_edges=False).times(others) for seen in (untimed, [])]
+
+    np.testing.assert_array_equal(*times)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("amount", [0, 1e-300, MAX_COST])
+def test_absurd_measurements_leave_a_tuner_that_can_be_resumed(amount):
+    tuner, config = after_a_link(0.5, 1e8)
+
+    costs = Costs(*[amount] * 4)
+    tuner.update(RoundReport(accuracy=None, costs=costs, hyperparameters=tuner.hyperparameters))
+
+    assert Priced(config, tuner.state.dump()).hyperparameters == tuner.hyperparameters
+
+
+def test_a_state_with_an_impossible_timing_is_refused():
+    saved = b'{"difficulty": 1, "timings": [[0, 1, 1, 1, -1, 1]]}'
+
+    with pytest.raises(InputError, match="damaged"):
+        Priced(after_a_link(0.5, 1e8)[1], saved)
+
+
+def test_only_a_compression_on_offer_is_allowed_or_resumed():
+    config = after_a_link(0.5, 1e8)[1]
+    offered, other = Hyperparameters(8, 1, 1, 1, 0.2), Hyperparameters(8, 1, 1, 32, 1.0)
+
+    assert config.allows(offered)
+    assert not config.allows(other)
+    assert config.nearest_allowed(Hyperparameters(9, 1, 1, 1, 0.2)) == offered
+    assert config.nearest_allowed(other) == Hyperparameters(8, 1)
+
+
+@pytest.mark.parametrize("flags", [{"plain_updates": True}, {"ues": 2}], ids=["plain", "few"])
+def test_a_run_without_masks_admits_agents_that_know_no_tuned_compression(flags):
+    settings = resolve(ServerSettings.parse({"tuner": "priced"} | flags), toy_ues(1)[0].shape)
+
+    sent = Setup(b"", with_masks(settings), Strategy).settings_for("old", False, [])
+
+    assert "tune_compression" not in sent
+
+
+def test_an_agent_or_edge_that_cannot_follow_a_tuned_compression_is_refused():
+    settings = resolve(ServerSettings.parse({"tuner": "priced"}), toy_ues(1)[0].shape)
+    setup = Setup(b"", with_masks(settings), Strategy)
+
+    for is_edge in (False, True):
+        known = set(capabilities(is_edge)) - {"tune_compression"}
+        with pytest.raises(InputError, match="tune_compression"):
+            setup.settings_for("old", is_edge, known)
