@@ -16,7 +16,7 @@ _PLATEAU_FACTOR = 16.0
 # A sparse update holds little of a gradient, and the rest goes stale until its UE's next round.
 _SPARSE_NOISE = 8.0
 # Fitted on the default model. The epochs are in the unit of `log_epochs`.
-_SLOWDOWN_PER_TURN, _EPOCHS_PER_TURN = 0.08, 0.03
+_SLOWDOWN_PER_TURN, _EPOCHS_PER_SQUARED_WAIT = 0.03, 0.0007
 # Momentum repeats each epoch's change some ten times. Adam's step does not grow with the change.
 _USEFUL_STEPS: dict[OptimizerName, float] = {
     "sgd": 600.0,
@@ -79,9 +79,10 @@ def with_compression(
 
     Under 4 bits, a masked update holds only some values, and the others wait for later turns of
     their UE. That slows every epoch a little. It also adds epochs that no local steps can save.
+    A short wait adds hardly any, but what waits for long is stale by the time it is sent.
     """
     num_turns = 4 / bits_per_value
-    waiting = _EPOCHS_PER_TURN * np.maximum(num_turns - 1, 0) / share
+    waiting = _EPOCHS_PER_SQUARED_WAIT * (np.maximum(num_turns - 1, 0) / share) ** 2
     slowed = np.exp(log_epochs.clip(max=600)) * (1 + _SLOWDOWN_PER_TURN * num_turns)
     return np.asarray(np.log(slowed + waiting))
 

@@ -1,6 +1,7 @@
 """The priced tuner beside fixed settings, over TLS on a slow link that nobody describes to it."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ _PREFERENCES = {"equal weights": (0.25, 0.25, 0.25, 0.25), "transmission alone":
 _MOST_RATIO = 1.25
 Flags = Mapping[str, object]
 _HALF: dict[str, object] = {"bits": 1, "keep": 0.5}
+_FIFTH: dict[str, object] = {"bits": 1, "keep": 0.2}
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,21 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 def default_task(bench: Bench) -> Task:
     flags = {"codebook": "angle", "beams": 360, "snr_db": 5, "train_snr_db": "15,20,25"}
-    fixed = [
+    fixed: list[Flags] = [
+        *(
+            {"participants": 4, "local_steps": steps} | compression
+            for steps in (4, 16)
+            for compression in (_HALF, _FIFTH)
+        ),
         *({"participants": k, "local_steps": steps} for k in (4, 8) for steps in (4, 16, 64)),
-        {"participants": 4, "local_steps": 16} | _HALF,
     ]
     return Task("the default model", flags | {"target": "gain=0.987"}, bench.paper_ues, fixed)
 
 
 def search_task(bench: Bench) -> Task:
     flags = {"search": True, "target": "gain=0.985"}
-    fixed = [{"participants": 4}, {"local_steps": 3}, _HALF, {"participants": 4} | _HALF]
+    one_team: dict[str, object] = {"participants": 4}
+    fixed: list[Flags] = [one_team, {"local_steps": 3}, _HALF, one_team | _HALF, one_team | _FIFTH]
     return Task("the search model", flags, bench.dealt(bench.sites[0]), fixed)
 
 
@@ -98,6 +105,10 @@ class _Cell:
         agent = [*self.link.enter, *FEDBEAM, "agent", "--server", f"{self.link.near}:50051"]
         agents = ([*agent, "--data", ue, "--certs", self._certs / ue.stem] for ue in self.task.ues)
         summary = json.loads(whole(server, *agents)[1])
+        outcome = {
+            key: summary[key] for key in ("rounds", "costs", "uplink_bytes", "train_seconds")
+        }
+        print(*_typed(flags), json.dumps(outcome), file=sys.stderr, flush=True)
         return list(summary["costs"].values()) if summary["reached_target"] else [np.nan] * 4
 
 
