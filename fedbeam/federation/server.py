@@ -35,7 +35,7 @@ from fedbeam.settings.training import UeSettings, bits_per_value
 from fedbeam.tasks.choose import data_for
 from fedbeam.tuning.client import LocalTunerClient, TunerClient
 from fedbeam.tuning.config import tuner_config
-from fedbeam.tuning.convergence import convergence_model
+from fedbeam.tuning.convergence import SPARSE_BELOW_BITS, convergence_model
 from fedbeam.tuning.costs import CostModel, Costs
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.wire.limits import REJOIN_S
@@ -388,7 +388,7 @@ class Server:
         self._close_tuner()
         settings, model, present = self.settings, self.model, self.clients.num_ues
         compressions = compressions_on_offer(model)
-        is_sparse = model.needs_error_feedback and bits_per_value(settings.bits, settings.keep) < 3
+        has_few_bits = bits_per_value(settings.bits, settings.keep) < SPARSE_BELOW_BITS
         config = tuner_config(
             settings,
             self.cost_model,
@@ -402,7 +402,8 @@ class Server:
                 settings.goal.value if settings.goal else None,
                 None if self.is_edge else settings,
                 has_beams=model.has_beams,
-                is_sparse=is_sparse and not compressions,
+                is_sparse=has_few_bits and model.needs_error_feedback,
+                tunes_compression=bool(compressions),
             ),
             is_edge=self.is_edge,
             team_size=settings.team_size or 1,

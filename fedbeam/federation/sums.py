@@ -26,8 +26,9 @@ _UNIT = 2.0**-20
 # A team of a hundred can add up numbers of this size.
 _LARGEST = 2.0**36
 _LARGEST_LOSS = 1e6
-# The `bits` and `keep` that spend about 8, 4, 2, 1 and 1/2 bits on each of the model's values.
-_TUNED_COMPRESSIONS = (8, 1.0), (4, 1.0), (1, 0.5), (1, 0.2), (1, 0.08)
+# The `bits` and `keep` that spend about 8, 4, 2 and 1 bits on each of the model's values.
+# With half a bit, the default model took so many more rounds that nothing was saved.
+_TUNED_COMPRESSIONS = (8, 1.0), (4, 1.0), (1, 0.5), (1, 0.2)
 
 
 def summable_loss(loss: float) -> float:

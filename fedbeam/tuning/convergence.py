@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedbeam.errors import InputError
+from fedbeam.settings.models import NORMALISING_OPTIMIZERS
 from fedbeam.settings.training import OptimizerName, StepSettings
 
 MAX_DIFFICULTY = 1e6
@@ -15,6 +16,8 @@ _IMAGE_DIFFICULTY, _BEAM_DIFFICULTY = 0.005, 0.33
 _PLATEAU_FACTOR = 16.0
 # A sparse update holds little of a gradient, and the rest goes stale until its UE's next round.
 _SPARSE_NOISE = 8.0
+SPARSE_BELOW_BITS = 3
+"""An update counts as sparse if it spends fewer bits than this on each of the model's values."""
 # Fitted on the default model. The epochs are in the unit of `log_epochs`.
 _SLOWDOWN_PER_TURN, _EPOCHS_PER_SQUARED_WAIT = 0.03, 0.0007
 # Momentum repeats each epoch's change some ten times. Adam's step does not grow with the change.
@@ -35,7 +38,8 @@ class ConvergenceModel:
         max_rounds: The round that it stops at otherwise.
         difficulty: A first guess at how much UEs disagree; see `log_epochs`.
         useful_steps: An epoch of this many steps, E_c·E_b, wastes half of them even if UEs agree.
-        noise: How many times more than usual a run suffers from few participants.
+        noise: How many times more than usual a run suffers from few participants. If the tuner
+            chooses the compression, this holds only for the sparse ones.
     """
 
     target: float | None = None
@@ -73,7 +77,7 @@ class ConvergenceModel:
 
 
 def with_compression(
-    log_epochs: NDArray[np.float64], bits_per_value: NDArray[np.float64], share: NDArray[np.float64]
+    log_epochs: NDArray[np.float64], bits_per_value: float, share: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Return `log_epochs` for updates of so many bits, from this share of the UEs.
 
@@ -82,15 +86,23 @@ def with_compression(
     A short wait adds hardly any, but what waits for long is stale by the time it is sent.
     """
     num_turns = 4 / bits_per_value
-    waiting = _EPOCHS_PER_SQUARED_WAIT * (np.maximum(num_turns - 1, 0) / share) ** 2
+    waiting = _EPOCHS_PER_SQUARED_WAIT * (max(num_turns - 1, 0) / share) ** 2
     slowed = np.exp(log_epochs.clip(max=600)) * (1 + _SLOWDOWN_PER_TURN * num_turns)
     return np.asarray(np.log(slowed + waiting))
 
 
 def convergence_model(
-    target: float | None, root: StepSettings | None, *, has_beams: bool, is_sparse: bool
+    target: float | None,
+    root: StepSettings | None,
+    *,
+    has_beams: bool,
+    is_sparse: bool,
+    tunes_compression: bool = False,
 ) -> ConvergenceModel:
     """Return the model for one server. At an edge, which always averages, `root` is None."""
+    if tunes_compression:
+        # `with_compression` covers sparse updates, unless full steps are taken on stale values.
+        is_sparse = root is not None and root.server_optimizer in NORMALISING_OPTIMIZERS
     difficulty = _BEAM_DIFFICULTY if has_beams else _IMAGE_DIFFICULTY
     if root and root.server_optimizer == "momentum":
         # Its UEs take steps that are so much shorter, and so drift less.

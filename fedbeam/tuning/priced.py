@@ -14,10 +14,10 @@ from pydantic import Field
 from fedbeam.settings.training import bits_per_value
 from fedbeam.settings.tuning import MAX_HYPERPARAMETER
 from fedbeam.tuning.config import State, TunerConfig
-from fedbeam.tuning.convergence import MAX_DIFFICULTY, with_compression
+from fedbeam.tuning.convergence import MAX_DIFFICULTY, SPARSE_BELOW_BITS, with_compression
 from fedbeam.tuning.hyperparameters import Hyperparameters, RoundReport
 from fedbeam.tuning.measured_pricing import LARGEST, MAX_TIMINGS, SMALLEST, MeasuredPricing, Timing
-from fedbeam.tuning.pricing import Floats, Pricing, geometric_grid
+from fedbeam.tuning.pricing import Compression, Floats, Pricing, geometric_grid
 
 # The grids' ends, where the config leaves a hyperparameter unbounded.
 _MAX_LOCAL_STEPS, _MAX_EDGE_ROUNDS = 128, 16
@@ -142,17 +142,11 @@ class Priced:
         """
         config, convergence, choices = self._config, self._convergence, self._config.compressions
         counts = candidates(config)
-        log_epochs = convergence.log_epochs(counts, self.state.difficulty, config.pricing.num_edges)
         # Every row of counts goes with every compression.
-        choice, row = np.divmod(np.arange(max(1, len(choices)) * len(counts)), len(counts))
-        counts, log_epochs, sizes = counts[row], log_epochs[row], np.ones(len(row))
-        if choices:
-            bits = np.array([bits_per_value(each.bits, each.keep) for each in choices])
-            sizes = np.array([each.payload_bytes / choices[0].payload_bytes for each in choices])[
-                choice
-            ]
-            share = counts[:, 0] / config.highest.participants
-            log_epochs = with_compression(log_epochs, bits[choice], share)
+        log_epochs = np.concatenate([self._log_epochs(counts, each) for each in choices or [None]])
+        choice, row = np.divmod(np.arange(len(log_epochs)), len(counts))
+        num_bytes = np.array([each.payload_bytes for each in choices] or [1], dtype=float)
+        counts, sizes = counts[row], num_bytes[choice] / num_bytes[0]
         prices = self._price(np.column_stack([counts, sizes]))
         ends_early = convergence.target is not None or convergence.max_rounds is None
         # Rounded, so that the last bit of a logarithm, which varies by processor, breaks no tie.
@@ -166,6 +160,17 @@ class Priced:
         if not choices:
             return cheapest
         return replace(cheapest, bits=choices[choice[best]].bits, keep=choices[choice[best]].keep)
+
+    def _log_epochs(self, counts: Floats, compression: Compression | None) -> Floats:
+        """Return the logarithm of the epochs that each row of K, E_c and E_b should take."""
+        config, convergence, difficulty = self._config, self._convergence, self.state.difficulty
+        if compression is None:
+            return convergence.log_epochs(counts, difficulty, config.pricing.num_edges)
+        bits = bits_per_value(compression.bits, compression.keep)
+        if bits >= SPARSE_BELOW_BITS:
+            convergence = replace(convergence, noise=1.0)
+        log_epochs = convergence.log_epochs(counts, difficulty, config.pricing.num_edges)
+        return with_compression(log_epochs, bits, counts[:, 0] / config.highest.participants)
 
     def _slack(self) -> float:
         """Return how many times slower than at the start a round may learn."""

@@ -53,7 +53,10 @@ def default_task(bench: Bench) -> Task:
 def search_task(bench: Bench) -> Task:
     flags = {"search": True, "target": "gain=0.985"}
     one_team: dict[str, object] = {"participants": 4}
-    fixed: list[Flags] = [one_team, {"local_steps": 3}, _HALF, one_team | _HALF, one_team | _FIFTH]
+    fixed: list[Flags] = [
+        *(one_team | {"local_steps": steps} for steps in (1, 8, 32)),
+        *({"local_steps": 3}, _HALF, _FIFTH, one_team | _HALF),
+    ]
     return Task("the search model", flags, bench.dealt(bench.sites[0]), fixed)
 
 

@@ -293,3 +293,22 @@ def test_an_agent_or_edge_that_cannot_follow_a_tuned_compression_is_refused():
         known = set(capabilities(is_edge)) - {"tune_compression"}
         with pytest.raises(InputError, match="tune_compression"):
             setup.settings_for("old", is_edge, known)
+
+
+@pytest.mark.parametrize(("optimizer", "is_wary"), [("momentum", False), ("adam", True)])
+def test_under_adam_few_participants_do_not_send_sparse_updates(optimizer, is_wary):
+    root = StepSettings.parse({"server_optimizer": optimizer, "rounds": 1000})
+    config = TunerConfig(
+        start=Hyperparameters(4, 1),
+        lowest=Hyperparameters(4, 1, 1),
+        highest=Hyperparameters(4, 1, 1),
+        tuner="priced",
+        preferences=(0, 0.5, 0, 0.5),
+        measured_costs=True,
+        convergence=convergence_model(
+            0.9, root, has_beams=True, is_sparse=False, tunes_compression=True
+        ),
+        compressions=OFFERED,
+    )
+
+    assert (Priced(config).hyperparameters.keep == 1) == is_wary
