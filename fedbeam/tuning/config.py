@@ -88,8 +88,9 @@ class TunerConfig:
 
     def _offers(self, hyperparameters: Hyperparameters) -> bool:
         """Choosing no compression is always allowed, since it leaves the run with its own."""
-        offered = {(each.bits, each.keep) for each in (self.start, *self.compressions)}
-        return (hyperparameters.bits, hyperparameters.keep) in offered | {(None, None)}
+        chosen = hyperparameters.bits, hyperparameters.keep
+        is_offered = any(chosen == (each.bits, each.keep) for each in self.compressions)
+        return is_offered or chosen in ((None, None), (self.start.bits, self.start.keep))
 
 
 def tuner_config(
