@@ -64,7 +64,7 @@ def test_promtool_accepts_the_metrics(optimizer, reports):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_it_cleanly(start_optimizer, number):
     optimizer = start_optimizer(listen="localhost:0")
-    assert optimizer.stop(number) == "The optimizer has stopped.\n"
+    assert optimizer.stop(number).split(maxsplit=2)[2] == "The optimizer has stopped.\n"
     assert optimizer.process.returncode == 0
 
 
