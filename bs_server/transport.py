@@ -1,6 +1,7 @@
 """The gRPC side of a server. It only moves bytes, on the process's event loop."""
 
 import asyncio
+import gc
 import itertools
 import queue
 import time
@@ -23,6 +24,9 @@ from fedbeam.wire.transport import Event
 
 _FLUSH_S = 2.0
 _REVIEW_EVERY_S = 1.0
+# A round holds some objects for each client. If Python searched for garbage several times a round,
+# it would pass over them again and again, which with 5,000 clients doubles a server's work.
+_OBJECTS_PER_LINK = 100
 
 
 class Link:
@@ -163,6 +167,7 @@ class GrpcTransport:
         verdict = self.auth.member(number, context)
         if not isinstance(verdict, Refusal):
             link = self._links[number] = Link(number, verdict, context)
+            gc.set_threshold(max(gc.get_threshold()[0], _OBJECTS_PER_LINK * len(self._links)))
             try:
                 self._enqueue(self._tls.revocations_to_send() if self._tls else ())
                 verdict = await link.run(self._events.put)

@@ -1,5 +1,6 @@
 """A server of any tier: its clients, its model and strategy, its tuner and its metrics."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -142,6 +143,7 @@ class Server:
     @contextmanager
     def for_job(self, settings: RunSettings, transport: Transport) -> Iterator["Server"]:
         """Yield a server with clients of its own, and this one's keys, metrics and optimizer."""
+        gc.collect()  # The models of earlier jobs must not pile up behind reference cycles.
         job = Server(
             self.name,
             settings,

@@ -3,6 +3,7 @@
 A `--site` is a file of beam powers here, or of channels, whose DFT beams are then measured.
 """
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from benchmarks.faulty_runs import Fault, db_as_linear, linear_as_db, run, shuff
 
 
 def rows(bench: Bench) -> Iterator[Row]:
+    logging.disable(logging.WARNING)
     sites = [_as_powers(site, bench.fresh("powers.npz")) for site in bench.sites]
     for spoil in (None, shuffled, linear_as_db, db_as_linear):
         fault = Fault(spoil_rows=spoil) if spoil else Fault()
@@ -29,7 +31,7 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def _as_powers(site: Path, out: Path) -> Path:
-    arrays = dict(np.load(site))
+    arrays = dict(np.load(site)) if site.suffix == ".npz" else {}
     if "h" not in arrays:
         return site
     is_heard = arrays["h"].any(axis=1)

@@ -1,5 +1,6 @@
 """One UE of eight flips its gradient's sign. Does the server find it, and what does it cost?"""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ _MOST_LOST = 0.02
 
 
 def rows(bench: Bench) -> Iterator[Row]:
+    logging.disable(logging.WARNING)
     probes = {"data": bench.sites[0], "probes": 8}
     for model, flags in (("default model", {}), ("8 probes", probes)):
         for mode in ("plain", "masked"):

@@ -10,7 +10,7 @@ from benchmarks.measure import fedbeam
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for case, flags in (("100 rounds", ()), ("to gain 0.985", ("--target", "gain=0.985"))):
+    for case, flags in (("all rounds", ()), ("to gain 0.985", ("--target", "gain=0.985"))):
         summary, on_interface = _train(bench, *flags)
         share = summary["sum_rate"]["model"] / summary["sum_rate"]["best_beam"]
         both_ways = _kb(summary, "uplink_bytes") + _kb(summary, "downlink_bytes")

@@ -62,9 +62,9 @@ class Year:
         self._fill_disk(110, "ca")
         self._wait_for_day(135)
         fleet.add_ue("ue4")
-        self._switch_off(140, "ue2")
-        self._switch_on(170, "ue2")
+        self._switch_off(180, "ue2")
         self._change_site(185)
+        self._return_late(205, "ue2")
         self._fill_disk(215, "cloud")
         self._fill_disk(230, "ue0")
         self._return_expired(245, "ue1")
@@ -72,7 +72,6 @@ class Year:
         self._kill(335, "cloud")
         self._switch_off(345, "ue4")
         self._switch_on(365, "ue4")
-        self.counts["runs behind"] = self._deployed_run() - self.held["ue4"]
         self._wait(lambda: set(self._held_by_present()) == {self._deployed_run()}, "the last model")
         self.gains.append(self._gain())
 
@@ -103,6 +102,11 @@ class Year:
     def _switch_on(self, day: float, name: str) -> None:
         self._wait_for_day(day)
         self.fleet[name].is_on = True
+
+    def _return_late(self, day: float, name: str) -> None:
+        self._switch_on(day, name)
+        self.counts["runs behind"] = self._deployed_run() - self.held[name]
+        self._wait(lambda: self.held[name] >= self._deployed_run(), f"the model of {name}")
 
     def _fill_disk(self, day: float, name: str) -> None:
         """The disk stays full until a write has failed, and for five seconds more."""
@@ -260,7 +264,7 @@ def _survival(year: Year) -> Iterator[Row]:
         f"{'; '.join(sorted(year.losses)) or 'none lost'}; every UE ends with the last, "
         f"also one that came back {counts['runs behind']} runs behind",
         "none lost, damaged or replaced by an older one",
-        not year.losses,
+        not year.losses and counts["runs behind"] > 0,
     )
     before, changed, after = year.gains
     yield Row(
