@@ -62,9 +62,9 @@ class Year:
         self._fill_disk(110, "ca")
         self._wait_for_day(135)
         fleet.add_ue("ue4")
-        self._switch_off(180, "ue2")
         self._change_site(185)
-        self._return_late(205, "ue2")
+        self._switch_off(190, "ue2")  # No earlier, since only a whole team can report the decay.
+        self._return_late(210, "ue2")
         self._fill_disk(215, "cloud")
         self._fill_disk(230, "ue0")
         self._return_expired(245, "ue1")

@@ -91,21 +91,26 @@ class SettingsCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
         try:
-            if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
+            if (extra := self._parse_with_hint(ctx, args)) and not ctx.resilient_parsing:
                 takes_data = any("--data" in param.opts for param in self.params)
                 ctx.fail(
                     f"Got unexpected extra argument{'s' * (len(extra) > 1)} ({' '.join(extra)})"
                     + (". A data file goes after --data." if takes_data else "")
                 )
         except click.UsageError as error:
-            if isinstance(error, click.NoSuchOption) and (
-                (name := error.option_name.lstrip("-")) in (param.name for param in self.params)
-            ):
-                error.message, error.possibilities = f"Give {name.upper()} with no flag.", None
             if as_json:
                 _fail(f"Error: {error.format_message()}", error.exit_code, as_json)
             raise
         return extra
+
+    def _parse_with_hint(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """What is a flag of one command, such as `--data`, may be an argument of another."""
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if (name := error.option_name.lstrip("-")) in (param.name for param in self.params):
+                ctx.fail(f"Give {name.upper()} with no flag.")
+            raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
