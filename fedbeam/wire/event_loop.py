@@ -16,8 +16,8 @@ from fedbeam.wire import limits
 
 T = TypeVar("T")
 _starting = threading.Lock()
-# Writing to a call that has ended raises one of these. Reading from it tells why it has ended.
-ENDED = grpc.aio.BaseError, asyncio.InvalidStateError
+# Using a call that has ended raises one of these.
+ENDED = grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError
 
 
 class Stream(Protocol):
