@@ -185,11 +185,12 @@ def train_round(
         return server.model.as_vector(change, "The strategy's aggregate")
 
     updates, ready = _decoded(server, replies), server.collector.contributors.ready()
-    aggregate = server.aggregator.aggregate(updates, {c.name: _claim(c) for c in ready}, combine)
+    claims = {c.name: _claim(c) for c in ready}
+    aggregate = server.aggregator.aggregate(updates, claims, combine)
     server.usual_loss = 0.0 if server.clients.stats().num_private else round(aggregate.loss, 1)
     if server.harm:
-        two_teams = 2 * (server.settings.team_size or 1)
-        divisible = {c.name for c in ready if c.is_edge and c.stats.num_ues >= two_teams}
+        team_size = server.settings.team_size
+        divisible = {n for n, claim in claims.items() if claim.has_several_contributors(team_size)}
         server.harm.review(version.parameters, updates, server.round_number, divisible)
     server.clients.counts.num_bounded += len(aggregate.clipped)
     for name, reason in aggregate.clipped.items():

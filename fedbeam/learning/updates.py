@@ -74,6 +74,10 @@ class Claim(NamedTuple):
     is_edge: bool = False
     is_site: bool = False
 
+    def has_several_contributors(self, team_size: int | None) -> bool:
+        """Whether it is an edge with two teams or plain UEs, which it can compare by itself."""
+        return self.is_edge and self.num_ues >= 2 * (team_size or 1)
+
 
 @dataclass(frozen=True)
 class Aggregate:
@@ -167,8 +171,8 @@ class Aggregator:
             if update.num_rows > most and not update.is_edge:
                 update.num_rows, clipped[update.name] = most, _TOO_MANY_ROWS
             own = claims.get(update.name, Claim(0, 0))
-            if update.is_edge and own.num_ues >= 2 * (self._settings.team_size or 1):
-                continue  # It has several contributors, and has weighed them against each other.
+            if own.has_several_contributors(self._settings.team_size):
+                continue  # It has weighed them against each other.
             others = Claim(all_rows - believed.get(update.name, 0), all_ues - own.num_ues)
             own = Claim(update.num_rows, own.num_ues or 1, own.is_edge, own.is_site)
             if (fair := _fair_rows(own, others, self._settings.max_share)) < update.num_rows:
