@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,13 +12,7 @@ from fedbeam.report.figures import Bar, Bars, Block, Figure, Section, Series, Ta
 from fedbeam.report.page import FIGURES, write_page
 from fedbeam.report.record import HYPERPARAMETERS, Record, Scores, Summary
 from fedbeam.report.results import FORMATS, conditions, headline, result_blocks, score_cells
-from fedbeam.report.site_table import (
-    scored_columns,
-    site_formats,
-    site_score,
-    site_table,
-    site_table_title,
-)
+from fedbeam.report.site_table import scored_columns, site_score, site_table
 from fedbeam.report.words import COSTS, SCORES, as_text, in_bytes, left_out, method_title, privacy
 from fedbeam.tasks.metrics import MODEL
 from fedbeam.tasks.results import best_unlearned
@@ -146,12 +141,12 @@ def site_blocks(run: Record) -> Iterator[Block]:
     if not (run.summary and run.summary.sites):
         return
     sites = {name: vars(site) for name, site in run.summary.sites.items()}
-    rows, title = site_table(sites), site_table_title(sites)
-    methods = scored_columns(rows)
-    drawn = _spread(rows, _MAX_NAMED_MEMBERS)
+    table = site_table(sites)
+    methods = scored_columns(table.rows)
+    drawn = _spread(table.rows, _MAX_NAMED_MEMBERS)
     yield Figure(
         stem="each_site",
-        title=title,
+        title=table.title,
         x_label="site",
         y_label=SCORES[site_score(sites)],
         y_limits=(0, None),
@@ -169,7 +164,7 @@ def site_blocks(run: Record) -> Iterator[Block]:
         "Each site fits the shared model to its own UEs, and keeps the result only if that gains "
         "on its validation rows. `fedbeam report` on a site's own folder shows that site in full."
     )
-    yield Table(stem="sites", title=title, caption=caption, rows=rows, formats=site_formats(rows))
+    yield replace(table, caption=caption)
 
 
 def member_blocks(run: Record) -> Iterator[Block]:

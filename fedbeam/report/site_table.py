@@ -1,8 +1,9 @@
 """The table of a run's sites, for the terminal and the report alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedbeam.report.figures import Table
 from fedbeam.report.words import SCORES, method_title
 
 Sites = Mapping[str, Mapping[str, Any]]
@@ -10,7 +11,14 @@ Row = dict[str, str | int | float | None]
 _MEASUREMENTS = "model measures", "alone measures"
 
 
-def site_table(sites: Sites) -> list[Row]:
+def site_table(sites: Sites) -> Table:
+    rows = _rows(sites)
+    title = f"Each site, worst first, as {SCORES[site_score(sites)]} on its own test rows"
+    formats = dict.fromkeys(scored_columns(rows), ".3f") | dict.fromkeys(_MEASUREMENTS, ".1f")
+    return Table(stem="sites", title=title, rows=rows, formats=formats)
+
+
+def _rows(sites: Sites) -> list[Row]:
     """Return a row for each site, worst first: its model's loss, beside each comparison's."""
     from fedbeam.tasks.beams import CENTRAL, SHARED, SIMULATED, SITE_ALONE, UE_ALONE  # NumPy
     from fedbeam.tasks.results import best_unlearned, worst_first
@@ -32,13 +40,9 @@ def site_table(sites: Sites) -> list[Row]:
     return rows
 
 
-def scored_columns(rows: list[Row]) -> list[str]:
+def scored_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the columns of that table which hold the score of a method."""
     return [key for key in rows[0] if key not in ("site", "test rows", "kept", *_MEASUREMENTS)]
-
-
-def site_formats(rows: list[Row]) -> dict[str, str]:
-    return dict.fromkeys(scored_columns(rows), ".3f") | dict.fromkeys(_MEASUREMENTS, ".1f")
 
 
 def _is_search(sites: Sites) -> bool:
@@ -53,10 +57,6 @@ def _measurements(site: Mapping[str, Any]) -> Row:
     scored = site["test"] or {}, site["baselines"].get(SITE_ALONE)
     pairs = zip(_MEASUREMENTS, scored, strict=True)
     return {key: scores.get("measurements") for key, scores in pairs if scores is not None}
-
-
-def site_table_title(sites: Sites) -> str:
-    return f"Each site, worst first, as {SCORES[site_score(sites)]} on its own test rows"
 
 
 def site_score(sites: Sites) -> str:

@@ -13,7 +13,7 @@ from fedbeam.bundle.predictor import BeamPredictor
 from fedbeam.errors import InputError, require_extra, require_path
 from fedbeam.files import MODEL_FILE, SUMMARY_FILE
 from fedbeam.report.figures import Block, Picture, Table
-from fedbeam.report.site_table import site_formats, site_table, site_table_title
+from fedbeam.report.site_table import site_table
 from fedbeam.report.words import SCORES, left_out, method_title, score_columns, score_format
 from fedbeam.run.bundles import read_bundle
 from fedbeam.run.folder import read_rounds, read_summary
@@ -152,8 +152,7 @@ class Evaluation(Result):
         title = " ".join([*left_out(self.summary), "The model beside its baselines"])
         tables = [Table(stem="table", title=title, rows=rows, formats=formats)]
         if sites := self.summary.get("sites"):
-            title, rows = site_table_title(sites), site_table(sites)
-            tables.append(Table(stem="sites", title=title, rows=rows, formats=site_formats(rows)))
+            tables.append(site_table(sites))
         return tables
 
     def _blocks(self) -> Iterable[Block]:

@@ -9,8 +9,7 @@ import click
 
 from fedbeam.plurals import counted
 from fedbeam.report import words
-from fedbeam.report.figures import Table
-from fedbeam.report.site_table import site_formats, site_table, site_table_title
+from fedbeam.report.site_table import site_table
 from fedbeam.report.words import in_bytes, left_out, method_title, privacy, verdict
 from fedbeam_tools.command import Result
 
@@ -90,10 +89,9 @@ def show_scores(methods: Mapping[str, Mapping[str, Any] | None]) -> None:
 
 
 def _show_sites(sites: Mapping[str, Result]) -> None:
-    rows = site_table(sites)
-    click.echo(f"\n{site_table_title(sites)}:")
-    table = Table(stem="sites", title="", rows=rows, formats=site_formats(rows))
-    cells = [[words.printable(table.cell(row, key)) for key in table.columns] for row in rows]
+    table = site_table(sites)
+    click.echo(f"\n{table.title}:")
+    cells = [[words.printable(table.cell(row, key)) for key in table.columns] for row in table.rows]
     print_table([title.replace(" ", "\n", 1) for title in table.columns[1:]], cells)
 
 

@@ -120,7 +120,7 @@ def test_a_search_shows_its_measurements_beside_those_of_training_alone():
         alone = scores | {"measurements": 1.3}
         return {"a": {"test": scores, "baselines": {"site_alone": alone}, "has_own_model": True}}
 
-    (searched,), (probed,) = site_table(site(stages=2.2)), site_table(site(stages=1))
+    (searched,), (probed,) = site_table(site(stages=2.2)).rows, site_table(site(stages=1)).rows
 
     assert (searched["model measures"], searched["alone measures"]) == (2.5, 1.3)
     assert scored_columns([searched]) == ["model", "site alone"]
