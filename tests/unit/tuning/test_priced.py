@@ -152,17 +152,19 @@ def test_bounds_hold():
 OFFERED = (Compression(4, 1.0, 8000), Compression(8, 1.0, 16_000), Compression(1, 0.2, 2100))
 
 
+def measuring(**fields):
+    """Return the config of a tuner that measures its prices and chooses the compression."""
+    return TunerConfig(tuner="priced", measured_costs=True, compressions=OFFERED, **fields)
+
+
 def after_a_link(latency_s, bytes_per_s):
     """Return a tuner that has measured eight rounds on a link, and the config that it has."""
-    config = TunerConfig(
+    config = measuring(
         start=Hyperparameters(8, 1),
         highest=Hyperparameters(8, 4, 1),
         lowest=Hyperparameters(8, 1, 1),
-        tuner="priced",
         preferences=(0, 1, 0, 0),
-        measured_costs=True,
         convergence=EASY,
-        compressions=OFFERED,
     )
     tuner = Priced(config)
     for number in range(8):
@@ -298,17 +300,14 @@ def test_an_agent_or_edge_that_cannot_follow_a_tuned_compression_is_refused():
 @pytest.mark.parametrize(("optimizer", "is_wary"), [("momentum", False), ("adam", True)])
 def test_under_adam_few_participants_do_not_send_sparse_updates(optimizer, is_wary):
     root = StepSettings.parse({"server_optimizer": optimizer, "rounds": 1000})
-    config = TunerConfig(
+    config = measuring(
         start=Hyperparameters(4, 1),
         lowest=Hyperparameters(4, 1, 1),
         highest=Hyperparameters(4, 1, 1),
-        tuner="priced",
         preferences=(0, 0.5, 0, 0.5),
-        measured_costs=True,
         convergence=convergence_model(
             0.9, root, has_beams=True, is_sparse=False, tunes_compression=True
         ),
-        compressions=OFFERED,
     )
 
     assert (Priced(config).hyperparameters.keep == 1) == is_wary
