@@ -30,8 +30,8 @@ def test_8_bits_give_a_smaller_portable_file_that_loses_little(run_of, tmp_path,
 
     content = (tmp_path / "small.onnx").read_bytes()
     model = onnx.load_from_string(content)
-    # The probe models are so small that most of their files is not weights.
-    most_share = 0.95 if name in ("probe", "measured") else 0.85
+    # This probe model is so small that most of its file is not weights.
+    most_share = 0.95 if name == "probe" else 0.85
     assert result["exported_bytes"] == len(content) < most_share * plain["exported_bytes"]
     assert [(s.domain, s.version) for s in model.opset_import] == [("", 18)]
     assert model.ir_version == 8
